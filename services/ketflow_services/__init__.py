@@ -1,0 +1,1 @@
+"""What runs: the commands, the Kafka service and the image sidecar."""

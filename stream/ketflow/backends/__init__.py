@@ -1,0 +1,1 @@
+"""Ways to run a circuit: the native engine and Qiskit primitives."""

@@ -1,0 +1,1 @@
+"""One circuit description, and the circuits built in it."""

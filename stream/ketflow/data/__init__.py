@@ -1,0 +1,1 @@
+"""Rows and labels as users bring them, turned into arrays."""

@@ -1,0 +1,52 @@
+"""Rows as one array of numbers, the form that learning and drift detection share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ketflow.arrays import Doubles
+from ketflow.storage import require
+
+MAX_FEATURES = 8192
+
+
+class Column(NamedTuple):
+    """A feature that holds both numbers and text has one column of each kind."""
+
+    name: str
+    is_category: bool
+
+
+Columns = tuple[Column, ...]
+
+
+@dataclass
+class Table:
+    """Values are (rows, columns). NaN is missing, and a category is a hash of its text."""
+
+    columns: Columns
+    values: Doubles
+
+    def __post_init__(self) -> None:
+        require(self.values.shape[1:] == (len(self.columns),), "a table needs a value per column")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice) -> "Table":
+        return Table(self.columns, self.values[rows])
+
+    def select(self, columns: Sequence[Column]) -> Doubles:
+        """The values under these columns, missing where the table has no such column."""
+        if columns == self.columns:
+            return self.values
+        position = {column: index for index, column in enumerate(self.columns)}
+        sources = np.array([position.get(column, -1) for column in columns], np.intp)
+        padded = np.concatenate([self.values, np.full((len(self), 1), np.nan)], axis=1)
+        return padded.take(sources, axis=1)
+
+
+def empty_table(n_rows: int = 0) -> Table:
+    return Table((), np.empty((n_rows, 0)))

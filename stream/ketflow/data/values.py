@@ -1,0 +1,92 @@
+"""What one cell or label means, however it was spelled."""
+
+import math
+import numbers
+import re
+import zlib
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import lru_cache
+
+import numpy as np
+
+from ketflow.errors import InputError
+
+Label = bool | int | float | str
+
+MISSING_SPELLINGS = frozenset(
+    {"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"}
+    | {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")}
+)
+MAX_LABEL_LENGTH = 256
+
+# A leading zero marks a code, such as the postcode 00100, rather than a quantity.
+_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_MISSING = (math.nan, False)
+_CACHED_TEXT_LENGTH = 64
+
+
+def read_cell(name: str, value: object) -> tuple[float, bool]:
+    """Return (number, is_category). Missing is NaN; a category is a hash of its text."""
+    if isinstance(value, str):
+        return (_read_short_text if len(value) <= _CACHED_TEXT_LENGTH else _read_text)(value)
+    if value is None:
+        return _MISSING
+    if isinstance(value, float | int | numbers.Real | Decimal | np.bool_):
+        try:
+            number = float(value)
+        except OverflowError:
+            return _MISSING
+        return (number, False) if math.isfinite(number) else _MISSING
+    if isinstance(value, Mapping | list | tuple | set | np.ndarray):
+        raise InputError(
+            f"feature {name!r} holds a {type(value).__name__}; "
+            "features are numbers, booleans, text or missing"
+        )
+    return _read_text(str(value))
+
+
+def read_label(value: object) -> Label | None:
+    """Return the label as a plain Python value, or None where it is absent, NaN or blank."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
+        return None
+    if not isinstance(value, Label):
+        raise InputError(f"a label is a boolean, number or text, not a {type(value).__name__}")
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise InputError("a whole-number label must fit in 64 bits")
+    if isinstance(value, str) and len(value) > MAX_LABEL_LENGTH:
+        raise InputError(f"a label of {len(value)} characters is over {MAX_LABEL_LENGTH}")
+    return None if isinstance(value, str) and not value.strip() else value
+
+
+def class_key(label: Label) -> str | int | float:
+    """Equal for every spelling of one class.
+
+    >>> len({class_key(label) for label in (1, 1.0, "1", "1.", True, "true")})
+    1
+    """
+    if not isinstance(label, str):
+        return label
+    text = label.strip()
+    if _NUMBER.fullmatch(text):
+        return int(text) if text.lstrip("+-").isdigit() else float(text)
+    return _TRUTHS.get(text.lower(), text)
+
+
+def _read_text(value: str) -> tuple[float, bool]:
+    text = value.strip()
+    if _NUMBER.fullmatch(text):
+        number = float(text)
+        return (number, False) if math.isfinite(number) else _MISSING
+    folded = text.lower()
+    if folded in MISSING_SPELLINGS:
+        return _MISSING
+    if folded in _TRUTHS:
+        return _TRUTHS[folded], False
+    return float(zlib.crc32(text.encode(errors="surrogatepass"))), True
+
+
+_read_short_text = lru_cache(maxsize=8192)(_read_text)

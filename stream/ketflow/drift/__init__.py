@@ -1,0 +1,1 @@
+"""SWAP-test distances and the Page-Hinkley monitor."""

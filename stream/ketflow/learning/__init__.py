@@ -1,0 +1,1 @@
+"""The classifier and its parts: encoding, variational model, replay."""

@@ -1,0 +1,38 @@
+"""What the classifier reports about the rows that it has just processed."""
+
+from dataclasses import dataclass, field
+
+from ketflow.arrays import Doubles, Ints
+from ketflow.data.values import Label
+from ketflow.drift.reading import Reading
+
+
+@dataclass(frozen=True)
+class Training:
+    """One training of the circuit. `version` is the model's version after it."""
+
+    version: int
+    seconds: float
+    after_drift: bool
+    failure: str | None = None
+    """Why it was abandoned. The previous circuit then keeps serving."""
+
+
+@dataclass
+class Outcome:
+    """Each row's prediction as it stood before that row was learned, and what happened meanwhile.
+
+    Row `i` knew only the first `n_classes[i]` classes, and the others have probability 0. With
+    none known, it has no prediction.
+    """
+
+    classes: tuple[Label, ...]
+    probabilities: Doubles
+    n_classes: Ints
+    versions: Ints
+    readings: list[tuple[int, Reading]] = field(default_factory=list)
+    """Drift checks, each with the index of the row that completed its block."""
+    trainings: list[tuple[int, Training]] = field(default_factory=list)
+    """Trainings, each with the index of the row that started it."""
+    refused: dict[int, str] = field(default_factory=dict)
+    """Rows that were predicted but not learned, with the reason: one class too many."""

@@ -1,0 +1,1 @@
+"""Quanvolutional image features."""
