@@ -1,0 +1,1 @@
+"""Benchmarks: each measures ketflow beside its peers in one run."""

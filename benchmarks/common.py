@@ -1,0 +1,39 @@
+"""What the benchmarks share: arguments, timing and tables."""
+
+import argparse
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, help="folder with the streams and image sets")
+    parser.add_argument("--quick", action="store_true", help="smaller inputs and fewer repeats")
+    return parser
+
+
+def cpu_seconds(job: Callable[[], object], repeats: int = 5, at_least: float = 0.05) -> float:
+    """The best CPU time of one call, after a call to warm up. Short jobs are run in loops."""
+    job()
+    best = float("inf")
+    for _ in range(repeats):
+        calls, start = 0, time.process_time()
+        while (elapsed := time.process_time() - start) < at_least or not calls:
+            job()
+            calls += 1
+        best = min(best, elapsed / calls)
+    return best
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table, each row as soon as it is ready."""
+    print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    for row in rows:
+        print("| " + " | ".join(map(_cell, row)) + " |", flush=True)
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.{1 if abs(value) >= 10 else 3}f}"
