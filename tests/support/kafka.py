@@ -1,0 +1,21 @@
+"""A real Apache Kafka node, shared by every test of one run."""
+
+import uuid
+
+import pytest
+
+from tools.kafka.broker import Broker, missing_program
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    if program := missing_program():
+        pytest.skip(f"Apache Kafka needs Java 17+ and Maven, and `{program}` is not installed")
+    with Broker(tmp_path_factory.mktemp("kafka"), secured=True) as running:
+        yield running
+
+
+@pytest.fixture
+def application_id():
+    """A prefix for topics and groups that no other test on the broker uses."""
+    return f"t{uuid.uuid4().hex[:10]}"

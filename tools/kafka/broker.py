@@ -1,0 +1,209 @@
+"""Start a single Apache Kafka node on loopback, for tests and local trials.
+
+Needs Java 17 or later and Maven, which fetches the jars named in pom.xml the first time.
+"""
+
+import argparse
+import hashlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+POM = Path(__file__).with_name("pom.xml")
+CACHE = Path(__file__).parents[2] / ".kafka"
+HOST = "127.0.0.1"
+# The one account on the secured listeners, which only tests turn on.
+USERNAME = "ketflow"
+PASSWORD = "loopback-only"
+
+_CLUSTER_ID = "a2V0Zmxvdy1sb2NhbC0wMQ"
+_START_SECONDS = 180
+_SETTINGS = {
+    "process.roles": "broker,controller",
+    "node.id": 1,
+    "controller.listener.names": "CONTROLLER",
+    "inter.broker.listener.name": "PLAINTEXT",
+    "auto.create.topics.enable": "false",
+    # One node can hold only one replica, and few partitions make the first request quick.
+    "offsets.topic.replication.factor": 1,
+    "offsets.topic.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "transaction.state.log.num.partitions": 1,
+    "share.coordinator.state.topic.replication.factor": 1,
+    "share.coordinator.state.topic.min.isr": 1,
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 1000,
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
+    "log.cleaner.backoff.ms": 1000,
+    "log.cleaner.dedupe.buffer.size": 8 << 20,
+    # After a crash, the node may register again as soon as its old session has run out.
+    "broker.heartbeat.interval.ms": 500,
+    "broker.session.timeout.ms": 6000,
+}
+
+
+def missing_program() -> str | None:
+    """The name of a program that the broker needs and this machine lacks."""
+    return next((name for name in ("java", "mvn") if not shutil.which(name)), None)
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as server:
+        return int(server.getsockname()[1])
+
+
+class Broker:
+    """A KRaft node that keeps its data in `folder`. It can be stopped and started again.
+
+    With `secured`, it also listens with TLS, SASL, and SASL over TLS: see `address`.
+    """
+
+    def __init__(
+        self, folder: Path, port: int | None = None, *, secured: bool = False, quick: bool = True
+    ) -> None:
+        self.folder = folder
+        self.certificate = folder / "certificate.pem"
+        self._secured = secured
+        # The first-tier compiler starts in half the time. Benchmarks want the optimising one.
+        self._compiler = ["-XX:TieredStopAtLevel=1"] if quick else []
+        self._ports = {"PLAINTEXT": port or free_port(), "CONTROLLER": free_port()}
+        if secured:
+            self._ports |= {name: free_port() for name in ("SSL", "SASL_PLAINTEXT", "SASL_SSL")}
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> "Broker":
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    @property
+    def bootstrap_servers(self) -> str:
+        return self.address("PLAINTEXT")
+
+    def address(self, protocol: str) -> str:
+        return f"{HOST}:{self._ports[protocol]}"
+
+    def start(self) -> None:
+        """Return once the node answers."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        properties = self.folder / "server.properties"
+        properties.write_text("".join(f"{k}={v}\n" for k, v in self._properties().items()))
+        if not (self.folder / "data").exists():
+            self._format(properties)
+        log = self.folder / "broker.log"
+        with log.open("wb") as file:
+            command = [*self._java(), "kafka.Kafka", str(properties)]
+            self._process = subprocess.Popen(command, stdout=file, stderr=file)
+        deadline = time.monotonic() + _START_SECONDS
+        while b"Kafka Server started" not in (output := log.read_bytes()):
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                self.kill()
+                raise RuntimeError(f"Kafka did not start:\n{output[-3000:].decode()}")
+            time.sleep(0.1)
+
+    def stop(self) -> None:
+        self._end(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self._end(signal.SIGKILL)
+
+    def wait(self) -> None:
+        if self._process:
+            self._process.wait()
+
+    def _end(self, how: signal.Signals) -> None:
+        if self._process:
+            self._process.send_signal(how)
+            self._process.wait()
+
+    def _java(self) -> list[str]:
+        logs = "-Dorg.slf4j.simpleLogger."
+        return [
+            *("java", "-Xmx512m", "-XX:+UseSerialGC", *self._compiler, "-cp", _classpath()),
+            *(f"{logs}defaultLogLevel=warn", f"{logs}log.kafka.server.KafkaRaftServer=info"),
+        ]
+
+    def _properties(self) -> dict[str, object]:
+        settings = _SETTINGS | {
+            "log.dirs": self.folder / "data",
+            "listeners": ",".join(f"{name}://{self.address(name)}" for name in self._ports),
+            "listener.security.protocol.map": ",".join(
+                f"{name}:{'PLAINTEXT' if name == 'CONTROLLER' else name}" for name in self._ports
+            ),
+            "controller.quorum.voters": f"1@{self.address('CONTROLLER')}",
+        }
+        if not self._secured:
+            return settings
+        modules = "org.apache.kafka.common.security"
+        plain = f'{modules}.plain.PlainLoginModule required user_{USERNAME}="{PASSWORD}";'
+        scram = f"{modules}.scram.ScramLoginModule required;"
+        logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram}
+        for listener in ("sasl_plaintext", "sasl_ssl"):
+            for mechanism, login in logins.items():
+                settings[f"listener.name.{listener}.{mechanism}.sasl.jaas.config"] = login
+        return settings | {
+            "sasl.enabled.mechanisms": ",".join(logins).upper(),
+            "ssl.keystore.location": self.folder / "keys.p12",
+            "ssl.keystore.type": "PKCS12",
+            "ssl.keystore.password": PASSWORD,
+        }
+
+    def _format(self, properties: Path) -> None:
+        command = [*self._java(), "kafka.tools.StorageTool", "format"]
+        command += ["-t", _CLUSTER_ID, "-c", str(properties)]
+        if self._secured:
+            for bits in (256, 512):
+                command += ["-S", f"SCRAM-SHA-{bits}=[name={USERNAME},password={PASSWORD}]"]
+            store = ["-keystore", str(self.folder / "keys.p12"), "-storepass", PASSWORD]
+            name = ["-dname", "CN=ketflow", "-ext", f"san=ip:{HOST}"]
+            _run(["keytool", "-genkeypair", "-keyalg", "EC", *name, *store])
+            _run(["keytool", "-exportcert", "-rfc", "-file", str(self.certificate), *store])
+        _run(command)
+
+
+def _classpath() -> str:
+    listing = CACHE / f"classpath-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
+    jars = listing.read_text().split(os.pathsep) if listing.exists() else []
+    if not jars or not all(Path(jar).exists() for jar in jars):
+        goal = ["dependency:build-classpath", f"-Dmdep.outputFile={listing}"]
+        _run(["mvn", "--batch-mode", "--quiet", "--file", str(POM), *goal])
+    return listing.read_text()
+
+
+def _run(command: list[str]) -> None:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise RuntimeError(f"{command[0]} failed:\n{result.stdout}{result.stderr}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--port", type=int, default=9092)
+    parser.add_argument("--data", type=Path, help="keep topics here (default: discard them)")
+    arguments = parser.parse_args()
+    if program := missing_program():
+        sys.exit(f"A local Kafka needs Java 17+ and Maven, and `{program}` is not on the PATH.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="kafka-") as scratch:
+        broker = Broker((arguments.data or Path(scratch)).resolve(), arguments.port)
+        try:
+            broker.start()
+            print(f"Kafka is ready at {broker.bootstrap_servers}. Ctrl-C stops it.", flush=True)
+            broker.wait()
+        except KeyboardInterrupt:
+            broker.stop()
+        except RuntimeError as error:
+            sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
