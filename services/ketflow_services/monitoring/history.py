@@ -1,0 +1,38 @@
+"""The recent past of a few numbers, at three resolutions and in bounded memory."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import get_args
+
+from ketflow.drift.reading import Signal
+
+SIGNALS: tuple[Signal, ...] = get_args(Signal)
+COLUMNS = ("time", "events", "lag", "accuracy", "baseline", *SIGNALS)
+
+SPANS = {"5m": (300.0, 0.25), "1h": (3600.0, 5.0), "24h": (86400.0, 120.0)}
+"""For each span that the page offers: its length and the step between points, in seconds."""
+
+Point = Mapping[str, float | None]
+
+
+class History:
+    def __init__(self) -> None:
+        self._points: dict[str, deque[Point]] = {
+            span: deque(maxlen=int(length / step)) for span, (length, step) in SPANS.items()
+        }
+
+    def add(self, now: float, values: Point) -> None:
+        """Within one step the newest value stands, but a drift signal keeps its peak."""
+        for span, (_, step) in SPANS.items():
+            points, point = self._points[span], {**values, "time": now}
+            if points and (points[-1]["time"] or 0) // step == now // step:
+                earlier = points.pop()
+                for signal in SIGNALS:
+                    if (peak := earlier.get(signal)) is not None:
+                        point[signal] = max(peak, values.get(signal) or 0)
+            points.append(point)
+
+    def columns(self, span: str, now: float) -> dict[str, list[float | None]]:
+        start = now - SPANS[span][0]
+        points = [point for point in self._points[span] if (point["time"] or 0) >= start]
+        return {name: [point.get(name) for point in points] for name in COLUMNS}

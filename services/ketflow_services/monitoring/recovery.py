@@ -1,0 +1,65 @@
+"""Follows accuracy across each drift alarm, to tell whether the model recovered."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Literal
+
+from ketflow.drift.reading import Alarm
+
+WINDOW = 1000
+"""Labels that an accuracy is measured over."""
+TOLERANCE = 0.03
+"""About twice the sampling error of such an accuracy."""
+KEPT_ALARMS = 200
+
+# An alarm comes some way into its drift, so the last labels before it do not count as "before".
+_DETECTION_DELAY = 400
+_MEMORY = 3 * WINDOW + _DETECTION_DELAY
+
+Verdict = Literal["no_labels", "watching", "held", "recovered", "lower"]
+
+
+@dataclass
+class Episode:
+    """An alarm, and accuracy from then until it recovered or the next alarm came."""
+
+    time: float
+    alarm: Alarm
+    movers: tuple[tuple[str, float], ...]
+    before: float | None
+    lowest: float | None = None
+    latest: float | None = None
+    labels_since: int = 0
+    verdict: Verdict = "no_labels"
+
+
+class Recovery:
+    def __init__(self) -> None:
+        self.episodes: deque[Episode] = deque(maxlen=KEPT_ALARMS)
+        self._hits = bytearray()
+
+    def alarm(self, now: float, alarm: Alarm, movers: tuple[tuple[str, float], ...]) -> None:
+        before = _share(self._hits[:-_DETECTION_DELAY])
+        self.episodes.append(Episode(now, alarm, movers, before))
+
+    def score(self, hits: bytes) -> None:
+        """Take a byte for each newly scored label: 1 where the prediction was right."""
+        self._hits += hits
+        del self._hits[:-_MEMORY]
+        if not hits or not self.episodes or self.episodes[-1].verdict in ("held", "recovered"):
+            return
+        episode = self.episodes[-1]
+        episode.labels_since += len(hits)
+        episode.latest = latest = _share(self._hits[-WINDOW:]) or 0.0
+        episode.lowest = lowest = latest if episode.lowest is None else min(episode.lowest, latest)
+        floor = (episode.before or 0.0) - TOLERANCE
+        if episode.labels_since < WINDOW:
+            episode.verdict = "watching"
+        elif latest < floor:
+            episode.verdict = "lower"
+        else:
+            episode.verdict = "held" if lowest >= floor else "recovered"
+
+
+def _share(hits: bytearray) -> float | None:
+    return hits.count(1) / len(hits) if hits else None
