@@ -1,0 +1,1 @@
+"""The one file reader that `run`, `evaluate` and `send` share."""

@@ -1,0 +1,43 @@
+"""JSON Lines. The lines are events, so only what is wrong with the whole file is judged here."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from ketflow.errors import InputError
+from ketflow_services.classifier.files.batches import LineBatch
+from ketflow_services.classifier.files.notes import listed, quoted
+from ketflow_services.classifier.files.options import ReadOptions
+from ketflow_services.classifier.files.source import Chunk
+
+
+def read_json_lines(chunks: Iterator[Chunk], options: ReadOptions) -> Iterator[LineBatch]:
+    # A stream may start without labels, so a wrong name shows only once the file has ended.
+    unseen = {"--label": options.label, "--id": options.id}
+    first_event = b""
+    for data, first_line in chunks:
+        unseen = {flag: name for flag, name in unseen.items() if name and not _names(data, name)}
+        raw = data.split(b"\n")[:-1]
+        lines: range | list[int] = range(first_line, first_line + len(raw))
+        if not all(map(bytes.strip, raw)):
+            lines = [line for line, event in zip(lines, raw, strict=True) if event.strip()]
+            raw = list(filter(bytes.strip, raw))
+        if raw:
+            first_event = first_event or raw[0]
+            yield LineBatch(raw, lines)
+    for flag, name in unseen.items():
+        raise InputError(f"{flag} {quoted(str(name))} is in no event{_fields_of(first_event)}")
+
+
+def _names(data: bytes, field: str) -> bool:
+    spellings = (json.dumps(field, ensure_ascii=escaped) for escaped in (False, True))
+    return any(spelling.encode(errors="replace") in data for spelling in spellings)
+
+
+def _fields_of(event: bytes) -> str:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        fields = msgspec.json.decode(event, type=dict[str, msgspec.Raw])
+        return f"; the first has the fields {listed(list(fields))}"
+    return ""

@@ -1,0 +1,21 @@
+"""What the user says about a file. Importing this costs nothing."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+DecimalMark = Literal["point", "comma"]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Column names match whatever their case or padding."""
+
+    label: str | None = None
+    """A column that must exist. None takes the column called `label`, if there is one."""
+    id: str | None = None
+    """A column that must exist. None takes the column called `id`, if there is one."""
+    ignore: tuple[str, ...] = ()
+    decimal: DecimalMark | None = None
+    """None takes the mark from the file's own numbers."""
+    known_features: tuple[str, ...] = ()
+    """A loaded model's features. A header that differs only in case takes the model's spelling."""

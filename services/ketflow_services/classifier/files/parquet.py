@@ -1,0 +1,77 @@
+"""Parquet files, whose columns already have types."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from ketflow.errors import InputError
+from ketflow_services.classifier.files.batches import TableBatch
+from ketflow_services.classifier.files.columns import assign_roles
+from ketflow_services.classifier.files.labels import LabelReader, read_ids
+from ketflow_services.classifier.files.notes import Notes, quoted
+from ketflow_services.classifier.files.options import ReadOptions
+
+_CELLS_PER_BATCH = 2**18
+_CELLS_PER_READ = 2**23
+_PANDAS_INDEX = "__index_level_0__"
+
+
+def read_parquet(path: Path, options: ReadOptions, notes: Notes) -> Iterator[TableBatch]:
+    try:
+        yield from _read(pl.scan_parquet(path.resolve(), glob=False), options, notes)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"the Parquet file is damaged or cut short ({reason})") from None
+
+
+def _read(table: pl.LazyFrame, options: ReadOptions, notes: Notes) -> Iterator[TableBatch]:
+    schema = table.collect_schema()
+    names, types = schema.names(), schema.dtypes()
+    roles = assign_roles(names, options)
+    features = {at: name for at, name in roles.features.items() if name != _PANDAS_INDEX}
+    columns = [_as_feature(_plain(at, names[at], types[at]), types[at]) for at in features]
+    extras = [_plain(at, names[at], types[at]) for at in (roles.label, roles.id) if at is not None]
+    n_rows = table.select(pl.len()).collect().item()
+    reader = LabelReader(notes, is_typed=True)
+    first = 0
+    for frame in _frames(table.select(*columns, *extras), n_rows, len(columns) + len(extras)):
+        rows = range(first + 1, first + len(frame) + 1)
+        labels, error = reader.read(
+            None if roles.label is None else frame[names[roles.label]], rows
+        )
+        ids = read_ids(None if roles.id is None else frame[names[roles.id]], first, len(frame))
+        values = frame[:, : len(features)]
+        values.columns = list(features.values())
+        first += len(frame)
+        if labels:
+            yield TableBatch(values, ids, labels, rows, first / n_rows).slice(0, len(labels))
+        if error:
+            raise error
+
+
+def _frames(table: pl.LazyFrame, n_rows: int, width: int) -> Iterator[pl.DataFrame]:
+    """Slices keep memory bounded however slowly the rows are taken."""
+    step = _CELLS_PER_READ // width
+    for start in range(0, n_rows, step):
+        yield from table.slice(start, step).collect().iter_slices(_CELLS_PER_BATCH // width)
+
+
+def _plain(at: int, name: str, dtype: pl.DataType) -> pl.Expr:
+    """The column as booleans, numbers or text."""
+    if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
+        raise InputError(
+            f"column {quoted(name)} holds {dtype.base_type()} values, not numbers, booleans or "
+            "text; --ignore it"
+        )
+    if dtype == pl.Duration:
+        return pl.nth(at).dt.total_seconds(fractional=True)
+    if dtype.is_decimal():
+        return pl.nth(at).cast(pl.Float64)
+    return pl.nth(at) if dtype.is_numeric() or dtype == pl.Boolean else pl.nth(at).cast(pl.String)
+
+
+def _as_feature(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    # A Float32 written as JSON would come back as another double.
+    is_number = dtype.is_numeric() or dtype == pl.Boolean
+    return column.cast(pl.Float64) if is_number else column

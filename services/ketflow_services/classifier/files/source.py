@@ -1,0 +1,98 @@
+"""A file, a gzip file or a pipe, read in runs of whole lines."""
+
+import codecs
+import gzip
+import io
+import os
+import select
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from ketflow.errors import InputError
+
+MAX_LINE_BYTES = 16 * 2**20
+CHUNK_BYTES = 2**20
+
+_GZIP_MAGIC = b"\x1f\x8b"
+# A pipe holds little, so a fast writer gets this long to fill a batch that is worth its overhead.
+_GATHER_SECONDS = 0.01
+
+
+class Chunk(NamedTuple):
+    """Whole lines, each ending in a line feed."""
+
+    data: bytes
+    first_line: int
+
+
+class Source:
+    """An open input. Only a pipe that is not compressed is read as it arrives."""
+
+    def __init__(self, file: io.BufferedReader, chunk_bytes: int) -> None:
+        self._file, self._chunk_bytes = file, chunk_bytes
+        status = os.fstat(file.fileno())
+        self._size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        self.is_compressed = file.peek(2).startswith(_GZIP_MAGIC)
+        self.stream = gzip.GzipFile(fileobj=file) if self.is_compressed else file
+
+    @property
+    def is_pipe(self) -> bool:
+        return self._size is None
+
+    @property
+    def done(self) -> float | None:
+        return min(1.0, self._file.tell() / self._size) if self._size else None
+
+    def starts_with(self, magic: bytes) -> bool:
+        return self.stream.peek(len(magic)).startswith(magic)
+
+    def chunks(self) -> Iterator[Chunk]:
+        """The content without its byte-order mark, and with every kind of line end as LF."""
+        line = 1
+        unfinished = bytearray()
+        after_return = False
+        while block := self._read():
+            if after_return:
+                block = block.removeprefix(b"\n")  # a CRLF that came in two reads
+            after_return = block.endswith(b"\r")
+            if b"\r" in block:
+                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            end = block.rfind(b"\n") + 1
+            if len(unfinished) + (block.find(b"\n") if end else len(block)) > MAX_LINE_BYTES:
+                raise InputError(f"line {line} is over the limit of {MAX_LINE_BYTES >> 20} MiB")
+            if end:
+                yield _chunk(bytes(unfinished) + block[:end], line)
+                line += block.count(b"\n")
+                unfinished.clear()
+            unfinished += block[end:]
+        if unfinished:
+            yield _chunk(bytes(unfinished) + b"\n", line)
+
+    def _read(self) -> bytes:
+        if self.is_compressed or not self.is_pipe:
+            return self.stream.read(self._chunk_bytes)
+        blocks = [self._file.read1(self._chunk_bytes)]
+        room, deadline = self._chunk_bytes - len(blocks[0]), time.monotonic() + _GATHER_SECONDS
+        while blocks[-1] and room and (wait := deadline - time.monotonic()) > 0:
+            if self._file.isatty() or not select.select([self._file], [], [], wait)[0]:
+                break
+            blocks.append(self._file.read1(room))
+            room -= len(blocks[-1])
+        return b"".join(blocks)
+
+
+@contextmanager
+def open_source(path: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Source]:
+    """Open a path, or standard input for `-`."""
+    is_stdin = str(path) == "-"
+    with open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin) as file:
+        yield Source(file, chunk_bytes)
+
+
+def _chunk(data: bytes, first_line: int) -> Chunk:
+    return Chunk(data.removeprefix(codecs.BOM_UTF8) if first_line == 1 else data, first_line)
