@@ -1,0 +1,1 @@
+"""The native engine: batched statevectors with one row in each SIMD lane."""

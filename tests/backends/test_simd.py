@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from ketflow.backends.native import simd, simd_math
+from ketflow.backends.native.jit import kernel
+
+
+@kernel
+def elementary(x, out):
+    for at in range(0, x.size, simd.LANES):
+        left = x.size - at
+        v = simd.load_first(x, at, left)
+        sine, cosine = simd_math.sincos(v)
+        simd.store_first(out[0], at, sine, left)
+        simd.store_first(out[1], at, cosine, left)
+        simd.store_first(out[2], at, simd_math.exp(v), left)
+        simd.store_first(out[3], at, simd_math.log(v), left)
+
+
+@kernel
+def arithmetic(block, out):
+    a, b = simd.load(block, 0), simd.load(simd.pointer(block, 16), 0)
+    c = simd.splat(1)
+    c += simd.select(a < b, simd.sqrt(abs(a)), -b / 2) * simd.maximum(a, 0.1) - simd.minimum(a, b)
+    simd.store(out, 0, simd.fma(c, 3, a))
+    simd.transpose(block, 0)
+    return simd.total(a), simd.largest(a)
+
+
+def evaluate(x):
+    x = np.asarray(x, np.float32)
+    out = np.empty((4, x.size), np.float32)
+    elementary(x, out)
+    return x.astype(float), out
+
+
+@pytest.mark.parametrize("reach", [4, 8000, 1e8])
+def test_sine_and_cosine(reach):
+    x, out = evaluate(np.linspace(-reach, reach, 100_003))
+    np.testing.assert_allclose(out[:2], [np.sin(x), np.cos(x)], rtol=0, atol=4e-7)
+
+
+def test_any_finite_angle_stays_on_the_unit_circle():
+    _, out = evaluate(np.geomspace(1e-30, 3e38, 1001))
+    np.testing.assert_allclose(np.hypot(out[0], out[1]), 1, atol=1e-6)
+
+
+def test_exp_and_log():
+    x, out = evaluate(np.linspace(-87, 88, 100_003))
+    np.testing.assert_allclose(out[2], np.exp(x), rtol=4e-7)
+    x, out = evaluate(np.geomspace(1e-37, 1e37, 100_003))
+    np.testing.assert_allclose(out[3], np.log(x), rtol=4e-7, atol=1e-7)
+
+
+def test_arithmetic_reductions_and_transpose():
+    block = np.random.default_rng(0).normal(size=(16, 16)).astype(np.float32)
+    before, out = block.copy(), np.empty(16, np.float32)
+    a, b = before[:2]
+    assert arithmetic(block, out) == pytest.approx((a.sum(), a.max()), abs=1e-5)
+    c = 1 + np.where(a < b, np.sqrt(abs(a)), -b / 2) * np.maximum(a, 0.1) - np.minimum(a, b)
+    np.testing.assert_allclose(out, c * 3 + a, atol=1e-5)
+    np.testing.assert_array_equal(block, before.T)
