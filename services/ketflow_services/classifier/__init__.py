@@ -1,0 +1,1 @@
+"""Events in, predictions out: one pipeline, and its file and Kafka transports."""

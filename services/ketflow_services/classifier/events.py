@@ -1,0 +1,181 @@
+"""Turns a record's bytes into an event, or says why they are not one."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from ketflow.data.table import MAX_FEATURES
+from ketflow.data.values import Label, read_label
+from ketflow.errors import InputError
+
+MAX_ID_LENGTH = 256
+MAX_NAME_LENGTH = 1024
+MAX_NESTING = 32
+SOURCE_HEADER = "ketflow-source"
+
+Id = str | int | float
+Cell = bool | int | float | str | None
+Reason = Literal[
+    "too_large",
+    "invalid_utf8",
+    "invalid_json",
+    "not_an_object",
+    "too_deep",
+    "nested_feature",
+    "bad_features",
+    "too_many_features",
+    "bad_id",
+    "bad_label",
+    "empty_event",
+    "too_many_classes",
+]
+
+_CONTAINERS = frozenset({dict, list})
+_ID_TYPES = frozenset({str, int, float})
+_decode_plain = msgspec.json.Decoder(dict[str, Cell | dict[str, Cell]]).decode
+
+
+class RecordLike(Protocol):
+    """What the pipeline reads of a transport's record."""
+
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def topic(self) -> str: ...
+    @property
+    def partition(self) -> int: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def headers(self) -> Sequence[tuple[str, bytes | None]] | None: ...
+
+
+class Record(msgspec.Struct, gc=False):
+    value: bytes | None
+    key: bytes | None = None
+    topic: str = ""
+    partition: int = 0
+    offset: int = 0
+    headers: Sequence[tuple[str, bytes | None]] | None = None
+
+
+class Event(msgspec.Struct, gc=False):
+    """Without features it is a late label for the event with this id."""
+
+    id: Id
+    features: dict[str, Any] | None
+    label: Label | None = None
+
+
+class Rejected(InputError):
+    """A record that is not an event."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+def source_of(record: RecordLike) -> str:
+    """Names an event within its topic, even where ids repeat."""
+    return f"{record.partition}:{record.offset}"
+
+
+class EventDecoder:
+    def __init__(
+        self, id: str, label: str, features: str, ignore: Sequence[str], max_bytes: int
+    ) -> None:
+        self._id, self._label, self._features = id, label, features
+        self._ignore, self._max_bytes = ignore, max_bytes
+        self._good_labels: set[Label] = set()
+
+    def decode(self, value: bytes, record: RecordLike, label_only: bool = False) -> Event:
+        """Raises `Rejected`, and nothing else, whatever the bytes."""
+        size = len(value)
+        if size > self._max_bytes:
+            raise Rejected("too_large", f"{size} bytes is over the limit of {self._max_bytes}")
+        try:
+            fields: dict[str, Any] = _decode_plain(value)
+            may_nest = False
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            fields, may_nest = _decode_unusual(value), True
+
+        label = fields.pop(self._label, None)
+        if label is not None and (type(label) in _CONTAINERS or label not in self._good_labels):
+            label = self._check_label(label)
+        features = None if label_only else fields.pop(self._features, None)
+        id = fields.pop(self._id, None)
+        if features is None and fields and not label_only:
+            features, may_nest = fields, True
+        if features is None:
+            if label is None:
+                lack = "no label" if label_only else "neither features nor a label"
+                raise Rejected("empty_event", f"it has {lack}")
+            if id is None and not record.key:
+                raise Rejected("bad_id", "a label without features needs an id or a key")
+        elif type(features) is not dict:
+            raise Rejected("bad_features", f"{self._features!r} must be an object")
+        else:
+            for name in self._ignore:
+                features.pop(name, None)
+            if may_nest and not _CONTAINERS.isdisjoint(map(type, features.values())):
+                name = next(name for name in features if type(features[name]) in _CONTAINERS)
+                raise Rejected("nested_feature", f"feature {name[:80]!r} is an object or a list")
+            if size > MAX_NAME_LENGTH:
+                _check_names(features)
+
+        if id is None:
+            if key := record.key:
+                id = key.decode(errors="backslashreplace")
+            else:
+                id = source_of(record) if record.partition else record.offset
+        if type(id) not in _ID_TYPES or len(str(id)) > MAX_ID_LENGTH:
+            raise Rejected(
+                "bad_id", f"an id is a number or text of up to {MAX_ID_LENGTH} characters"
+            )
+        return Event(id, features, label)
+
+    def _check_label(self, written: object) -> Label | None:
+        try:
+            label = read_label(written)
+        except InputError as error:
+            raise Rejected("bad_label", str(error)) from None
+        if label is not None and len(self._good_labels) < 1024 and type(label) is not float:
+            self._good_labels.add(label)
+        return label
+
+
+def _check_names(features: dict[str, Any]) -> None:
+    if len(features) > MAX_FEATURES:
+        detail = f"{len(features)} features is over the limit of {MAX_FEATURES}"
+        raise Rejected("too_many_features", detail)
+    if max(map(len, features), default=0) > MAX_NAME_LENGTH:
+        raise Rejected("bad_features", f"a feature's name is over {MAX_NAME_LENGTH} characters")
+
+
+def _decode_unusual(value: bytes) -> dict[str, Any]:
+    """For what the typed decoder refuses: bare NaN and Infinity, nested fields, and bad input."""
+    too_deep = Rejected("too_deep", f"it nests deeper than the limit of {MAX_NESTING}")
+    try:
+        parsed = json.loads(value.decode("utf-8-sig"))
+        # Encoding turns NaN and Infinity into null, and refuses an unpaired surrogate.
+        fields = msgspec.json.decode(msgspec.json.encode(parsed))
+    except UnicodeError as error:
+        raise Rejected("invalid_utf8", str(error)) from None
+    except (ValueError, msgspec.DecodeError) as error:
+        raise Rejected("invalid_json", str(error)) from None
+    except RecursionError:
+        raise too_deep from None
+    level = [fields]
+    for _ in range(MAX_NESTING + 1):
+        if not (level := [each for each in level if type(each) in _CONTAINERS]):
+            break
+        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
+    else:
+        raise too_deep
+    if not isinstance(fields, dict):
+        raise Rejected("not_an_object", "an event is a JSON object")
+    return fields

@@ -1,0 +1,258 @@
+"""The one pipeline behind every command. It does no I/O and never reads the clock.
+
+Its outputs and its state depend on the order of the input alone, not on how that was batched.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from operator import attrgetter
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+from ketflow.learning.classifier import HybridQuantumClassifier
+
+from ketflow.data.table import empty_table
+from ketflow.data.values import Label, read_label
+from ketflow.errors import InputError
+from ketflow.learning.outcome import Outcome
+from ketflow_services.classifier.batch import Alert, Batch, Counts
+from ketflow_services.classifier.dead_letters import DeadLetter
+from ketflow_services.classifier.events import (
+    SOURCE_HEADER,
+    Event,
+    EventDecoder,
+    Id,
+    Record,
+    RecordLike,
+    Rejected,
+    source_of,
+)
+from ketflow_services.classifier.models import model_from_bytes, open_model
+from ketflow_services.classifier.predictions import Predictions, decode_prediction
+from ketflow_services.classifier.scores import LiveScores
+from ketflow_services.classifier.state import SNAPSHOT, Rules, Snapshot, State
+from ketflow_services.classifier.work import (
+    Work,
+    new_predictions,
+    plan_scoring,
+    plan_table,
+    plan_work,
+    score_at_once,
+    score_in_step,
+)
+from ketflow_services.settings import Settings
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from ketflow.data.rows import Rows
+
+Role = Literal["all", "learner", "scorer"]
+_RecordOf = Callable[[int], RecordLike]
+
+
+class Pipeline:
+    """If a call raises, as a failing backend can make it, restore the last snapshot."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        model: HybridQuantumClassifier | None = None,
+        *,
+        role: Role = "all",
+        label_topic: str | None = None,
+        prediction_topic: str | None = None,
+    ) -> None:
+        self.model = open_model(settings) if model is None else model
+        self.role = role
+        self.counts: Counts = Counter()
+        self._label_topic, self._prediction_topic = label_topic, prediction_topic
+        self._read: list[Label | None] = []  # the scorers' predictions in this batch
+        self._state = State.empty(Rules.of(settings))
+        self._adopt(self._state.rules)
+
+    def process(self, records: Sequence[RecordLike]) -> Batch:
+        """Raw records, in order."""
+        batch = Batch()
+        return self._process(self._decode(records, batch), batch, records.__getitem__)
+
+    def process_events(self, events: Sequence[Event]) -> Batch:
+        """Events that are already decoded."""
+
+        def record_of(source: int) -> Record:
+            return Record(msgspec.json.encode(events[source]), offset=source)
+
+        return self._process(enumerate(events), Batch(), record_of)
+
+    def process_frame(
+        self, features: "pl.DataFrame", ids: Sequence[Id], labels: Sequence[Label | None]
+    ) -> Batch:
+        """The rows of a table, which gives the same predictions as those rows sent as events.
+
+        A table cannot hold a late label, so its unlabelled rows do not wait for one.
+        """
+
+        def record_of(row: int) -> Record:
+            cells = features.row(row, named=True) if features.width else {}
+            event = {"id": ids[row], "features": cells, "label": labels[row]}
+            return Record(msgspec.json.encode(event, enc_hook=str), offset=row)
+
+        batch, work = Batch(), plan_table(ids, labels, self._state)
+        if work.ids:
+            rows = features if features.width else empty_table(len(ids))
+            outcome = self._learn(rows, work, batch, record_of)
+            batch.predictions = Predictions.of(outcome, work.sources, ids)
+            batch.scored = score_at_once(outcome, work)
+        return self._finish(batch, work)
+
+    @classmethod
+    def restore(
+        cls,
+        snapshot: bytes,
+        settings: Settings,
+        *,
+        role: Role = "all",
+        label_topic: str | None = None,
+        prediction_topic: str | None = None,
+    ) -> "Pipeline":
+        """It keeps the snapshot's rules, so that input replays exactly, until `reconfigure`."""
+        stored = SNAPSHOT.loads(snapshot, source="the stored state")
+        model = model_from_bytes(stored.model, settings)
+        pipeline = cls(
+            settings, model, role=role, label_topic=label_topic, prediction_topic=prediction_topic
+        )
+        pipeline.counts.update({(kind, outcome): n for kind, outcome, n in stored.counts})
+        pipeline._state = stored.state
+        pipeline._adopt(stored.state.rules)
+        return pipeline
+
+    def snapshot(self) -> bytes:
+        counts = sorted((kind, outcome, n) for (kind, outcome), n in self.counts.items())
+        return SNAPSHOT.dumps(Snapshot(self.model.to_bytes(), self._state, counts))
+
+    def reconfigure(self, settings: Settings) -> bool:
+        """Adopt the field names, ignored features, limits and freeze. True if any changed."""
+        before = self._state.rules
+        self._adopt(Rules.of(settings))
+        return self._state.rules != before
+
+    def replace_model(self, model: HybridQuantumClassifier) -> None:
+        """Pending events stay, and their labels are scored against what was emitted for them."""
+        self.model = model
+
+    @property
+    def frozen(self) -> bool:
+        return self._state.rules.freeze
+
+    @frozen.setter
+    def frozen(self, freeze: bool) -> None:
+        self._adopt(replace(self._state.rules, freeze=freeze))
+
+    @property
+    def scores(self) -> LiveScores:
+        return self._state.scores
+
+    @property
+    def waiting(self) -> int:
+        """Events that wait for their label."""
+        return len(self._state.join.waiting.entries)
+
+    @property
+    def early_labels(self) -> int:
+        """Labels that wait for their event."""
+        return len(self._state.join.early.entries)
+
+    def _decode(self, records: Sequence[RecordLike], batch: Batch) -> Iterator[tuple[int, Event]]:
+        """Lazy, so that a learner meets predictions and labels in the order that they came."""
+        decode, label_topic = self._decoder.decode, self._label_topic
+        prediction_topic = self._prediction_topic
+        for source, record in enumerate(records):
+            value, topic = record.value, record.topic
+            if value is None:
+                batch.counts["tombstone", "skipped"] += 1
+            elif topic == prediction_topic:
+                self._read_prediction(value, record, batch)
+            else:
+                try:
+                    yield source, decode(value, record, topic == label_topic)
+                except Rejected as error:
+                    batch.counts["invalid", "dead_letter"] += 1
+                    # Scorers write the dead letters of the topic that they read.
+                    if self.role != "learner" or topic == label_topic:
+                        letter = DeadLetter(source, error.reason, str(error), record)
+                        batch.dead_letters.append(letter)
+
+    def _read_prediction(self, message: bytes, record: RecordLike, batch: Batch) -> None:
+        ticket = dict(record.headers or ()).get(SOURCE_HEADER)
+        try:
+            predicted = read_label(decode_prediction(message).prediction)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            ticket = None
+        if not ticket:
+            batch.counts["prediction", "skipped"] += 1
+            return
+        batch.counts["prediction", "read"] += 1
+        self._state.pairing.add_prediction(ticket.decode(errors="replace"), message, batch.scored)
+        self._read.append(predicted)
+
+    def _process(
+        self, events: Iterable[tuple[int, Event]], batch: Batch, record_of: _RecordOf
+    ) -> Batch:
+        if self.role == "scorer":
+            work = plan_scoring(events, batch)
+            if work.ids:
+                outcome = self.model.predict_outcome(work.features)
+                batch.predictions = Predictions.of(outcome, work.sources, work.ids)
+        elif self.role == "learner":
+            work = plan_work(events, self._state, batch, lambda at: source_of(record_of(at)))
+            if work.ids:
+                self._learn(work.features, work, batch, record_of)
+        else:
+            work = plan_work(events, self._state, batch)
+            if work.ids:
+                outcome = self._learn(work.features, work, batch, record_of)
+                batch.predictions = new_predictions(outcome, work)
+                batch.scored = score_in_step(outcome, work, self._state.pairing, batch)
+        return self._finish(batch, work)
+
+    def _learn(self, rows: "Rows", work: Work, batch: Batch, record_of: _RecordOf) -> Outcome:
+        outcome = self.model.process_many(rows, work.labels, frozen=self.frozen)
+        for row, reading in outcome.readings:
+            batch.readings.append(reading)
+            if reading.alarm is not None:
+                version = int(outcome.versions[row])
+                batch.alerts.append(Alert(work.sources[row], reading.alarm, version))
+        batch.trainings = [training for _, training in outcome.trainings]
+        for row, why in outcome.refused.items():
+            source = work.sources[row]
+            letter = DeadLetter(source, "too_many_classes", why, record_of(source))
+            batch.dead_letters.append(letter)
+        batch.dead_letters.sort(key=attrgetter("source"))
+        used = len(work.ids) - work.truths.count(None) - len(outcome.refused)
+        batch.counts["truth", "frozen" if self.frozen else "learned"] += used
+        batch.counts["truth", "refused"] += len(outcome.refused)
+        return outcome
+
+    def _finish(self, batch: Batch, work: Work) -> Batch:
+        unlabelled = work.labels.count(None)
+        batch.counts["event", "unlabelled"] += unlabelled
+        batch.counts["event", "labelled"] += len(work.ids) - len(work.late) - unlabelled
+        batch.counts = +batch.counts
+        self.counts.update(batch.counts)
+        self.scores.add(batch.scored, self._read or batch.predictions.predicted)
+        self._read = []
+        return batch
+
+    def _adopt(self, rules: Rules) -> None:
+        if len({rules.id, rules.label, rules.features}) < 3:
+            raise InputError("the id, label and features settings must name different fields")
+        self._state.adopt(rules)
+        self._decoder = EventDecoder(
+            rules.id, rules.label, rules.features, rules.ignore, rules.max_event_bytes
+        )
+
+
+def model_in_snapshot(snapshot: bytes) -> bytes:
+    """What `HybridQuantumClassifier.save` would have written when the snapshot was taken."""
+    return SNAPSHOT.loads(snapshot, source="the stored state").model

@@ -1,0 +1,71 @@
+"""The entry point. Command modules import their heavy dependencies inside the command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from ketflow.errors import KetflowError
+from ketflow_services.cli.inspect import inspect
+from ketflow_services.cli.run import run
+from ketflow_services.cli.terminal import printable
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+# In the order that --help lists them.
+app.command()(run)
+app.command()(inspect)
+
+
+@app.callback(invoke_without_command=True)
+def _overview(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Online classification of event streams with a variational quantum circuit."""
+    if version:
+        from importlib.metadata import version as version_of
+
+        typer.echo(f"ketflow {version_of('ketflow')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+
+
+def main() -> None:
+    """Run a command. Whatever the user can put right is one line on standard error."""
+    # The matrices are small: more BLAS threads only spin, and cost start-up time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        status = app(prog_name="ketflow", standalone_mode=False)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = 1
+        _drop_output()
+    except (KeyboardInterrupt, typer.Abort):
+        status = 130
+    except typer.TyperException as error:
+        status = _report(error.format_message(), error.exit_code)
+    except KetflowError as error:
+        status = _report(str(error))
+    except OSError as error:
+        cause = error.strerror or str(error)
+        status = _report(f"{error.filename}: {cause}" if error.filename else cause)
+        _drop_output()
+    except MemoryError:
+        status = _report("out of memory")
+    sys.exit(status)
+
+
+def _report(message: str, status: int = 1) -> int:
+    print("ketflow: error:", printable(" ".join(message.split())), file=sys.stderr)
+    return status
+
+
+def _drop_output() -> None:
+    """Python flushes standard output as it exits, and would report the same failure again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,73 @@
+"""Turns settings into a command's flags, so that each is declared and explained once."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import MISSING, Field, fields
+from pathlib import Path
+from typing import Annotated, Any, Optional, get_origin
+
+import typer
+
+from ketflow_services.settings import Settings
+
+Command = Callable[..., None]
+
+_CONFIG = Annotated[
+    Path | None,
+    typer.Option(help="A TOML file of settings. KETFLOW_* variables and flags override it."),
+]
+
+
+def with_settings(*wanted: str) -> Callable[[Command], Command]:
+    """Give a command the flags of these groups or single settings, and `--config`.
+
+    The command receives them all as its `settings` parameter.
+    """
+    declared = [each for each in fields(Settings) if each.metadata]
+    if unknown := set(wanted).difference(*({f.name, f.metadata["group"]} for f in declared)):
+        raise ValueError(f"no such setting or group: {sorted(unknown)}")
+    flags = [
+        each
+        for each in declared
+        if each.metadata["flag"] and {each.name, each.metadata["group"]} & set(wanted)
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_loaded_settings(*, config: Path | None = None, **arguments: Any) -> None:
+            from ketflow_services.cli.sources import load_settings
+
+            typed = {each.name: arguments.pop(each.name, None) for each in flags}
+            typed = {name: value for name, value in typed.items() if value is not None}
+            command(**arguments, settings=load_settings(typed, os.environ, config))
+
+        own = inspect.signature(command, eval_str=True).parameters
+        parameters = [parameter for name, parameter in own.items() if name != "settings"]
+        parameters += [_keyword(each.name, _as_option(each)) for each in flags]
+        parameters.append(_keyword("config", _CONFIG))
+        with_loaded_settings.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_loaded_settings.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_loaded_settings
+
+    return decorate
+
+
+def _keyword(name: str, annotation: Any) -> inspect.Parameter:
+    # The default is None, so that a flag left out does not override a variable or the file.
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=None, annotation=annotation)
+
+
+def _as_option(field: Field[Any]) -> Any:
+    container = get_origin(field.type)
+    kind: Any = list[str] if container in (tuple, dict) else field.type
+    has_default = field.default not in (None, MISSING, (), "") and field.default is not False
+    option = typer.Option(
+        help=field.metadata["help"],
+        metavar="NAME=VALUE" if container is dict else None,
+        show_default=str(field.default) if has_default else False,
+        rich_help_panel=field.metadata["group"].capitalize(),
+    )
+    return Annotated[Optional[kind], option]  # noqa: UP045  (a Literal has no `|` with a variable)

@@ -1,0 +1,118 @@
+"""Fills `Settings` from flags, then KETFLOW_* variables, then a TOML file."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import Field, fields
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import msgspec
+
+from ketflow.errors import InputError
+from ketflow_services.settings import Settings
+
+_PREFIX = "KETFLOW_"
+_FIELDS = {each.name: each for each in fields(Settings) if each.metadata}
+# Kubernetes sets these in every pod, for each Service whose name starts with "ketflow".
+_SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT.*|PORT_\d+_(TCP|UDP).*)")
+
+_Entries = Iterator[tuple[str, object, str]]
+"""A setting's name, its value as written, and where that was."""
+
+
+def load_settings(
+    flags: Mapping[str, object], environ: Mapping[str, str], config: Path | None = None
+) -> Settings:
+    """`flags` holds only what was typed. Unknown names and bad values are refused."""
+    config = config or (Path(name) if (name := environ.get(_PREFIX + "CONFIG")) else None)
+    entries = [
+        *(_from_file(config) if config else ()),
+        *_from_environment(environ),
+        *((name, value, "--" + name.replace("_", "-")) for name, value in flags.items()),
+    ]
+    values = {name: _convert(_FIELDS[name], value, origin) for name, value, origin in entries}
+    return Settings(**values, given=frozenset(values))
+
+
+def _from_file(path: Path) -> _Entries:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in _FIELDS:
+            raise _unknown(f"{key!r} in {path}", name, _FIELDS)
+        yield name, value, f"{key} in {path}"
+
+
+def _from_environment(environ: Mapping[str, str]) -> _Entries:
+    known = {_PREFIX + name.upper(): name for name in _FIELDS}
+    for variable, text in environ.items():
+        if not variable.startswith(_PREFIX) or variable == _PREFIX + "CONFIG" or not text:
+            continue
+        if text.startswith(("tcp://", "udp://")) and variable.endswith("_PORT"):
+            continue  # another of Kubernetes' service links
+        if variable in known:
+            is_list = get_origin(_FIELDS[known[variable]].type) in (tuple, dict)
+            yield known[variable], text.split(",") if is_list else text, variable
+        elif not _SERVICE_LINK.fullmatch(variable):
+            raise _unknown(variable, variable, known)
+
+
+def _unknown(origin: str, name: str, known: Iterable[str]) -> InputError:
+    close = get_close_matches(name, list(known), n=1, cutoff=0.75)
+    return InputError(
+        f"{origin} is not a setting" + (f"; did you mean {close[0]}?" if close else "")
+    )
+
+
+def _convert(field: Field[Any], written: object, origin: str) -> Any:
+    shown = "" if field.metadata["secret"] else f" (it is {written!r})"
+    kind: Any = field.type
+    if get_origin(kind) is dict:
+        written = _as_pairs(written, origin)
+    try:
+        value = msgspec.convert(written, kind, strict=False, dec_hook=lambda to, text: to(text))
+    except msgspec.ValidationError:
+        raise InputError(f"{origin} must be {_describe(kind)}{shown}") from None
+    low, high = field.metadata["low"], field.metadata["high"]
+    if low is not None and not value >= low:
+        raise InputError(f"{origin} must be at least {low}{shown}")
+    if high is not None and not value <= high:
+        raise InputError(f"{origin} must be at most {high}{shown}")
+    return value
+
+
+def _as_pairs(written: object, origin: str) -> dict[str, str]:
+    """A TOML table, or a list of NAME=VALUE."""
+    if isinstance(written, dict):
+        return dict(_flatten(written))
+    if not isinstance(written, list | tuple) or not all("=" in str(pair) for pair in written):
+        raise InputError(f"{origin} takes NAME=VALUE pairs")
+    return {name.strip(): value for name, _, value in (str(p).partition("=") for p in written)}
+
+
+def _flatten(table: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """TOML reads `linger.ms = 5` as a table within a table."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _describe(kind: Any) -> str:
+    if type(None) in get_args(kind):
+        kind = get_args(kind)[0]
+    if get_origin(kind) is Literal:
+        return "one of " + ", ".join(map(str, get_args(kind)))
+    names = {
+        int: "a whole number",
+        float: "a number",
+        bool: "true or false",
+        tuple: "a list of text",
+    }
+    return names.get(get_origin(kind) or kind, "text")
