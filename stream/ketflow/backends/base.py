@@ -18,6 +18,10 @@ class Usage:
     circuits: int = 0
     shots: int = 0
 
+    def spend(self, circuits: int, shots_each: int) -> None:
+        self.circuits += circuits
+        self.shots += circuits * shots_each
+
 
 class Program(Protocol):
     """A circuit made ready to run. Angles are a (rows, slots) array of radians.

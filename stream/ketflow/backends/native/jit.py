@@ -34,6 +34,6 @@ def kernel(function: Function) -> Function:
 
 @functools.cache
 def _helpers_digest() -> str:
-    names = ("jit", "simd", "simd_math", "layout", "sampling")
+    names = ("jit", "simd", "simd_math", "layout", "sampling", "stages")
     sources = (Path(__file__).with_name(f"{name}.py") for name in names)
-    return hashlib.sha256(b"".join(p.read_bytes() for p in sources if p.exists())).hexdigest()
+    return hashlib.sha256(b"".join(p.read_bytes() for p in sources)).hexdigest()

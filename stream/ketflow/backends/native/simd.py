@@ -173,6 +173,26 @@ def pointer(_: Any, memory: Any, at: Any) -> Any:
 
 
 @_intrinsic
+def aligned(_: Any, memory: Any) -> Any:
+    """A pointer to the first 64-byte boundary in the memory, at most 15 elements in."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        start = _address(context, builder, memory, args[0], _I32(0))
+        excess = builder.and_(builder.neg(builder.ptrtoint(start, _I32)), _I32(63))
+        return builder.gep(start, [builder.lshr(excess, _I32(2))])
+
+    return types.CPointer(types.float32)(memory), generate
+
+
+@_intrinsic
+def from_bits(_: Any, bits: Any) -> Any:
+    """Fill every lane with the float32 that an int32 spells."""
+    return vector(types.int32), lambda _, builder, __, args: builder.bitcast(
+        _broadcast(builder, args[0]), _FLOATS
+    )
+
+
+@_intrinsic
 def load(_: Any, memory: Any, at: Any) -> Any:
     return _on_memory(lambda builder, address: builder.load(address, align=4), vector, memory)
 

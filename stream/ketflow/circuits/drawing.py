@@ -1,0 +1,20 @@
+"""Draws a circuit as text."""
+
+from ketflow.circuits.circuit import Circuit
+
+
+def draw(circuit: Circuit, width: int | None = None) -> str:
+    """One wire per qubit, folded to `width` columns if given. Slot i shows as `a[i]`."""
+    from qiskit import QuantumCircuit
+    from qiskit.circuit import Gate, ParameterVector
+
+    angles = ParameterVector("a", circuit.n_slots)
+    picture = QuantumCircuit(circuit.n_qubits)
+    for gate in circuit.gates:
+        # Gates that Qiskit lacks stay one box, where `to_qiskit` would spell them out.
+        angle = [gate.angle if gate.slot is None else angles[gate.slot]] if gate.paulis else []
+        if len(set(gate.paulis)) > 1 or gate.name == "sqrt_swap":
+            picture.append(Gate(gate.name, len(gate.qubits), angle), gate.qubits)
+        else:
+            getattr(picture, gate.name)(*angle, *gate.qubits)
+    return str(picture.draw("text", fold=width or -1).single_string())
