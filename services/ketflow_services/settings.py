@@ -42,6 +42,10 @@ class Settings:
     features: str = setting("events", "features", "The field that holds an event's features.")
     ignore: tuple[str, ...] = setting("events", (), "A feature to leave out. May be repeated.")
 
+    decimal: Literal["point", "comma"] | None = setting(
+        "files", None, "The decimal mark of a CSV file whose numbers leave it in doubt."
+    )
+
     model: Path | None = setting("model", None, "Start from this saved model.")
     seed: int = setting("model", 0, "Seed of a new model.", low=0, high=2**32 - 1)
     qubits: int | None = setting("model", None, "Qubits of a new model.", low=1, high=16)
@@ -73,6 +77,75 @@ class Settings:
     )
     http_port: int | None = setting(
         "http", None, "Their port: 9464, or a free one if that is taken.", low=0, high=65535
+    )
+
+    bootstrap_servers: str = setting("kafka", "localhost:9092", "Brokers, as host:port,host:port.")
+    application_id: str = setting(
+        "kafka", "ketflow", "Names one model, with its groups and its topics."
+    )
+    client: Literal["kafka-python", "confluent"] = setting(
+        "kafka", "kafka-python", "The Kafka client. confluent is faster, and is an extra."
+    )
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = setting(
+        "kafka", "PLAINTEXT", "How to connect to the brokers."
+    )
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = setting(
+        "kafka", "PLAIN", "How to log in. The password comes from KETFLOW_SASL_PASSWORD."
+    )
+    sasl_username: str | None = setting("kafka", None, "The name to log in with.")
+    sasl_password: str | None = setting("kafka", None, "The password to log in with.", secret=True)
+    ssl_ca_file: Path | None = setting("kafka", None, "Certificates to trust, in PEM.")
+    ssl_cert_file: Path | None = setting("kafka", None, "This client's certificate, in PEM.")
+    ssl_key_file: Path | None = setting("kafka", None, "This client's private key, in PEM.")
+    ssl_key_password: str | None = setting("kafka", None, "Opens the private key.", secret=True)
+    compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = setting(
+        "kafka", "lz4", "How to compress what is written. Every kind can be read."
+    )
+    client_option: dict[str, str] = setting(
+        "kafka",
+        {},
+        "A setting passed to the Kafka client. May be repeated.",
+        secret=True,
+        flag=True,
+    )
+    request_timeout: float = setting(
+        "kafka", 15.0, "Seconds to wait for a broker's answer.", low=1, high=300
+    )
+
+    input_topic: str | None = setting("topics", None, "Events. Default: APPLICATION_ID-events.")
+    label_topic: str | None = setting("topics", None, "Late labels, if they have a topic.")
+    output_topic: str | None = setting("topics", None, "Default: APPLICATION_ID-predictions.")
+    alert_topic: str | None = setting("topics", None, "Default: APPLICATION_ID-alerts.")
+    dead_letter_topic: str | None = setting("topics", None, "Default: APPLICATION_ID-dead-letters.")
+    partitions: int = setting(
+        "topics", 1, "Partitions of event, label and prediction topics that are created.", low=1
+    )
+
+    role: Literal["all", "learner", "scorer"] = setting(
+        "service", "all", "Predict and learn, only learn, or only predict."
+    )
+    commit_interval: float = setting(
+        "service", 0.05, "Seconds that an event may wait for its batch to fill.", low=0.001, high=60
+    )
+    batch_size: int = setting(
+        "service", 5000, "The most records in one transaction.", low=1, high=100_000
+    )
+    snapshot_records: int = setting("service", 200_000, "Records between snapshots.", low=1)
+    snapshot_interval: float = setting("service", 60.0, "Seconds between snapshots.", low=0)
+    session_timeout: float = setting(
+        "service", 10.0, "Seconds of silence before an instance is replaced.", low=1, high=1800
+    )
+    transaction_timeout: float = setting(
+        "service", 15.0, "Seconds that a crashed instance can hold up readers.", low=1, high=900
+    )
+    accept_gaps: bool = setting(
+        "service", False, "Go on although records that were still needed have been deleted."
+    )
+    log_format: Literal["auto", "json", "text"] = setting(
+        "service", "auto", "auto writes text to a terminal and JSON to anything else."
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = setting(
+        "service", "info", "The least serious messages to log."
     )
 
     # Further groups go above this line.

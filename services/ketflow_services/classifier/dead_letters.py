@@ -26,6 +26,7 @@ class _Message(msgspec.Struct, omit_defaults=True):
     length: int
     sha256: str
     cut: bool
+    line: int | None = None
     original: str | None = None
     original_base64: str | None = None
 
@@ -38,7 +39,7 @@ class DeadLetter:
     detail: str
     record: RecordLike
 
-    def encode(self) -> bytes:
+    def encode(self, line: int | None = None) -> bytes:
         """JSON. The original is text where it is UTF-8, and Base64 otherwise."""
         record, value = self.record, self.record.value or b""
         kept = value[:MAX_ORIGINAL_BYTES]
@@ -51,6 +52,7 @@ class DeadLetter:
             length=len(value),
             sha256=hashlib.sha256(value).hexdigest(),
             cut=len(kept) < len(value),
+            line=line,
         )
         try:
             message.original = kept.decode()

@@ -86,17 +86,22 @@ class Pipeline:
         return self._process(enumerate(events), Batch(), record_of)
 
     def process_frame(
-        self, features: "pl.DataFrame", ids: Sequence[Id], labels: Sequence[Label | None]
+        self,
+        features: "pl.DataFrame",
+        ids: Sequence[Id],
+        labels: Sequence[Label | None],
+        offset: int = 0,
     ) -> Batch:
         """The rows of a table, which gives the same predictions as those rows sent as events.
 
         A table cannot hold a late label, so its unlabelled rows do not wait for one.
+        `offset` is the position of the first row, for dead letters.
         """
 
         def record_of(row: int) -> Record:
             cells = features.row(row, named=True) if features.width else {}
             event = {"id": ids[row], "features": cells, "label": labels[row]}
-            return Record(msgspec.json.encode(event, enc_hook=str), offset=row)
+            return Record(msgspec.json.encode(event, enc_hook=str), offset=offset + row)
 
         batch, work = Batch(), plan_table(ids, labels, self._state)
         if work.ids:

@@ -1,5 +1,6 @@
 """The entry point. Command modules import their heavy dependencies inside the command."""
 
+import logging
 import os
 import sys
 from typing import Annotated
@@ -9,7 +10,7 @@ import typer
 from ketflow.errors import KetflowError
 from ketflow_services.cli.inspect import inspect
 from ketflow_services.cli.run import run
-from ketflow_services.cli.terminal import printable
+from ketflow_services.cli.terminal import NoteHandler, note
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -37,6 +38,7 @@ def main() -> None:
     """Run a command. Whatever the user can put right is one line on standard error."""
     # The matrices are small: more BLAS threads only spin, and cost start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    logging.lastResort = NoteHandler(logging.WARNING)  # until a command sets up logging
     try:
         status = app(prog_name="ketflow", standalone_mode=False)
         sys.stdout.flush()
@@ -59,7 +61,7 @@ def main() -> None:
 
 
 def _report(message: str, status: int = 1) -> int:
-    print("ketflow: error:", printable(" ".join(message.split())), file=sys.stderr)
+    note(f"error: {message}")
     return status
 
 

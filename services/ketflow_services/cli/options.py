@@ -3,16 +3,21 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import MISSING, Field, fields
 from pathlib import Path
 from typing import Annotated, Any, Optional, get_origin
 
 import typer
 
+from ketflow_services.classifier.files.options import ReadOptions
 from ketflow_services.settings import Settings
 
 Command = Callable[..., None]
+
+InputFile = Annotated[
+    Path, typer.Argument(help="CSV, JSON Lines or Parquet, gzipped or not; - for standard input.")
+]
 
 _CONFIG = Annotated[
     Path | None,
@@ -52,6 +57,13 @@ def with_settings(*wanted: str) -> Callable[[Command], Command]:
         return with_loaded_settings
 
     return decorate
+
+
+def read_options(settings: Settings, known_features: Iterable[str] = ()) -> ReadOptions:
+    """A label or id column must exist only if the user named it."""
+    label = settings.label if "label" in settings.given else None
+    id = settings.id if "id" in settings.given else None
+    return ReadOptions(label, id, settings.ignore, settings.decimal, tuple(known_features))
 
 
 def _keyword(name: str, annotation: Any) -> inspect.Parameter:

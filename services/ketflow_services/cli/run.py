@@ -1,10 +1,115 @@
 """`ketflow run`."""
 
-from ketflow_services.cli.options import with_settings
+import errno
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ketflow.errors import InputError
+from ketflow_services.cli.options import InputFile, read_options, with_settings
+from ketflow_services.cli.terminal import note, printable
 from ketflow_services.settings import Settings
 
+if TYPE_CHECKING:
+    from ketflow_services.classifier.pipeline import Pipeline
 
-@with_settings("events", "model", "backend", "limits")
-def run(file: str, settings: Settings) -> None:
-    """Predict each row of a file, and learn from those with a label."""
-    print(settings)
+
+@with_settings("events", "files", "model", "backend", "limits")
+def run(
+    file: InputFile,
+    settings: Settings,
+    save: Annotated[Path | None, typer.Option(help="Save the model here at the end.")] = None,
+    dead_letters: Annotated[
+        Path | None, typer.Option(help="Append unusable events here, not to standard error.")
+    ] = None,
+    alerts: Annotated[
+        Path | None, typer.Option(help="Append drift alerts here, not to standard error.")
+    ] = None,
+) -> None:
+    """Print a JSON prediction for each row of a file, and learn from the labels."""
+    for output in (save, dead_letters, alerts):
+        _check_output(output, inputs=[file] if output is save else [file, settings.model])
+    from ketflow_services.classifier.from_file import process_file
+    from ketflow_services.classifier.pipeline import Pipeline
+
+    pipeline = Pipeline(settings)
+    options = read_options(settings, pipeline.model.feature_names)
+    try:
+        with _appending(dead_letters) as write_dead_letter, _appending(alerts) as write_alert:
+            for batch, lines in process_file(file, pipeline, options):
+                for letter in batch.dead_letters:
+                    write_dead_letter(letter.encode(lines[letter.source]))
+                for alert in batch.alerts:
+                    write_alert(alert.encode())
+                for training in batch.trainings:
+                    if training.failure:
+                        note(
+                            f"a training failed, and the model stays as it was: {training.failure}"
+                        )
+                sys.stdout.buffer.write(batch.predictions.lines())
+                sys.stdout.buffer.flush()
+        _sum_up(pipeline, settings, dead_letters)
+    except BaseException:
+        if save:
+            note(f"the input was not finished, so {save} is not written")
+        raise
+    if save:
+        pipeline.model.save(save)
+
+
+def _check_output(path: Path | None, inputs: list[Path | None]) -> None:
+    """Refuse now what would otherwise fail, or do harm, after all the work."""
+    if path is None:
+        return
+    if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
+        raise InputError(f"{path} is an input, and cannot also be written to")
+    problem = None
+    if path.is_dir():
+        problem = errno.EISDIR
+    elif not path.parent.is_dir():
+        problem = errno.ENOENT
+    elif not os.access(path if path.exists() else path.parent, os.W_OK):
+        problem = errno.EACCES
+    if problem:
+        raise OSError(problem, os.strerror(problem), str(path))
+
+
+@contextmanager
+def _appending(path: Path | None) -> Iterator[Callable[[bytes], object]]:
+    """A writer of JSON lines to the file, or else to standard error."""
+    if path is not None:
+        with path.open("ab", buffering=0) as file:
+            yield lambda message: file.write(message + b"\n")
+    elif sys.stderr.isatty():
+        yield lambda message: print(printable(message.decode()), file=sys.stderr)
+    else:
+        yield lambda message: typer.echo(message, err=True)
+
+
+def _sum_up(pipeline: "Pipeline", settings: Settings, dead_letters: Path | None) -> None:
+    """Say what was left out. A run in which nothing was, says nothing."""
+    counts = pipeline.counts
+    unusable = counts["invalid", "dead_letter"]
+    where = f"see {dead_letters}" if dead_letters else "see above"
+    if unusable and unusable == counts.total():
+        raise InputError(f"none of the {unusable:,} lines is a usable event; {where}")
+    left_out = {
+        f"unusable events ({where})": unusable,
+        f"labels of one class too many ({where})": counts["truth", "refused"],
+        "second labels for one event": counts["label", "repeated"] + counts["truth", "overruled"],
+        "labels without an event": pipeline.early_labels + counts["early", "evicted"],
+        "labels later than --max-pending allows": counts["label", "expired"],
+    }
+    for what, count in left_out.items():
+        if count:
+            note(f"left out {what}: {count:,}")
+    if counts["event", "unlabelled"] and not pipeline.model.classes:
+        note(
+            f"no row has a label in {settings.label!r}, so every prediction is null; "
+            "name the label with --label, or load a model with --model"
+        )

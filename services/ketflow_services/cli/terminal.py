@@ -1,5 +1,8 @@
 """Users' text on a terminal."""
 
+import logging
+import sys
+
 
 def printable(text: object) -> str:
     r"""The text with its control characters spelled out, so that none can steer the terminal.
@@ -8,3 +11,15 @@ def printable(text: object) -> str:
     città\x1b[2J
     """
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
+
+
+def note(message: str) -> None:
+    """One line on standard error."""
+    print("ketflow:", printable(" ".join(message.split())), file=sys.stderr)
+
+
+class NoteHandler(logging.Handler):
+    """Shows a log record as a note."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())

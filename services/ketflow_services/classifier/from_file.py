@@ -1,0 +1,34 @@
+"""Drives the pipeline from a file or a pipe."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count, repeat
+from pathlib import Path
+
+from ketflow_services.classifier.batch import Batch
+from ketflow_services.classifier.events import Record
+from ketflow_services.classifier.files.batches import TableBatch
+from ketflow_services.classifier.files.options import ReadOptions
+from ketflow_services.classifier.files.reader import read_batches
+from ketflow_services.classifier.pipeline import Pipeline
+
+# A row's output grows with the number of classes, so a chunk of short rows is taken in parts.
+_MAX_ROWS = 8192
+
+
+def process_file(
+    path: Path, pipeline: Pipeline, options: ReadOptions
+) -> Iterator[tuple[Batch, Sequence[int]]]:
+    """Yield each batch's result, with the line in the file of each of its inputs."""
+    position = 0
+    for chunk in read_batches(path, options):
+        for start in range(0, len(chunk), _MAX_ROWS):
+            rows = chunk.slice(start, start + _MAX_ROWS)
+            if isinstance(rows, TableBatch):
+                batch = pipeline.process_frame(rows.features, rows.ids, rows.labels, position)
+            else:
+                records = map(
+                    Record, rows.raw, repeat(None), repeat(""), repeat(0), count(position)
+                )
+                batch = pipeline.process(list(records))
+            yield batch, rows.lines
+            position += len(rows)
