@@ -1,0 +1,108 @@
+"""What each channel has looked like, class by class, since the last alarm."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from numba import njit
+
+from ketflow.arrays import Doubles, Floats, Ints
+from ketflow.storage import require
+
+COUNT, TOTAL, SQUARES = range(3)
+
+MEMORY_WINDOWS = 200
+# A class's variance is estimated as if it also had this many rows of all the classes together.
+_BORROWED_ROWS = 10.0
+
+
+@dataclass
+class Baseline:
+    """The count, total and sum of squares of the distances: (3, classes, channels)."""
+
+    moments: Doubles = field(default_factory=lambda: np.zeros((3, 0, 0)))
+
+    def __post_init__(self) -> None:
+        require(self.moments.ndim == 3 == len(self.moments), "a drift baseline is out of shape")
+
+    def summarise(self, distances: Floats, groups: Ints) -> Doubles:
+        """A window's moments, in the shape of the baseline's."""
+        window = np.zeros(self.moments.shape)
+        _add_moments(distances, groups, window)
+        return window
+
+    def absorb(self, window: Doubles, memory: float = MEMORY_WINDOWS) -> None:
+        self.moments *= 1 - 1 / memory
+        self.moments += window
+
+
+@njit(cache=True)  # type: ignore[untyped-decorator]
+def _add_moments(distances: Floats, groups: Ints, moments: Doubles) -> None:
+    for row in range(len(distances)):
+        group, cells = groups[row], distances[row]
+        counts, totals = moments[COUNT, group], moments[TOTAL, group]
+        squares = moments[SQUARES, group]
+        for channel in range(len(cells)):
+            present = cells[channel] == cells[channel]
+            value = np.float64(cells[channel]) if present else 0.0
+            counts[channel] += 1.0 if present else 0.0
+            totals[channel] += value
+            squares[channel] += value * value
+
+
+@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+def standardise(
+    baseline: Doubles, window: Doubles, inflation: Doubles, surprises: Doubles, centres: Doubles
+) -> None:
+    """Say how far the window's SSE is from the baseline's, in standard normal units.
+
+    `surprises` is (tests, channels): all classes together, then as many single classes as fit.
+    `centres`, (classes, channels), gets the values that leave the window unbiased residuals.
+    """
+    for channel in range(len(inflation)):
+        rows = spread = 0.0
+        for group in range(baseline.shape[1]):
+            count, total = baseline[COUNT, group, channel], baseline[TOTAL, group, channel]
+            if count > 1:
+                rows += count - 1
+                spread += baseline[SQUARES, group, channel] - total * total / count
+        excess_of_all = variance_of_all = reach_of_all = 0.0
+        for group in range(baseline.shape[1]):
+            count, size = baseline[COUNT, group, channel], window[COUNT, group, channel]
+            if size == 0:
+                continue
+            centres[group, channel] = own = window[TOTAL, group, channel] / size
+            if count < 0.5 or rows == 0:
+                continue
+            mean = baseline[TOTAL, group, channel] / count
+            share = count / (count + size)
+            centres[group, channel] = own - (own - mean) * math.sqrt(share)
+            squares = baseline[SQUARES, group, channel] - count * mean * mean
+            variance = (squares + _BORROWED_ROWS * spread / rows) / (count + _BORROWED_ROWS - 1)
+            # As in a two-sample test, a short baseline counts for no more than its rows.
+            excess, variance = size * share * (own - mean), size * share * max(variance, 0.0)
+            reach = abs(excess) * max(1 - mean if excess > 0 else mean, 1 - share)
+            excess_of_all += excess
+            variance_of_all += variance
+            reach_of_all += math.copysign(reach, excess)
+            if group + 1 < len(surprises):
+                surprises[group + 1, channel] = _bound(
+                    excess, variance, reach, inflation[channel], count
+                )
+        surprises[0, channel] = _bound(
+            excess_of_all,
+            variance_of_all,
+            max(abs(reach_of_all), abs(excess_of_all) / 2),
+            inflation[channel],
+            rows,
+        )
+
+
+@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+def _bound(excess: float, variance: float, reach: float, inflation: float, rows: float) -> float:
+    """Bernstein's bound, which holds for rare values too, then Student's for a short baseline."""
+    if abs(excess) < 1e-9:
+        return 0.0
+    squared = excess * excess / ((variance + reach / 3) * inflation)
+    freedom = rows / inflation / 2
+    return math.copysign(math.sqrt(freedom * math.log1p(squared / freedom)), excess)

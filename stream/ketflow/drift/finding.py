@@ -1,0 +1,31 @@
+"""What one signal makes of one window."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ketflow.arrays import Doubles, Ints
+
+_MAX_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    value: float
+    statistic: float
+    threshold: float
+    movers: tuple[tuple[str, float], ...] = ()
+    labels: tuple[int, ...] = ()
+    """The classes that moved, most first. Filled only if the signal fired."""
+
+    @property
+    def fired(self) -> bool:
+        return self.statistic > self.threshold
+
+
+def leaders(labels: Ints, changes: Doubles) -> tuple[int, ...]:
+    """The labels that changed at least 40% as much as the most, given each row's label's change."""
+    distinct, first_rows = np.unique(labels, return_index=True)
+    change = changes[first_rows]
+    order = np.argsort(-change, kind="stable")[:_MAX_NAMED]
+    return tuple(distinct[order[change[order] > max(0.4 * change.max(), 0.0)]].tolist())
