@@ -1,0 +1,1 @@
+"""The classifier as a Kafka service."""

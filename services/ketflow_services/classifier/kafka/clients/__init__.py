@@ -1,0 +1,1 @@
+"""A narrow port to Kafka, and the two clients behind it."""
