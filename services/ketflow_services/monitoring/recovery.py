@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ketflow.drift.reading import Alarm
+from ketflow_services.classifier.scores import WINDOW
 
-WINDOW = 1000
-"""Labels that an accuracy is measured over."""
 TOLERANCE = 0.03
-"""About twice the sampling error of such an accuracy."""
+"""About twice the sampling error of an accuracy over one window of labels."""
 KEPT_ALARMS = 200
 
 # An alarm comes some way into its drift, so the last labels before it do not count as "before".
 _DETECTION_DELAY = 400
 _MEMORY = 3 * WINDOW + _DETECTION_DELAY
+# A dip may begin and end inside one large batch.
+_STEP = WINDOW // 4
 
 Verdict = Literal["no_labels", "watching", "held", "recovered", "lower"]
 
@@ -44,9 +45,13 @@ class Recovery:
 
     def score(self, hits: bytes) -> None:
         """Take a byte for each newly scored label: 1 where the prediction was right."""
+        for start in range(0, len(hits), _STEP):
+            self._step(hits[start : start + _STEP])
+
+    def _step(self, hits: bytes) -> None:
         self._hits += hits
         del self._hits[:-_MEMORY]
-        if not hits or not self.episodes or self.episodes[-1].verdict in ("held", "recovered"):
+        if not self.episodes or self.episodes[-1].verdict in ("held", "recovered"):
             return
         episode = self.episodes[-1]
         episode.labels_since += len(hits)

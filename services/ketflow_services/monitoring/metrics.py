@@ -1,0 +1,163 @@
+"""The service's Prometheus metrics, built from the activity at each scrape."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, get_args
+
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.utils import floatToGoString
+
+from ketflow_services.classifier.batch import EFFECTS, RECORD_OUTCOMES
+from ketflow_services.classifier.dead_letters import REASONS
+from ketflow_services.classifier.scores import Scores
+from ketflow_services.monitoring.activity import Activity, Durations
+from ketflow_services.monitoring.health import Health, State
+from ketflow_services.monitoring.history import SIGNALS
+
+MAX_NAMES = 100
+MAX_NAME_LENGTH = 64
+OTHER = "(other)"
+_MOVERS = 5
+
+_Values = float | Mapping[Any, float | None] | None
+
+
+class Names:
+    """Lets users' words into one label, but only so many of them over the life of the process."""
+
+    def __init__(self) -> None:
+        self._admitted: set[str] = set()
+
+    def label(self, text: str) -> str:
+        name = text[:MAX_NAME_LENGTH].encode(errors="replace").decode()
+        if len(self._admitted) < MAX_NAMES:
+            self._admitted.add(name)
+        return name if name in self._admitted else OTHER
+
+    def fold(self, amounts: Iterable[tuple[str, float]]) -> dict[str, float]:
+        """Add up the amounts whose names share a label."""
+        folded: dict[str, float] = {}
+        for text, amount in amounts:
+            label = self.label(text)
+            folded[label] = folded.get(label, 0.0) + amount
+        return folded
+
+
+class Metrics:
+    def __init__(self, role: str) -> None:
+        self._role = role
+        self._features, self._classes = Names(), Names()
+
+    def build(self, activity: Activity, scores: Scores, health: Health) -> list[Metric]:
+        """Learner and scorers both read every event, so each sample names its role."""
+        families = list(self._families(activity, scores, health))
+        for family in families:
+            for sample in family.samples:
+                sample.labels["role"] = self._role
+        return families
+
+    def _families(self, activity: Activity, scores: Scores, health: Health) -> Iterator[Metric]:
+        states = {state: int(state == health.state) for state in get_args(State)}
+        yield _gauge("state", "1 for the state that this instance is in.", states, "state")
+        yield from _stream(activity)
+        yield from _model(activity)
+        yield from _scores(scores)
+        yield from _drift(activity)
+        mix = self._classes.fold(scores.predicted_mix.items())
+        yield _gauge("predicted_class_ratio", "Share of the latest predictions.", mix, "class")
+        # Only an alarm admits a feature's name, or noise would use up the room for them.
+        episodes = activity.recovery.episodes
+        yield _gauge(
+            "drift_feature_ratio",
+            "The features that had moved most at the last alarm: statistic over threshold.",
+            self._features.fold(episodes[-1].movers[:_MOVERS] if episodes else ()),
+            "feature",
+        )
+
+
+def _stream(activity: Activity) -> Iterator[Metric]:
+    counts = activity.counts
+    events = {pair: counts[pair] for pair in RECORD_OUTCOMES}
+    yield _counter("events", "Records read, each counted once.", events, "kind", "outcome")
+    labels = {outcome: counts[kind, outcome] for kind, outcome in EFFECTS if kind == "truth"}
+    yield _counter("labels", "What became of labels.", labels, "outcome")
+    reasons = {reason: activity.dead_letters[reason] for reason in REASONS}
+    yield _counter("dead_letters", "Records that could not be used.", reasons, "reason")
+    yield _gauge(
+        "pending_entries",
+        "Events that wait for a label (waiting), and labels that wait for an event (early).",
+        activity.pending,
+        "store",
+    )
+    evicted = {kind: counts[kind, outcome] for kind, outcome in EFFECTS if outcome == "evicted"}
+    yield _counter("pending_evictions", "Pending entries dropped to make room.", evicted, "store")
+    yield _gauge("consumer_lag_records", "Records not yet read, over all partitions.", activity.lag)
+    yield _histogram("latency_seconds", "From a record's timestamp to commit.", activity.latency)
+
+
+def _model(activity: Activity) -> Iterator[Metric]:
+    if model := activity.model:
+        yield _gauge("model_version", "Goes up by one with each training.", model.version)
+        age = time.time() - model.since
+        yield _gauge("model_age_seconds", "How long this instance has held this version.", age)
+        yield _gauge(
+            "training_interval_labels",
+            "Labels between trainings. Absent if frozen, or if only a drift starts one.",
+            None if model.frozen else model.training_interval,
+        )
+    yield _histogram("training_duration_seconds", "Time of each training.", activity.training)
+    yield _counter("training_failures", "Trainings abandoned.", activity.training_failures)
+    yield _counter("circuits", "Circuits run.", activity.usage.circuits)
+    yield _counter("shots", "Shots taken. An exact run takes none.", activity.usage.shots)
+
+
+def _scores(scores: Scores) -> Iterator[Metric]:
+    accuracy = {"model": scores.accuracy, "no_change": scores.baseline_accuracy}
+    yield _gauge("accuracy_ratio", "Accuracy over the latest labels.", accuracy, "predictor")
+    f1 = {"model": scores.macro_f1, "no_change": scores.baseline_macro_f1}
+    yield _gauge("macro_f1_ratio", "Macro-F1 over the latest labels.", f1, "predictor")
+    yield _gauge("log_loss", "Mean log loss over the latest labels, in nats.", scores.log_loss)
+    yield _gauge("scored_labels", "How many labels those scores cover.", scores.n)
+
+
+def _drift(activity: Activity) -> Iterator[Metric]:
+    yield _counter("drift_checks", "Blocks checked for drift.", activity.checked_blocks)
+    for name, meaning in (
+        ("value", "The last block's SWAP-test SSE, or its loss."),
+        ("statistic", "Page-Hinkley's statistic after the last block."),
+        ("threshold", "The statistic at which an alarm is raised."),
+    ):
+        values = {signal: getattr(trace, name) for signal, trace in activity.traces.items()}
+        yield _gauge(f"drift_{name}", meaning, values, "signal")
+    alarms = {signal: activity.alarms[signal] for signal in SIGNALS}
+    yield _counter("drift_alarms", "Drift alarms.", alarms, "signal")
+    yield _gauge(
+        "drift_last_alarm_timestamp_seconds", "When it last alarmed.", activity.last_alarm, "signal"
+    )
+
+
+def _gauge(name: str, meaning: str, values: _Values, *labels: str) -> Metric:
+    return _filled(GaugeMetricFamily(f"ketflow_{name}", meaning, labels=labels), values)
+
+
+def _counter(name: str, meaning: str, values: _Values, *labels: str) -> Metric:
+    return _filled(CounterMetricFamily(f"ketflow_{name}", meaning, labels=labels), values)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: _Values) -> Metric:
+    """What is not known has no sample: a zero would set off alerts."""
+    for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+        if value is not None:
+            family.add_metric(key if isinstance(key, tuple) else (key,), value)
+    return family
+
+
+def _histogram(name: str, meaning: str, durations: Durations) -> Metric:
+    bounds = map(floatToGoString, durations.bounds.tolist())
+    buckets = list(zip(bounds, durations.counts.cumsum().tolist(), strict=True))
+    return HistogramMetricFamily(f"ketflow_{name}", meaning, buckets, durations.total)
