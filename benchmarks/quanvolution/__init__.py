@@ -1,0 +1,1 @@
+"""Benchmarks of the quanvolution layer and its sidecar."""

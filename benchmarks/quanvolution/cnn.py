@@ -1,0 +1,97 @@
+"""The paper's Table III: a CNN on MiraBest, with and without a quanvolution in front of it.
+
+Goal: report what is measured here, beside the paper's figures and classical baselines. It needs
+PyTorch. Finished runs are kept in --results, so it can be stopped and started again.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from sklearn.svm import SVC
+
+from benchmarks.common import argument_parser, print_table
+from benchmarks.quanvolution.images import load, random_filters
+from benchmarks.quanvolution.network import train
+from ketflow import Quanvolution
+
+LAYERS = {
+    "Rot": {"encoding": "rotational"},
+    "Int-Simple": {"mapping": "simple"},
+    "Int-RndMul": {"mapping": "rndmul"},
+    "Int-RndLin": {"mapping": "rndlin"},
+}
+PAPER = {
+    ("CNN", None): "71.0 ± 12.6",
+    ("Rot", 2): "77.3 ± 2.7",
+    ("Rot", 3): "75.6 ± 2.3",
+    ("Int-Simple", 2): "79.9 ± 2.1",
+    ("Int-Simple", 3): "79.9 ± 2.5",
+    ("Int-RndMul", 2): "80.1 ± 2.1",
+    ("Int-RndMul", 3): "80.8 ± 2.2",
+    ("Int-RndLin", 2): "63.6 ± 9.7",
+    ("Int-RndLin", 3): "61.5 ± 8.8",
+    ("Random classical filters", 2): "",
+    ("Random classical filters", 3): "",
+}
+
+
+def features(images: np.ndarray, model: str, kernel_size: int, seed: int) -> np.ndarray:
+    if model in LAYERS:
+        return Quanvolution(kernel_size, shots=1000, seed=seed, **LAYERS[model]).transform(images)
+    quantized = Quanvolution().quantize(images)
+    if model == "CNN":
+        return quantized[:, None]
+    return random_filters(quantized * 255, kernel_size, seed)
+
+
+def svm_accuracy(data: dict[str, np.ndarray]) -> float:
+    """An RBF support vector machine with default settings on 3x3 max-pooled pixels."""
+    rows = data["images"].reshape(-1, 10, 3, 10, 3).max(axis=(2, 4)).reshape(-1, 100) / 255
+    test = data["is_test"]
+    return SVC().fit(rows[~test], data["labels"][~test]).score(rows[test], data["labels"][test])
+
+
+def summary(model: str, kernel_size: int | None, runs: list[dict], max_epochs: int) -> list:
+    accuracy = 100 * np.array([run["accuracy"] for run in runs])
+    epochs = np.array([run["epochs"] for run in runs])
+    measured = f"{accuracy.mean():.1f} ± {accuracy.std():.1f}"
+    counts = [len(runs), int(np.median(epochs)), int((epochs == max_epochs).sum())]
+    return [model, kernel_size or "", measured, PAPER[model, kernel_size], *counts]
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--results", type=Path, default=Path("build/quanvolution-cnn.jsonl"))
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--max-epochs", type=int, default=1000)
+    arguments = parser.parse_args()
+    seeds, max_epochs = (1, 30) if arguments.quick else (arguments.seeds, arguments.max_epochs)
+    data = load(arguments.data, "mirabest_30")
+
+    arguments.results.parent.mkdir(parents=True, exist_ok=True)
+    arguments.results.touch()
+    runs = {tuple(run["key"]): run for run in map(json.loads, arguments.results.open())}
+    for seed in range(seeds):
+        for model, kernel_size in PAPER:
+            key = (model, kernel_size, seed, max_epochs)
+            if key in runs:
+                continue
+            maps = features(data["images"], model, kernel_size, seed)
+            patience = 100 if model == "Int-RndLin" else 10
+            run = train(maps, data["labels"], data["is_test"], seed, patience, max_epochs)
+            runs[key] = {"key": key, **vars(run)}
+            with arguments.results.open("a") as file:
+                print(json.dumps(runs[key]), file=file)
+
+    rows = [
+        summary(*row, [runs[(*row, seed, max_epochs)] for seed in range(seeds)], max_epochs)
+        for row in PAPER
+    ]
+    rows.append(["RBF SVM on max-pooled pixels", "", 100 * svm_accuracy(data), "", 1, "", ""])
+    header = ["Model", "k", "Accuracy, %", "Paper", "Runs", "Median epochs", "Runs at the cap"]
+    print_table(header, rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""One filter on one backend: from patches, through angles, to decoded values."""
+
+import numpy as np
+
+from ketflow.arrays import Floats, Ints
+from ketflow.backends.native.jit import kernel
+from ketflow.backends.base import Backend
+from ketflow.circuits.quanvolution import Filter
+from ketflow.quanvolution.recipe import Decoding
+
+# Likeliest states often tie exactly, and each backend's rounding would pick another.
+_TIE_TOLERANCE = 1e-4
+_MAX_PROBABILITIES = 1 << 20
+
+
+class AngleTable:
+    """A filter's angles as arrays."""
+
+    def __init__(self, filter_: Filter) -> None:
+        angles = filter_.angles
+        self._pixels = np.array([(*angle.pixels, -1)[:2] for angle in angles], np.int64)
+        self._terms = np.array([(angle.scale, angle.offset) for angle in angles], np.float32)
+
+    def of(self, pixels: Floats) -> Floats:
+        """(patches, slots) angles for (pixels, patches) values."""
+        angles = np.empty((pixels.shape[1], len(self._terms)), np.float32)
+        _fill_angles(pixels, self._pixels, self._terms, angles)
+        return angles
+
+
+class FilterProgram:
+    def __init__(self, filter_: Filter, decoding: Decoding, backend: Backend) -> None:
+        self._decoding = decoding
+        self._n_qubits = filter_.circuit.n_qubits
+        self._angles = AngleTable(filter_)
+        qubits = [1 << qubit for qubit in range(self._n_qubits)]
+        self._program = backend.compile(filter_.circuit, qubits)
+
+    def run(self, pixels: Floats, out: Floats) -> None:
+        """Decode (pixels, patches) values into the (patches, outputs) array `out`."""
+        angles = self._angles.of(pixels)
+        if self._decoding == "mode":
+            step = _MAX_PROBABILITIES >> self._n_qubits
+            for start in range(0, len(angles), step):
+                probabilities = self._program.probabilities(angles[start : start + step])
+                out[start : start + step, 0] = _ones_in_likeliest_state(probabilities)
+        else:
+            _share_of_ones(self._program.expectations(angles), out)
+
+
+def _ones_in_likeliest_state(probabilities: Floats) -> Floats:
+    """A tie goes to the lowest basis state."""
+    tied = probabilities >= probabilities.max(axis=1, keepdims=True) * (1 - _TIE_TOLERANCE)
+    return np.bitwise_count(tied.argmax(axis=1)).astype(np.float32)
+
+
+@kernel
+def _fill_angles(values: Floats, pixels: Ints, terms: Floats, angles: Floats) -> None:
+    for slot in range(len(terms)):
+        scale, offset = terms[slot, 0], terms[slot, 1]
+        first, second = values[pixels[slot, 0]], values[pixels[slot, 1]]
+        if pixels[slot, 1] < 0:
+            for patch in range(len(first)):
+                angles[patch, slot] = scale * first[patch] + offset
+        else:
+            for patch in range(len(first)):
+                angles[patch, slot] = scale * first[patch] * second[patch] + offset
+
+
+@kernel
+def _share_of_ones(z: Floats, out: Floats) -> None:
+    """Average P(1) = (1 - <Z>) / 2 over the qubits of each output: all of them, or one."""
+    group = z.shape[1] // out.shape[1]
+    weight = np.float32(0.5 / group)
+    for output in range(out.shape[1]):
+        for patch in range(len(z)):
+            total = np.float32(0)
+            for qubit in range(group):
+                total += z[patch, np.uint64(output * group + qubit)]
+            share = np.float32(0.5) - weight * total
+            out[patch, output] = min(max(share, np.float32(0)), np.float32(1))

@@ -1,0 +1,76 @@
+"""How evenly a filter's states cover their space, as random patches go through it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ketflow.arrays import Doubles, Floats
+from ketflow.backends.registry import make_backend
+from ketflow.circuits.circuit import Circuit, Gate
+from ketflow.circuits.quanvolution import Filter
+from ketflow.quanvolution.bank import FilterBank
+from ketflow.quanvolution.decoding import AngleTable
+from ketflow.quanvolution.pixels import dequantize, quantize
+
+N_FIDELITIES = 1024
+N_BINS = 50
+
+_EPSILON = 1e-16
+_MAX_PROBABILITIES = 1 << 22
+
+
+def expressibility(bank: FilterBank, n_fidelities: int = N_FIDELITIES) -> Doubles:
+    """Each filter's divergence from Haar-random states. Lower is more expressive.
+
+    Patches are drawn uniformly, then quantized as the bank's recipe says.
+
+    >>> from ketflow.quanvolution.recipe import Recipe
+    >>> shallow, deep = (FilterBank.draw(Recipe(n_gates=count)) for count in (9, 60))
+    >>> bool(expressibility(deep).mean() < expressibility(shallow).mean())
+    True
+    """
+    recipe = bank.recipe
+    divergences = []
+    for index, filter_ in enumerate(bank.filters):
+        rng = np.random.default_rng([recipe.seed, index, 1])
+        values = rng.random((2, recipe.n_pixels, n_fidelities), np.float32)
+        pairs = bank.mapped(dequantize(quantize(values, recipe.input_levels), recipe.input_levels))
+        divergences.append(haar_divergence(fidelities(filter_, *pairs), recipe.width))
+    return np.array(divergences)
+
+
+def fidelities(filter_: Filter, first: Floats, second: Floats) -> Floats:
+    """The overlap of the states of two sets of (pixels, patches) values, patch by patch.
+
+    It is the chance of measuring all zeros after running one patch and undoing the other.
+    """
+    circuit = filter_.circuit
+    # The fixed gates that follow the last pixel cancel, and those before it are all rotations.
+    last = max(place for place, gate in enumerate(circuit.gates) if gate.slot is not None)
+    forward = circuit.gates[: last + 1]
+    backward = tuple(_with_next_slots(gate, circuit.n_slots) for gate in reversed(forward))
+    there_and_back = Circuit(circuit.n_qubits, forward + backward, 2 * circuit.n_slots)
+    program = make_backend("native").compile(there_and_back, [1])
+    table = AngleTable(filter_)
+    angles = np.hstack([table.of(first), -table.of(second)])
+    step = _MAX_PROBABILITIES >> circuit.n_qubits
+    return np.concatenate(
+        [
+            program.probabilities(angles[start : start + step])[:, 0].copy()
+            for start in range(0, len(angles), step)
+        ]
+    )
+
+
+def haar_divergence(sample: Floats, n_qubits: int) -> float:
+    """The Kullback-Leibler divergence of binned fidelities from those of Haar-random states."""
+    counts, edges = np.histogram(sample.astype(float).clip(0, 1), N_BINS, range=(0, 1))
+    haar = -np.diff((1 - edges) ** (2**n_qubits - 1))
+    seen = counts / counts.sum()
+    return float(np.sum(seen[counts > 0] * np.log((seen / (haar + _EPSILON))[counts > 0])))
+
+
+def _with_next_slots(gate: Gate, n_slots: int) -> Gate:
+    if gate.slot is None:
+        raise ValueError(f"{gate} comes before a pixel's gate, which no drawn filter allows")
+    return replace(gate, slot=gate.slot + n_slots)

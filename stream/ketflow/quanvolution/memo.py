@@ -1,0 +1,146 @@
+"""The bounded look-up table from quantized patches to their features."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ketflow.arrays import Floats, Ints
+from ketflow.backends.native.jit import kernel
+from ketflow.errors import FormatError, InputError
+from ketflow.quanvolution.patches import Keys
+from ketflow.storage import Format, PathLike, require
+
+DEFAULT_MEMO_MB = 64.0
+MAX_MEMO_MB = 1000  # A full table must fit in a file that `storage` will open.
+
+_INDEX_BYTES_PER_ENTRY = 8
+_GROWTH = 8
+
+
+@dataclass(frozen=True)
+class _SavedTable:
+    identity: str
+    keys: Keys
+    values: Floats
+
+    def __post_init__(self) -> None:
+        require(self.keys.ndim == self.values.ndim == 2, "keys and values must be tables")
+        require(len(self.keys) == len(self.values), "keys and values differ in number")
+
+
+_FORMAT = Format("memo table", 1, _SavedTable)
+
+
+class MemoTable:
+    """A hash table of fixed size. `identity` names whatever computed its values.
+
+    When it fills, the oldest quarter stays, since common patches are met early, and the rest
+    makes way for what the images hold now.
+    """
+
+    def __init__(self, identity: str, n_words: int, n_values: int, megabytes: float) -> None:
+        if not 0 < megabytes <= MAX_MEMO_MB:
+            raise InputError(f"memo_mb must be above 0 and at most {MAX_MEMO_MB}, got {megabytes}")
+        self.capacity = max(4, int(megabytes / self.megabytes_for(1, n_words, n_values)))
+        self.values: Floats = np.empty((self.capacity, n_values), np.float32)
+        self._keys = np.empty((self.capacity, n_words), np.uint64)
+        self._index = np.zeros(0, np.uint32)
+        self._identity = identity
+        self._count = 0
+
+    @staticmethod
+    def megabytes_for(entries: int, n_words: int, n_values: int) -> float:
+        return entries * (8 * n_words + 4 * n_values + _INDEX_BYTES_PER_ENTRY) / 2**20
+
+    def __len__(self) -> int:
+        return self._count
+
+    def look_up(self, keys: Keys, compute: Callable[[Keys, Floats], None]) -> Ints:
+        """Each key's row in `values`, until the next call. Give at most `capacity // 2` keys.
+
+        `compute` fills in the values of the distinct keys that are not there yet.
+        """
+        known = self._count
+        if len(self._index) < 2 * min(known + len(keys), self.capacity):
+            self._keep_oldest(known, room=len(keys))
+        entries = np.empty(len(keys), np.int64)
+        try:
+            count = _insert(keys, self._index, self._keys, known, entries)
+            if count < 0:
+                known = min(known, self.capacity // 4)
+                self._keep_oldest(known, room=len(keys))
+                count = _insert(keys, self._index, self._keys, known, entries)
+            compute(self._keys[known:count], self.values[known:count])
+        except BaseException:
+            # A failed job must not leave keys that have no values.
+            self._keep_oldest(known)
+            raise
+        self._count = count
+        return entries
+
+    def save(self, path: PathLike) -> None:
+        count = self._count
+        _FORMAT.save(_SavedTable(self._identity, self._keys[:count], self.values[:count]), path)
+
+    def load(self, path: PathLike) -> None:
+        """Replace the entries with as many of a file's as fit."""
+        saved = _FORMAT.load(path)
+        if saved.identity != self._identity:
+            raise FormatError(
+                f"{path} was filled by {saved.identity}, and this is {self._identity}; "
+                "give each its own memo file"
+            )
+        if (saved.keys.shape[1], saved.values.shape[1]) != (
+            self._keys.shape[1],
+            self.values.shape[1],
+        ):
+            raise FormatError(f"{path} is not a valid memo table: its entries have the wrong size")
+        count = min(len(saved.keys), self.capacity)
+        self._keys[:count], self.values[:count] = saved.keys[:count], saved.values[:count]
+        self._keep_oldest(count)
+        if self._count != count:
+            self._keep_oldest(0)
+            raise FormatError(f"{path} is not a valid memo table: it repeats a patch")
+
+    def _keep_oldest(self, count: int, room: int = 0) -> None:
+        """Index the first entries afresh. A small index keeps a small job in the cache."""
+        self._index = np.zeros(2 * min(self.capacity, _GROWTH * count + room), np.uint32)
+        self._count = _insert(
+            self._keys[:count], self._index, self._keys, 0, np.empty(count, np.int64)
+        )
+
+
+@kernel
+def _insert(keys: Keys, index: NDArray[Any], stored: Keys, count: int, entries: Ints) -> int:
+    """Find or append each key, by linear probing. Return the new count, or -1 if out of room."""
+    n_words = keys.shape[1]
+    # Hashing first lets the processor overlap the cache misses of neighbouring keys.
+    for patch in range(len(keys)):
+        mixed = np.uint64(0)
+        for word in range(n_words):
+            mixed = (mixed ^ keys[patch, word]) * np.uint64(0x9E3779B97F4A7C15)
+            mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
+        entries[patch] = (mixed >> np.uint64(32)) * np.uint64(len(index)) >> np.uint64(32)
+    for patch in range(len(keys)):
+        slot = entries[patch]
+        while True:
+            entry = np.int64(index[slot]) - 1  # Zero marks an empty slot.
+            if entry < 0:
+                if count == len(stored):
+                    return -1
+                for word in range(n_words):
+                    stored[count, word] = keys[patch, word]
+                entry, count = count, count + 1
+                index[slot] = count
+                break
+            word = 0
+            while word < n_words and stored[entry, word] == keys[patch, word]:
+                word += 1
+            if word == n_words:
+                break
+            slot = slot + 1 if slot + 1 < len(index) else 0
+        entries[patch] = entry
+    return count
