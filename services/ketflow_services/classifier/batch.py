@@ -93,6 +93,8 @@ class Batch:
     dead_letters: list[DeadLetter] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
+    reading_sources: list[int] = field(default_factory=list)
+    """For each reading, the index of the record that completed its block."""
     trainings: list[Training] = field(default_factory=list)
     counts: Counts = field(default_factory=Counter)
     scored: Scored = field(default_factory=Scored)

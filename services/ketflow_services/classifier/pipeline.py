@@ -225,6 +225,7 @@ class Pipeline:
         outcome = self.model.process_many(rows, work.labels, frozen=self.frozen)
         for row, reading in outcome.readings:
             batch.readings.append(reading)
+            batch.reading_sources.append(work.sources[row])
             if reading.alarm is not None:
                 version = int(outcome.versions[row])
                 batch.alerts.append(Alert(work.sources[row], reading.alarm, version))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -72,11 +72,10 @@ class LiveScores:
         if not rows:
             return Scores(predicted_mix=shares)
         truths, predicted, probabilities, baselines = zip(*rows, strict=True)
-        log_loss = 0.0 - float(np.log(np.maximum(probabilities, _SMALLEST_PROBABILITY)).mean())
         return Scores(
             len(rows),
             *accuracy_and_macro_f1(truths, predicted),
-            log_loss,
+            log_loss(probabilities),
             *accuracy_and_macro_f1(truths, baselines),
             shares,
         )
@@ -85,12 +84,19 @@ class LiveScores:
 def accuracy_and_macro_f1(
     truths: Sequence[Label], predicted: Sequence[Label | None]
 ) -> tuple[float, float]:
-    """F1 is averaged over the classes that are true or predicted at least once."""
     hits = Counter(truth for truth, guess in zip(truths, predicted, strict=True) if truth == guess)
-    mentions = Counter([*truths, *predicted])
-    del mentions[None]
-    f1 = sum(2 * count / mentions[label] for label, count in hits.items()) / len(mentions)
-    return hits.total() / len(truths), f1
+    return hits.total() / len(truths), macro_f1(hits, Counter([*truths, *predicted]))
+
+
+def macro_f1(hits: Counter[Any], mentions: Counter[Any]) -> float:
+    """The mean F1 of the classes mentioned, as a truth or as a prediction. None is no class."""
+    total = sum(2 * count / mentions[label] for label, count in hits.items())
+    return total / (len(mentions) - (None in mentions))
+
+
+def log_loss(probabilities: Sequence[float]) -> float:
+    """The mean, given what each prediction gave to its true class."""
+    return 0.0 - float(np.log(np.maximum(probabilities, _SMALLEST_PROBABILITY)).mean())
 
 
 def judge(

@@ -1,7 +1,47 @@
 """`ketflow inspect`."""
 
+import json
+import shutil
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ketflow_services.cli.terminal import printable
+
+_MAX_LISTED = 40
 
 
-def inspect(path: Path) -> None:
+def inspect(
+    path: Annotated[Path, typer.Argument(help="A saved model.")],
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, with every class and feature.")
+    ] = False,
+) -> None:
     """Show what a saved model holds, and draw its circuit."""
+    from ketflow.learning.classifier import HybridQuantumClassifier
+
+    from ketflow.circuits.drawing import draw
+
+    model = HybridQuantumClassifier.load(path)
+    if as_json:
+        typer.echo(json.dumps(model.describe(), indent=2))
+        return
+    facts = list(_facts(model.describe()))
+    width = max(len(name) for name, _ in facts)
+    for name, value in facts:
+        typer.echo(printable(f"{name:<{width}}  {value}"))
+    typer.echo("\n" + draw(model.circuit, width=shutil.get_terminal_size().columns))
+
+
+def _facts(description: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in description.items():
+        name = prefix + str(key).replace("_", " ")
+        if isinstance(value, Mapping):
+            yield from _facts(value, f"{name}: ")
+        elif isinstance(value, list | tuple):
+            more = f", and {len(value) - _MAX_LISTED:,} more" if len(value) > _MAX_LISTED else ""
+            yield f"{name} ({len(value):,})", ", ".join(map(str, value[:_MAX_LISTED])) + more
+        else:
+            yield name, "none" if value is None else str(value)

@@ -1,5 +1,6 @@
 """Turns settings into a command's flags, so that each is declared and explained once."""
 
+import errno
 import functools
 import inspect
 import os
@@ -10,6 +11,7 @@ from typing import Annotated, Any, Optional, get_origin
 
 import typer
 
+from ketflow.errors import InputError
 from ketflow_services.classifier.files.options import ReadOptions
 from ketflow_services.settings import Settings
 
@@ -64,6 +66,23 @@ def read_options(settings: Settings, known_features: Iterable[str] = ()) -> Read
     label = settings.label if "label" in settings.given else None
     id = settings.id if "id" in settings.given else None
     return ReadOptions(label, id, settings.ignore, settings.decimal, tuple(known_features))
+
+
+def check_output(path: Path | None, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse now what would otherwise fail, or do harm, after all the work."""
+    if path is None:
+        return
+    if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
+        raise InputError(f"{path} is an input, and cannot also be written to")
+    problem = None
+    if path.is_dir():
+        problem = errno.EISDIR
+    elif not path.parent.is_dir():
+        problem = errno.ENOENT
+    elif not os.access(path if path.exists() else path.parent, os.W_OK):
+        problem = errno.EACCES
+    if problem:
+        raise OSError(problem, os.strerror(problem), str(path))
 
 
 def _keyword(name: str, annotation: Any) -> inspect.Parameter:

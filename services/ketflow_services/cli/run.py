@@ -1,7 +1,5 @@
 """`ketflow run`."""
 
-import errno
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ketflow.errors import InputError
-from ketflow_services.cli.options import InputFile, read_options, with_settings
+from ketflow_services.cli.options import InputFile, check_output, read_options, with_settings
 from ketflow_services.cli.terminal import note, printable
 from ketflow_services.settings import Settings
 
@@ -33,7 +31,7 @@ def run(
 ) -> None:
     """Print a JSON prediction for each row of a file, and learn from the labels."""
     for output in (save, dead_letters, alerts):
-        _check_output(output, inputs=[file] if output is save else [file, settings.model])
+        check_output(output, inputs=[file] if output is save else [file, settings.model])
     from ketflow_services.classifier.from_file import process_file
     from ketflow_services.classifier.pipeline import Pipeline
 
@@ -60,23 +58,6 @@ def run(
         raise
     if save:
         pipeline.model.save(save)
-
-
-def _check_output(path: Path | None, inputs: list[Path | None]) -> None:
-    """Refuse now what would otherwise fail, or do harm, after all the work."""
-    if path is None:
-        return
-    if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
-        raise InputError(f"{path} is an input, and cannot also be written to")
-    problem = None
-    if path.is_dir():
-        problem = errno.EISDIR
-    elif not path.parent.is_dir():
-        problem = errno.ENOENT
-    elif not os.access(path if path.exists() else path.parent, os.W_OK):
-        problem = errno.EACCES
-    if problem:
-        raise OSError(problem, os.strerror(problem), str(path))
 
 
 @contextmanager

@@ -1,0 +1,158 @@
+"""Labels that are late, early, repeated or never come."""
+
+import json
+import math
+
+import pytest
+from sklearn.metrics import accuracy_score, f1_score
+
+from ketflow import HybridQuantumClassifier
+from ketflow_services.classifier.events import Record
+from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.classifier.scores import WINDOW
+from ketflow_services.settings import Settings
+from tests.support.events import as_records, labelled_events, parsed
+
+
+def feed(*events, **settings):
+    pipeline = Pipeline(Settings(**settings))
+    return pipeline, pipeline.process(as_records(events))
+
+
+def late_by(delay, events):
+    """Each event without its label, and that label `delay` events later."""
+    for at in range(len(events) + delay):
+        if at < len(events):
+            yield {"id": events[at]["id"], "features": events[at]["features"]}
+        if at >= delay:
+            yield {"id": events[at - delay]["id"], "label": events[at - delay]["label"]}
+
+
+def test_the_prediction_is_null_until_a_label_has_come():
+    _, batch = feed({"id": 1, "a": 1}, {"id": 2, "a": 1, "label": "ok"}, {"id": 3, "a": 1})
+    assert parsed(batch) == [
+        {"id": 1, "prediction": None, "probabilities": {}, "model_version": 0},
+        {"id": 2, "prediction": None, "probabilities": {}, "model_version": 0},
+        {"id": 3, "prediction": "ok", "probabilities": {"ok": 1.0}, "model_version": 0},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("spellings", "name"),
+    [([1, 1.0, "1"], "1"), ([1.0, "1", 1], "1.0"), (["1", 1], "1"), ([True, "true"], "true")],
+)
+def test_spellings_are_one_class_of_the_type_first_seen(spellings, name):
+    pipeline, batch = feed(*({"a": 1, "label": label} for label in spellings), {"a": 1})
+    last = parsed(batch)[-1]
+    assert (type(last["prediction"]), last["prediction"]) == (type(spellings[0]), spellings[0])
+    assert last["probabilities"] == {name: 1.0}
+    assert pipeline.scores.summary().accuracy == 1
+
+
+def test_ids_match_as_text_and_are_echoed_as_they_came():
+    events = [{"id": id, "a": 1} for id in (7, "007", 2.5)]
+    pipeline, batch = feed(*events, {"id": "7", "label": "a"}, {"id": "2.5", "label": "b"})
+    assert [each["id"] for each in parsed(batch)] == [7, "007", 2.5]
+    assert (batch.counts["label", "joined"], pipeline.waiting) == (2, 1)
+
+
+def test_a_late_label_teaches_its_event_and_makes_no_prediction():
+    events = list(labelled_events(500))
+    pipeline, batch = feed(*late_by(30, events))
+    reference, features = HybridQuantumClassifier(), {e["id"]: e["features"] for e in events}
+    for step in late_by(30, events):
+        reference.process_many([features[step["id"]]], [step.get("label")])
+    assert [each["id"] for each in parsed(batch)] == list(features)
+    assert pipeline.model.version == reference.version > 0
+    assert pipeline.model.predict_proba_one({"x": 1}) == reference.predict_proba_one({"x": 1})
+    assert (pipeline.counts["truth", "learned"], pipeline.waiting) == (500, 0)
+
+
+def test_an_early_label_waits_and_does_not_leak_into_the_prediction():
+    pipeline, batch = feed({"id": 1, "label": "ok"}, {"id": 1, "a": 1})
+    assert parsed(batch)[0]["prediction"] is None
+    assert list(pipeline.model.classes) == ["ok"]
+    assert (pipeline.early_labels, pipeline.waiting) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [{"a": 1}, {"label": "first"}, {"label": "second"}],
+        [{"a": 1, "label": "first"}, {"label": "second"}],
+        [{"label": "first"}, {"label": "second"}, {"a": 1}],
+        [{"label": "first"}, {"a": 1}, {"label": "second"}],
+        [{"label": "first"}, {"a": 1, "label": "second"}],
+        [{"a": 1, "label": "first"}, {"label": "second"}, {"a": 2}],
+    ],
+)
+def test_the_first_label_stands_and_the_second_is_counted(events):
+    pipeline, batch = feed(*({"id": 1, **event} for event in events))
+    assert list(pipeline.model.classes) == ["first"]
+    assert batch.counts["truth", "learned"] == 1
+    assert batch.counts["label", "repeated"] + batch.counts["truth", "overruled"] == 1
+
+
+def test_a_late_label_joins_the_newest_event_with_its_id():
+    pipeline, _ = feed(*labelled_events(600))
+    old, new = {"id": "same", "x": -1.5}, {"id": "same", "x": 1.5}
+    batch = pipeline.process(as_records([old, new, {"id": "same", "label": "fraud"}]))
+    assert batch.predictions.predicted == ["ok", "fraud"]
+    assert (batch.scored.predicted, pipeline.waiting) == (["fraud"], 0)
+
+
+def test_a_labelled_event_displaces_a_waiting_one_with_its_id():
+    _, batch = feed({"id": 1, "a": 1}, {"id": 1, "a": 2, "label": "x"}, {"id": 1, "label": "y"})
+    assert (batch.counts["truth", "learned"], batch.counts["label", "repeated"]) == (1, 1)
+
+
+def test_a_label_topic_joins_by_key():
+    pipeline = Pipeline(Settings(), label_topic="labels")
+    event = Record(b'{"a": 1}', key=b"k", topic="events")
+    label = Record(b'{"label": "ok", "checked_at": 5}', key=b"k", topic="labels")
+    batch = pipeline.process([event, label])
+    assert (len(batch.predictions), batch.counts["label", "joined"]) == (1, 1)
+
+
+def test_the_oldest_events_are_evicted_and_their_labels_join_nothing():
+    events = [{"id": at, "a": at} for at in range(13)]
+    labels = [{"id": 2, "label": "expired"}, {"id": 3, "label": "kept"}]
+    pipeline, batch = feed(*events, *labels, {"id": 2, "a": 0}, max_pending=10)
+    assert (batch.counts["waiting", "evicted"], batch.counts["label", "expired"]) == (3, 1)
+    assert list(pipeline.model.classes) == ["kept"]
+
+
+def test_the_store_is_bounded_by_bytes_too():
+    events = ({"id": at, "text": "x" * 1000} for at in range(100))
+    pipeline, batch = feed(*events, max_pending_bytes=10_000)
+    assert (pipeline.waiting, batch.counts["waiting", "evicted"]) == (9, 91)
+
+
+def test_labels_without_events_are_bounded():
+    pipeline, batch = feed(*({"id": at, "label": "ok"} for at in range(50)), max_pending=10)
+    assert (pipeline.early_labels, batch.counts["early", "evicted"]) == (10, 40)
+
+
+def test_scores_are_those_of_the_emitted_predictions():
+    # The labels swap, so the model at a label's arrival differs from the one that predicted.
+    events, delay = list(labelled_events(2000, swap_at=1300)), 300
+    pipeline = Pipeline(Settings())
+    records, emitted = as_records(late_by(delay, events)), []
+    for start in range(0, len(records), 64):
+        emitted += map(
+            json.loads, pipeline.process(records[start : start + 64]).predictions.messages()
+        )
+    truths = [event["label"] for event in events]
+    predicted = [each["prediction"] for each in emitted][-WINDOW:]
+    losses = [-math.log(emitted[at]["probabilities"][truths[at]]) for at in range(-WINDOW, 0)]
+    repeated, truths = truths[-WINDOW - delay - 1 : -delay - 1], truths[-WINDOW:]
+
+    scores = pipeline.scores.summary()
+    assert scores.n == WINDOW
+    assert scores.accuracy == pytest.approx(accuracy_score(truths, predicted))
+    assert scores.accuracy < 0.8
+    assert scores.macro_f1 == pytest.approx(f1_score(truths, predicted, average="macro"))
+    assert scores.log_loss == pytest.approx(sum(losses) / WINDOW)
+    assert scores.baseline_accuracy == pytest.approx(accuracy_score(truths, repeated))
+    assert scores.baseline_macro_f1 == pytest.approx(f1_score(truths, repeated, average="macro"))
+    assert scores.predicted_mix["ok"] == predicted.count("ok") / WINDOW
