@@ -1,0 +1,8 @@
+# kubectl apply -k deploy/kubernetes
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - learner.yaml
+  - scorer.yaml
+components:
+  - settings

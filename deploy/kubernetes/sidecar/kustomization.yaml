@@ -1,0 +1,7 @@
+# kubectl apply -k deploy/kubernetes/sidecar
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - job.yaml
+components:
+  - ../settings
