@@ -8,15 +8,31 @@ from typing import Annotated
 import typer
 
 from ketflow.errors import KetflowError
+from ketflow_services.cli.analyze import expressibility, quantization
+from ketflow_services.cli.demo import demo
+from ketflow_services.cli.evaluate import evaluate
 from ketflow_services.cli.inspect import inspect
+from ketflow_services.cli.quanvolve import quanvolve
+from ketflow_services.cli.operate import export, freeze, resend, rollback, unfreeze
 from ketflow_services.cli.run import run
+from ketflow_services.cli.send import send
+from ketflow_services.cli.serve import serve
 from ketflow_services.cli.terminal import NoteHandler, note
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 # In the order that --help lists them.
+app.command()(demo)
 app.command()(run)
+app.command()(evaluate)
+app.command()(quanvolve)
+app.command()(quantization)
+app.command()(expressibility)
+app.command()(serve)
+app.command()(send)
 app.command()(inspect)
+for operation in (export, rollback, freeze, unfreeze, resend):
+    app.command(rich_help_panel="Operating a service")(operation)
 
 
 @app.callback(invoke_without_command=True)

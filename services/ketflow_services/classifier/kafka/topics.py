@@ -12,7 +12,7 @@ from ketflow_services.settings import Settings
 COMPACTED = {
     "cleanup.policy": "compact",
     "segment.bytes": str(8 << 20),
-    "segment.ms": str(10 * 60 * 1000),
+    "segment.ms": str(2 * 60 * 1000),
     "min.cleanable.dirty.ratio": "0.1",
 }
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")

@@ -31,6 +31,10 @@ from ketflow_services.classifier.kafka.clients.port import (
 )
 from ketflow_services.settings import Settings
 
+# Failures reach the user as errors of the port, so the client's own log is silent by default.
+_LOG = logging.getLogger("confluent_kafka")
+_LOG.addHandler(logging.NullHandler())
+
 _REFUSALS = {
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -76,7 +80,7 @@ class _Clients:
         """The user's options override the tuning, and never what is fixed."""
         config = {**self._common, **tuning, **self.settings.client_option, **fixed}
         try:
-            return kind({**config, "logger": logging.getLogger("confluent_kafka")})
+            return kind({**config, "logger": _LOG})
         except KafkaException as error:
             raise InputError(f"confluent-kafka refused its settings: {_text(error)}") from None
 

@@ -1,0 +1,120 @@
+"""Gathers input into batches that close when they are full or after a short wait."""
+
+import logging
+import time
+from collections.abc import Collection, Mapping, Sequence
+
+from ketflow_services.classifier.batch import Batch
+from ketflow_services.classifier.kafka.clients.port import Partition, Positions, Record, Refused
+from ketflow_services.classifier.kafka.session import Every, Session
+from ketflow_services.classifier.pipeline import Pipeline
+
+log = logging.getLogger(__name__)
+
+MAX_BATCH_BYTES = 8 << 20
+_POLL_RECORDS = 1000
+_FIRST_LIMIT = 100
+# Batches shrink when they take longer than this, so that a slow backend still commits often.
+_SLOW_SECONDS = 1.0
+
+
+def report_gap(problem: str, accepted: bool) -> None:
+    if not accepted:
+        raise Refused(f"{problem}; --accept-gaps goes on without them")
+    log.warning("%s; going on without them", problem)
+
+
+def starting_positions(
+    session: Session, partitions: Collection[Partition], stored: Mapping[Partition, int]
+) -> Positions:
+    """Where to read from. A partition that has never been read starts at its first record."""
+    firsts = session.cluster.first_offsets(partitions)
+    ends = session.cluster.end_offsets(partitions)
+    positions = {}
+    for partition in partitions:
+        first, end = firsts[partition], ends[partition]
+        position = stored.get(partition, first)
+        # Without the scorers' predictions, only the live scores are incomplete.
+        accepted = session.settings.accept_gaps or partition.topic == session.names.predictions
+        if position < first:
+            problem = f"offsets {position} to {first - 1} of {partition} were deleted unread"
+            report_gap(problem, accepted)
+        elif position > end:
+            problem = (
+                f"{partition} was read up to offset {position} but now ends at {end}: "
+                "it has been created again, or has lost records"
+            )
+            report_gap(problem, accepted)
+        positions[partition] = position if first <= position <= end else first
+    return positions
+
+
+class Intake:
+    """Holds one batch and the client's bounded prefetch. Any more input waits in Kafka, as lag."""
+
+    def __init__(self, session: Session, group: str, positions: Positions) -> None:
+        self.positions = dict(positions)
+        """Past everything that `take` has returned."""
+        self._session = session
+        self._limit = min(_FIRST_LIMIT, session.settings.batch_size)
+        self._closed_at = time.monotonic()
+        self._lag_check = Every(1)
+        self._reader = session.cluster.reader(group)
+        self._reader.assign(positions)
+
+    @property
+    def credentials(self) -> object:
+        return self._reader.credentials
+
+    def take(self) -> tuple[list[Record], Positions]:
+        """The next batch, which may be empty, and the positions that it has moved."""
+        self._session.monitor.heartbeat()
+        records = self._gather()
+        last = {(record.topic, record.partition): record.offset for record in records}
+        moved = {Partition(*place): offset + 1 for place, offset in last.items()}
+        if self._lag_check.due():
+            moved = self._past_markers() | moved
+            ends = self._session.cluster.end_offsets(self.positions)
+            read = self.positions | moved
+            self._session.monitor.set_lag(sum(max(0, ends[each] - read[each]) for each in ends))
+        self.positions |= moved
+        return records, moved
+
+    def process(self, pipeline: Pipeline, records: Sequence[Record]) -> Batch:
+        """Run the pipeline, and size the next batch by how long this one took."""
+        if not records:
+            return Batch()
+        started = time.monotonic()
+        with self._session.computing():
+            batch = pipeline.process(records)
+        seconds = time.monotonic() - started
+        if seconds > _SLOW_SECONDS:
+            self._limit = max(self._limit // 2, min(self._limit, _FIRST_LIMIT))
+        elif seconds < _SLOW_SECONDS / 2 and len(records) == self._limit:
+            self._limit = min(2 * self._limit, self._session.settings.batch_size)
+        return batch
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _gather(self) -> list[Record]:
+        deadline = self._closed_at + self._session.settings.commit_interval
+        records: list[Record] = []
+        size = 0
+        while len(records) < self._limit and size < MAX_BATCH_BYTES:
+            # The first few records show how many more will fit.
+            fitting = (MAX_BATCH_BYTES - size) * len(records) // size + 1 if size else 8
+            wanted = min(self._limit - len(records), fitting, _POLL_RECORDS)
+            left = deadline - time.monotonic()
+            polled = self._reader.poll(wanted, min(max(left, 0), 0.5))
+            records += polled
+            size += sum([len(record.value or b"") for record in polled])
+            if len(polled) < wanted and (left <= 0 or self._session.stop.is_set()):
+                break
+        self._closed_at = time.monotonic()
+        return records
+
+    def _past_markers(self) -> Positions:
+        """Transaction markers take offsets, and would otherwise count as lag, or as a gap."""
+        ahead = {partition: self._reader.position(partition) for partition in self.positions}
+        return {each: offset for each, offset in ahead.items() if offset > self.positions[each]}

@@ -1,0 +1,20 @@
+"""The commit protocol."""
+
+from ketflow_services.classifier.kafka.clients.port import Positions, Writer
+from ketflow_services.classifier.kafka.outputs import Outputs
+
+
+def commit(
+    writer: Writer, outputs: Outputs, offsets: Positions | None = None, credentials: object = None
+) -> None:
+    """Everything becomes visible together, or nothing does.
+
+    The outputs are computed before the transaction begins, so that none is open during a
+    training. If this raises, nobody knows whether it took effect, and the state in memory is
+    ahead of Kafka's or level with it: drop both that state and the writer, and restore.
+    """
+    writer.begin()
+    for topic, messages in outputs.items():
+        if messages:
+            writer.send(topic, messages)
+    writer.commit(offsets or {}, credentials)

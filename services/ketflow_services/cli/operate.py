@@ -1,0 +1,99 @@
+"""`ketflow export`, `rollback`, `freeze`, `unfreeze` and `resend`: work on a served model."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ketflow.errors import InputError
+from ketflow_services.cli.options import with_settings
+from ketflow_services.cli.terminal import note
+from ketflow_services.settings import Settings
+
+if TYPE_CHECKING:
+    from ketflow_services.classifier.kafka.clients.port import Cluster
+    from ketflow_services.classifier.kafka.topics import Names
+
+_Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for the service to confirm.")]
+
+
+@with_settings("kafka", "accept_gaps")
+def export(
+    file: Annotated[Path, typer.Argument(help="Where to save it.")], settings: Settings
+) -> None:
+    """Save the served model, as of its last commit, to a file."""
+    from ketflow.storage import atomic_write
+    from ketflow_services.classifier.kafka.operations import export_model
+
+    with atomic_write(file) as output, _application(settings) as (cluster, _):
+        output.write(export_model(cluster, settings))
+    note(f"saved the model of {settings.application_id} to {file}")
+
+
+@with_settings("kafka")
+def rollback(
+    file: Annotated[Path, typer.Argument(help="A model from `export` or `run --save`.")],
+    settings: Settings,
+    and_freeze: Annotated[
+        bool, typer.Option("--and-freeze", help="Stop learning in the same step.")
+    ] = False,
+    wait: _Wait = 30,
+) -> None:
+    """Replace the served model with a saved one."""
+    from ketflow import HybridQuantumClassifier
+
+    version = HybridQuantumClassifier.load(file, backend="native").version
+    done = f"rolled back to {file}, version {version}" + (", and frozen" if and_freeze else "")
+    _request(settings, wait, done, frozen=and_freeze or None, model=file.read_bytes())
+
+
+@with_settings("kafka")
+def freeze(settings: Settings, wait: _Wait = 30) -> None:
+    """Stop the service learning, until `unfreeze`. It goes on predicting."""
+    _request(settings, wait, "learning is frozen", frozen=True)
+
+
+@with_settings("kafka")
+def unfreeze(settings: Settings, wait: _Wait = 30) -> None:
+    """Let the service learn again."""
+    _request(settings, wait, "learning has resumed", frozen=False)
+
+
+@with_settings("kafka", "input_topic", "label_topic", "dead_letter_topic")
+def resend(settings: Settings) -> None:
+    """Put dead letters back on their topics, each once."""
+    from ketflow_services.classifier.kafka.operations import resend_dead_letters
+
+    with _application(settings) as (cluster, names):
+        if not cluster.partition_count(names.dead_letters):
+            raise InputError(f"there is no topic {names.dead_letters}; set --dead-letter-topic")
+        tally = resend_dead_letters(cluster, names)
+    note("; ".join(f"{count:,} {fate}" for fate, count in tally.items()) or "no new dead letters")
+
+
+def _request(
+    settings: Settings, wait: float, done: str, frozen: bool | None, model: bytes | None = None
+) -> None:
+    from ketflow_services.classifier.kafka.control import request
+
+    with _application(settings) as (cluster, names):
+        confirmed = request(cluster, names, frozen=frozen, model=model, wait=wait)
+    note(done if confirmed else "queued: the active instance, or the next to start, will do it")
+
+
+@contextmanager
+def _application(settings: Settings) -> Iterator[tuple["Cluster", "Names"]]:
+    from ketflow_services.classifier.kafka.clients.connection import connect
+    from ketflow_services.classifier.kafka.topics import Names
+
+    names = Names.of(settings)
+    with closing(connect(settings)) as cluster:
+        if not cluster.partition_count(names.state):
+            raise InputError(
+                f"application {settings.application_id} has never been served at "
+                f"{settings.bootstrap_servers} (there is no topic {names.state}); "
+                "check --application-id"
+            )
+        yield cluster, names

@@ -1,0 +1,27 @@
+"""`ketflow send`."""
+
+from typing import Annotated
+
+import typer
+
+from ketflow_services.cli.options import InputFile, read_options, with_settings
+from ketflow_services.cli.terminal import note
+from ketflow_services.settings import Settings
+
+
+@with_settings("kafka", "input_topic", "partitions", "label", "id", "ignore", "files")
+def send(
+    file: InputFile,
+    settings: Settings,
+    topic: Annotated[
+        str | None, typer.Option(help="Send here, such as to the label topic, instead.")
+    ] = None,
+) -> None:
+    """Put a file's rows on the input topic, in order."""
+    from ketflow_services.classifier.files.reader import read_batches
+    from ketflow_services.classifier.kafka.feed import feed_topic
+    from ketflow_services.classifier.kafka.topics import Names
+
+    topic = topic or Names.of(settings).events
+    sent = feed_topic(read_batches(file, read_options(settings)), topic, settings)
+    note(f"sent {sent:,} rows to {topic}")

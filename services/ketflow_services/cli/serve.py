@@ -1,0 +1,53 @@
+"""`ketflow serve`."""
+
+import gc
+import logging
+import signal
+import threading
+
+from ketflow_services.cli.options import with_settings
+from ketflow_services.logs import fields, start_logging
+from ketflow_services.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+@with_settings("kafka", "topics", "service", "events", "model", "backend", "limits", "http")
+def serve(settings: Settings) -> None:
+    """Answer the events on a Kafka topic exactly once, and learn from their labels."""
+    stop = _stop_on_signal()
+    from ketflow_services.classifier.kafka.service import run_service
+    from ketflow_services.classifier.kafka.topics import Names
+    from ketflow_services.classifier.pipeline import Pipeline
+    from ketflow_services.monitoring.monitor import Monitor
+    from ketflow_services.monitoring.server import serve_http
+
+    # Bad settings are refused now, and not when a standby takes over.
+    names = Names.of(settings)
+    Pipeline(settings)
+    start_logging(settings)
+    # A batch is thousands of short-lived objects, which would set off collection after collection.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    monitor = Monitor(settings.role)
+    with serve_http(monitor, settings.http_host, settings.http_port) as url:
+        about = fields(events=names.events, predictions=names.predictions, http=url)
+        log.info("starting", extra=about)
+        run_service(settings, monitor, stop)
+    log.info("stopped")
+
+
+def _stop_on_signal() -> threading.Event:
+    """The first signal asks for a last commit. A second ends the process, which is safe too."""
+    stop = threading.Event()
+    signals = (signal.SIGTERM, signal.SIGINT)
+
+    def ask_to_stop(*_: object) -> None:
+        for each in signals:
+            signal.signal(each, signal.SIG_DFL)
+        # The interrupted thread may hold the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    for each in signals:
+        signal.signal(each, ask_to_stop)
+    return stop

@@ -1,0 +1,183 @@
+"""One suite that both clients pass."""
+
+import os
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from ketflow.errors import FormatError, InputError
+from ketflow_services.classifier.kafka.clients.connection import connect
+from ketflow_services.classifier.kafka.clients.port import Interrupted, Partition, Refused
+from ketflow_services.classifier.kafka.compacted import Blob, read_blob, read_compacted, read_until
+from ketflow_services.classifier.kafka.topics import ensure_compacted, ensure_topic
+from ketflow_services.classifier.kafka.transaction import commit
+from ketflow_services.settings import Settings
+from tools.kafka.broker import HOST, PASSWORD, USERNAME, free_port
+from tools.kafka.harness import wait_until
+
+
+@pytest.fixture
+def settings(broker, client):
+    return Settings(bootstrap_servers=broker.bootstrap_servers, client=client)
+
+
+@pytest.fixture
+def cluster(settings):
+    with closing(connect(settings)) as connected:
+        yield connected
+
+
+@pytest.fixture
+def topic(cluster, application_id):
+    ensure_topic(cluster, application_id)
+    return application_id
+
+
+def read_all(cluster, topic):
+    ends = cluster.end_offsets([Partition(topic, 0)])
+    with closing(cluster.reader(topic)) as reader:
+        reader.assign(cluster.first_offsets(ends))
+        return list(read_until(cluster, reader, ends))
+
+
+def round_trip(settings, topic):
+    messages = [(b"key", b"value %d " % i * 50, [("trace", b"7")]) for i in range(20)]
+    with closing(connect(settings)) as cluster, closing(cluster.writer(topic)) as writer:
+        commit(writer, {topic: messages})
+        assert [(r.key, r.value, list(r.headers)) for r in read_all(cluster, topic)] == messages
+
+
+def secured(broker, settings, protocol, **changes):
+    chosen = {"bootstrap_servers": broker.address(protocol), "security_protocol": protocol}
+    if "SASL" in protocol:
+        chosen |= {"sasl_username": USERNAME, "sasl_password": PASSWORD}
+    if "SSL" in protocol:
+        chosen["ssl_ca_file"] = broker.certificate
+    return replace(settings, **chosen | changes)
+
+
+def test_a_second_writer_fences_the_first_and_aborts_its_transaction(cluster, topic):
+    with closing(cluster.writer(topic)) as zombie:
+        zombie.begin()
+        zombie.send(topic, [(None, b"zombie", ())])
+        zombie.flush()
+        with closing(cluster.writer(topic)) as successor:
+            commit(successor, {topic: [(None, b"successor", ())]})
+        with pytest.raises(Interrupted):
+            zombie.commit({}, None)
+    assert [record.value for record in read_all(cluster, topic)] == [b"successor"]
+
+
+@pytest.mark.parametrize("size", [5_000, 2_000_000], ids=["by the broker", "by the client"])
+def test_a_refused_record_fails_its_transaction(cluster, application_id, size):
+    topic = application_id
+    ensure_topic(cluster, topic, config={"max.message.bytes": "2000"})
+    with closing(cluster.writer(topic)) as writer, pytest.raises(Refused, match=topic):
+        commit(writer, {topic: [(None, os.urandom(size), ())]})
+    cluster.writer(topic).close()
+    assert read_all(cluster, topic) == []
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip", "snappy", "lz4", "zstd"])
+def test_compression(settings, topic, compression):
+    round_trip(replace(settings, compression=compression), topic)
+
+
+@pytest.mark.parametrize("compression", ["gzip", "snappy", "lz4", "zstd"])
+def test_topics_that_the_broker_compresses(settings, cluster, application_id, compression):
+    ensure_topic(cluster, application_id, config={"compression.type": compression})
+    round_trip(replace(settings, compression="none"), application_id)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "mechanism"),
+    [
+        ("SSL", "PLAIN"),
+        ("SASL_SSL", "PLAIN"),
+        ("SASL_SSL", "SCRAM-SHA-512"),
+        ("SASL_PLAINTEXT", "SCRAM-SHA-256"),
+    ],
+)
+def test_tls_and_sasl(broker, settings, topic, protocol, mechanism):
+    round_trip(secured(broker, settings, protocol, sasl_mechanism=mechanism), topic)
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])
+def test_a_wrong_password_is_named_and_not_shown(broker, settings, mechanism):
+    wrong = {"sasl_mechanism": mechanism, "sasl_password": "mistyped"}
+    with pytest.raises(Refused, match="password") as refusal:
+        connect(secured(broker, settings, "SASL_PLAINTEXT", **wrong))
+    assert "mistyped" not in str(refusal.value)
+
+
+def test_an_untrusted_certificate_is_named(broker, settings):
+    with pytest.raises(Refused, match="--ssl-ca-file"):
+        connect(secured(broker, settings, "SSL", ssl_ca_file=None, request_timeout=2))
+
+
+def test_a_broker_that_is_down_is_named(client):
+    address = f"{HOST}:{free_port()}"
+    with pytest.raises(Interrupted, match=f"cannot reach Kafka at {address}"):
+        connect(Settings(bootstrap_servers=address, client=client, request_timeout=1))
+
+
+def test_options_reach_the_client(settings, topic):
+    name = "message.max.bytes" if settings.client == "confluent" else "max_request_size"
+    with pytest.raises(Refused, match="too large"):
+        small = replace(settings, client_option={name: "1000"})
+        with closing(connect(small)) as cluster, closing(cluster.writer(topic)) as writer:
+            commit(writer, {topic: [(None, b"x" * 2000, ())]})
+
+
+@pytest.mark.parametrize("name", ["no.such.option", "isolation.level", "enable_auto_commit"])
+def test_unknown_and_unsafe_options_are_refused(settings, name):
+    with pytest.raises(InputError, match=name):
+        connect(replace(settings, client_option={name: "1"}))
+
+
+def test_a_key_goes_to_one_partition_with_either_client(settings, cluster, application_id):
+    ensure_topic(cluster, application_id, partitions=5)
+    with closing(cluster.writer()) as writer:
+        # Where Kafka's murmur2 partitioner puts them.
+        writer.send(application_id, [(b"21", b"", ()), (b"foobar", b"", ())])
+        writer.flush()
+    ends = cluster.end_offsets([Partition(application_id, i) for i in range(5)])
+    assert list(map(ends.get, sorted(ends))) == [1, 1, 0, 0, 0]
+
+
+def test_a_topic_that_cannot_be_created_comes_with_the_command(cluster, application_id):
+    with pytest.raises(Refused, match=r"kafka-topics\.sh --create .* --config segment\.bytes=1"):
+        ensure_topic(cluster, application_id, config={"segment.bytes": "1"})
+
+
+def test_state_is_not_kept_where_kafka_would_delete_it(cluster, topic):
+    with pytest.raises(Refused, match=r"set cleanup\.policy=compact"):
+        ensure_compacted(cluster, topic)
+
+
+def test_a_blob_replaces_its_predecessor_and_notices_damage(cluster, application_id):
+    topic = application_id
+    ensure_compacted(cluster, topic)
+    old, new = os.urandom(3_000_000), os.urandom(1_200_000)
+    with closing(cluster.writer(topic)) as writer:
+        for data in (old, new):
+            blob = Blob("blob", read_compacted(cluster, topic, topic))
+            commit(writer, {topic: blob.replace(data)})
+    values = read_compacted(cluster, topic, topic)
+    assert read_blob("blob", values, topic) == new
+    assert sum(map(len, values.values())) < len(new) + 1000
+    del values[max(values)]
+    with pytest.raises(FormatError, match="damaged"):
+        read_blob("blob", values, topic)
+
+
+def test_compaction_leaves_the_latest_blob(cluster, application_id):
+    topic = application_id
+    ensure_compacted(cluster, topic)
+    blob = Blob("blob", {})
+    with closing(cluster.writer(topic)) as writer:
+        for _ in range(6):
+            commit(writer, {topic: blob.replace(data := os.urandom(4_000_000))})
+    wait_until(lambda: sum(len(r.value or b"") for r in read_all(cluster, topic)) < 17_000_000)
+    assert read_blob("blob", read_compacted(cluster, topic, topic), topic) == data

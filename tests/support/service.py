@@ -1,0 +1,100 @@
+"""One application on the test broker, with its instances in threads or in processes."""
+
+import json
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from ketflow_services.classifier.events import Record
+from ketflow_services.classifier.kafka.clients.connection import connect
+from ketflow_services.classifier.kafka.operations import stored_state
+from ketflow_services.classifier.kafka.service import run_service
+from ketflow_services.classifier.kafka.topics import Names, ensure_topics
+from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.monitoring.monitor import Monitor
+from ketflow_services.settings import Settings
+from tools.kafka.harness import KETFLOW, Instance, Topics, wait_until
+
+
+class Service:
+    """`run_service` in a thread, which starts much sooner than a process."""
+
+    def __init__(self, settings):
+        self.monitor = Monitor(settings.role)
+        self._stop = threading.Event()
+        self._pool = ThreadPoolExecutor(1)
+        self._run = self._pool.submit(run_service, settings, self.monitor, self._stop)
+
+    @property
+    def state(self):
+        if self._run.done():
+            self._run.result()
+        return self.monitor.health.state
+
+    def wait_for(self, state):
+        wait_until(lambda: self.state == state, state)
+        return self
+
+    def stop(self):
+        self.close()
+        self._run.result()
+
+    def close(self):
+        self._stop.set()
+        self._pool.shutdown()
+
+
+class Application(ExitStack):
+    def __init__(self, broker, application_id, client, folder):
+        super().__init__()
+        self.folder = folder
+        self.settings = Settings(
+            bootstrap_servers=broker.bootstrap_servers, application_id=application_id, client=client
+        )
+        self.flags = ["--bootstrap-servers", broker.bootstrap_servers]
+        self.flags += ["--application-id", application_id, "--client", client]
+        self.names = Names.of(self.settings)
+        self.topics = Topics(broker.bootstrap_servers)
+        self.cluster = self.enter_context(closing(connect(self.settings)))
+
+    def with_settings(self, **changes):
+        return replace(self.settings, **changes, given=frozenset(changes))
+
+    def create_topics(self, partitions=1):
+        ensure_topics(self.cluster, self.names, partitions)
+
+    def serve(self, **changes):
+        return self.enter_context(closing(Service(self.with_settings(**changes))))
+
+    def spawn(self, *flags):
+        return self.enter_context(
+            Instance([*self.flags, "--session-timeout=3", *flags], self.folder)
+        )
+
+    def command(self, *arguments, **options):
+        command = [*KETFLOW, *map(str, arguments), *self.flags]
+        return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+    def send(self, events, **record):
+        if not self.topics.partitions(self.names.events):
+            self.create_topics()
+        self.topics.write(self.names.events, events, **record)
+
+    def predictions(self, at_least=0):
+        return self.topics.read_json(self.names.predictions, at_least)
+
+    def stored(self):
+        return stored_state(self.cluster, self.names)
+
+    def pipeline(self):
+        """As of the last commit."""
+        return self.stored().rebuild(self.cluster, self.settings, lambda: None)
+
+
+def undisturbed(events, **settings):
+    """The pipeline and the predictions that these events give without Kafka."""
+    pipeline = Pipeline(Settings(**settings))
+    batch = pipeline.process([Record(json.dumps(event).encode()) for event in events])
+    return pipeline, [json.loads(each) for each in batch.predictions.messages()]
