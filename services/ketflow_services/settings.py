@@ -148,6 +148,55 @@ class Settings:
         "service", "info", "The least serious messages to log."
     )
 
+    size: str | None = setting("images", None, "Resize every image: a side, or WIDTHxHEIGHT.")
+    color: Literal["gray", "rgb"] | None = setting(
+        "images", None, "If not set, files become gray and arrays keep their channels."
+    )
+    max_value: float | None = setting(
+        "images", None, "The pixel value of white, if it is not the usual one for the type."
+    )
+    background: float = setting(
+        "images", 0.0, "What lies behind transparent pixels: 0 is black, 1 white.", low=0, high=1
+    )
+    images_key: str | None = setting("images", None, "The array of a .npz that holds the images.")
+    labels_key: str | None = setting("images", None, "The array of a .npz that holds the labels.")
+
+    bank: Path | None = setting("filters", None, "Use this saved filter bank.")
+    kernel_size: int = setting("filters", 3, "The side of a patch.")
+    filters: int = setting("filters", 8, "Filters to draw.")
+    encoding: Literal["integrated", "rotational", "threshold", "higher_order"] = setting(
+        "filters", "integrated", "How pixels enter a circuit."
+    )
+    filter_qubits: int = setting("filters", 4, "Qubits of an integrated filter.")
+    gates: int | None = setting("filters", None, "Gates of an integrated filter: 2 per pixel.")
+    mapping: Literal["simple", "rndmul", "rndlin"] = setting(
+        "filters", "rndmul", "How an integrated filter turns a pixel into an angle."
+    )
+    coupling_map: str | None = setting("filters", None, "Qubits that gates may join: 0-1,1-2,2-3.")
+    connection_probability: float = setting(
+        "filters", 0.15, "The chance of a gate on a pair of qubits, in the other encodings."
+    )
+    levels: int = setting("filters", 50, "Quantization levels. 0 turns quantization off.")
+    decoding: Literal["mean", "mode", "qubits"] = setting(
+        "filters", "mean", "The share of ones, the ones in the likeliest state, or a map per qubit."
+    )
+    stride: int = setting("filters", 1, "The step between patches.")
+    padding: str = setting("filters", "same", "same, valid, or the zeros to add on every side.")
+    pool: int | None = setting(
+        "filters", None, "Average each map over a grid of this side. Rows are always pooled."
+    )
+
+    shuffle: bool = setting("job", False, "Shuffle the images, as a learner needs if sorted.")
+    sheet: Path | None = setting("job", None, "Write a contact sheet of feature maps to this PNG.")
+    save_bank: Path | None = setting("job", None, "Save the filter bank here.")
+    memo: Path | None = setting("job", None, "Keep the memo table in this file between jobs.")
+    memo_mb: float = setting("job", 64.0, "MiB for each worker's memo table. 0 is none.", low=0)
+    workers: int | None = setting("job", None, "Processes. Default: all cores.", low=1, high=1024)
+    scheduler: str | None = setting("job", None, "Run on the Dask cluster at this address.")
+    chunk_images: int | None = setting(
+        "job", None, "Images in a chunk, the most that a kill loses per worker.", low=1, high=10_000
+    )
+
     # Further groups go above this line.
 
     given: frozenset[str] = field(default=frozenset(), repr=False)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ketflow.arrays import Floats, Ints
-from ketflow.backends.native.jit import kernel
 from ketflow.backends.base import Backend
+from ketflow.backends.native.jit import kernel
 from ketflow.circuits.quanvolution import Filter
 from ketflow.quanvolution.recipe import Decoding
 

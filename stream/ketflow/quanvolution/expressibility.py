@@ -1,16 +1,19 @@
 """How evenly a filter's states cover their space, as random patches go through it."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import get_args
 
 import numpy as np
 
 from ketflow.arrays import Doubles, Floats
 from ketflow.backends.registry import make_backend
 from ketflow.circuits.circuit import Circuit, Gate
-from ketflow.circuits.quanvolution import Filter
+from ketflow.circuits.quanvolution import Filter, NamedMapping
 from ketflow.quanvolution.bank import FilterBank
 from ketflow.quanvolution.decoding import AngleTable
 from ketflow.quanvolution.pixels import dequantize, quantize
+from ketflow.quanvolution.recipe import Recipe
 
 N_FIDELITIES = 1024
 N_BINS = 50
@@ -19,12 +22,39 @@ _EPSILON = 1e-16
 _MAX_PROBABILITIES = 1 << 22
 
 
+@dataclass(frozen=True)
+class Sweep:
+    """For each value of one parameter, -ln(divergence) of each circuit, as the paper plots it."""
+
+    name: str
+    parameter: str
+    values: list[float]
+    scores: list[list[float]]
+
+    def summary(self) -> list[str]:
+        return [f"{np.mean(scores):.2f} ± {np.std(scores):.2f}" for scores in self.scores]
+
+
+def sweep_gates(recipe: Recipe, counts: Sequence[int] | None = None) -> list[Sweep]:
+    """A sweep of the integrated circuit for each mapping; by default from the fewest gates."""
+    counts = counts or [recipe.n_pixels + extra for extra in (0, 3, 6, 9, 16, 24, 32, 48)]
+    return [
+        _sweep(mapping, replace(recipe, mapping=mapping), "n_gates", sorted(set(counts)))
+        for mapping in get_args(NamedMapping)
+    ]
+
+
+def sweep_connections(
+    recipe: Recipe, probabilities: Sequence[float] = (0, 0.15, 0.3, 0.5, 0.75, 1)
+) -> Sweep:
+    return _sweep(recipe.encoding, recipe, "connection_probability", probabilities)
+
+
 def expressibility(bank: FilterBank, n_fidelities: int = N_FIDELITIES) -> Doubles:
     """Each filter's divergence from Haar-random states. Lower is more expressive.
 
     Patches are drawn uniformly, then quantized as the bank's recipe says.
 
-    >>> from ketflow.quanvolution.recipe import Recipe
     >>> shallow, deep = (FilterBank.draw(Recipe(n_gates=count)) for count in (9, 60))
     >>> bool(expressibility(deep).mean() < expressibility(shallow).mean())
     True
@@ -68,6 +98,13 @@ def haar_divergence(sample: Floats, n_qubits: int) -> float:
     haar = -np.diff((1 - edges) ** (2**n_qubits - 1))
     seen = counts / counts.sum()
     return float(np.sum(seen[counts > 0] * np.log((seen / (haar + _EPSILON))[counts > 0])))
+
+
+def _sweep(name: str, recipe: Recipe, parameter: str, values: Sequence[float]) -> Sweep:
+    """The paper samples unquantized patches."""
+    recipes = [Recipe.checked(**asdict(recipe) | {parameter: v, "levels": None}) for v in values]
+    divergences = [expressibility(FilterBank.draw(each)) for each in recipes]
+    return Sweep(name, parameter, list(values), (-np.log(divergences)).tolist())
 
 
 def _with_next_slots(gate: Gate, n_slots: int) -> Gate:

@@ -1,0 +1,59 @@
+"""Turns settings into a filter bank, a source of images and their preparation."""
+
+import re
+from collections.abc import Collection
+from dataclasses import asdict
+from pathlib import Path
+
+from ketflow.errors import InputError
+from ketflow.quanvolution.bank import FilterBank
+from ketflow.quanvolution.recipe import Recipe
+from ketflow_services.quanvolution.pictures import MAX_PIXELS, Preparation
+from ketflow_services.quanvolution.sources import Source, open_source
+from ketflow_services.settings import Settings
+
+# Where a setting's name is not the recipe's.
+_SETTING_NAMES = {"n_filters": "filters", "n_qubits": "filter_qubits", "n_gates": "gates"}
+
+
+def recipe_from(settings: Settings, base: Recipe | None = None) -> Recipe:
+    """`base`, or the default recipe, changed by whatever the user set."""
+    chosen = asdict(base or Recipe())
+    for name in chosen:
+        if (setting := _SETTING_NAMES.get(name, name)) in settings.given:
+            chosen[name] = getattr(settings, setting)
+    chosen["levels"] = chosen["levels"] or None
+    if isinstance(chosen["padding"], str) and chosen["padding"].isdecimal():
+        chosen["padding"] = int(chosen["padding"])
+    if isinstance(text := chosen["coupling_map"], str):
+        chosen["coupling_map"] = [_pair(edge, "-", "0-1,1-2,2-3") for edge in text.split(",")]
+    return Recipe.checked(**chosen)
+
+
+def open_bank(settings: Settings) -> FilterBank:
+    if settings.bank is None:
+        return FilterBank.draw(recipe_from(settings))
+    bank = FilterBank.load(settings.bank)
+    return bank.with_recipe(recipe_from(settings, bank.recipe))
+
+
+def open_images(
+    path: Path, settings: Settings, max_value: float | None, outputs: Collection[Path] = ()
+) -> tuple[Source, Preparation]:
+    size = None
+    if settings.size is not None:
+        text = settings.size.lower()
+        width, height = _pair(text if "x" in text else f"{text}x{text}", "x", "28 or 64x48")
+        if not 0 < width * height <= MAX_PIXELS:
+            raise InputError(f"--size must give from 1 to {MAX_PIXELS:,} pixels")
+        size = height, width
+    source = open_source(path, settings.images_key, settings.labels_key, outputs)
+    return source, Preparation.for_source(
+        source, size, settings.color, max_value, settings.background
+    )
+
+
+def _pair(text: str, separator: str, example: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(rf"\s*(\d{{1,9}})\s*{separator}\s*(\d{{1,9}})\s*", text)):
+        raise InputError(f"cannot read {text!r}; write it like {example}")
+    return int(match[1]), int(match[2])

@@ -1,0 +1,92 @@
+"""The job's one loop: chunks go to workers, and their results to a sink, in order."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ketflow.quanvolution.extractor import Tally, output_shape
+from ketflow_services.quanvolution.sources import Item, Skipped, Source
+from ketflow_services.quanvolution.work import Part, Task
+from ketflow_services.quanvolution.workers import Pending, Workers
+
+_CHUNK_BYTES = 12 << 20
+_CHUNK_IMAGES = 512
+
+
+class Sink(Protocol):
+    def unfinished(self, number: int, items: list[Item]) -> list[Item]:
+        """Those of chunk `number` that no earlier run has finished. Chunks come in order."""
+
+    def write(self, number: int, part: Part) -> None:
+        """Once this returns, a kill does not lose the part."""
+
+    def finish(self, skipped: list[Skipped]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass
+class Progress:
+    """Images done by this run and by earlier ones, those left out, and this run's work."""
+
+    made: int = 0
+    resumed: int = 0
+    skipped: list[Skipped] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+
+    @property
+    def images(self) -> int:
+        return self.made + self.resumed + len(self.skipped)
+
+    def add(self, other: "Progress") -> None:
+        self.made += other.made
+        self.resumed += other.resumed
+        self.skipped += other.skipped
+        self.tally.add(other.tally)
+
+
+def chunk_size(task: Task, source: Source) -> int:
+    """Images per chunk. It depends on the input alone, so every run cuts the same chunks."""
+    maps = 4 * math.prod(output_shape(task.bank.recipe, *task.preparation.shape))
+    sample = (source.read(index).content for index in range(0, len(source), len(source) // 8 + 1))
+    sizes = [
+        len(each) if isinstance(each, bytes) else getattr(each, "nbytes", 0) for each in sample
+    ]
+    return max(1, min(_CHUNK_IMAGES, _CHUNK_BYTES // max(maps, *sizes)))
+
+
+def run_job(
+    source: Source,
+    order: Sequence[int],
+    size: int,
+    workers: Workers,
+    sink: Sink,
+    report: Callable[[Progress], None],
+) -> Progress:
+    """`report` is given each chunk's share of the progress, once that is safe."""
+    total = Progress()
+    under_way: deque[tuple[int, Progress, Pending | None]] = deque()
+
+    def settle_oldest() -> None:
+        number, step, pending = under_way.popleft()
+        if pending is not None:
+            result = pending()
+            sink.write(number, result.part)
+            step.add(Progress(len(result.part.ids), 0, result.skipped, result.tally))
+        total.add(step)
+        report(step)
+
+    starts = range(0, len(order), size)
+    for number, start in enumerate(starts):
+        items = [source.read(index) for index in order[start : start + size]]
+        todo = sink.unfinished(number, items)
+        pending = workers.submit(todo, len(starts) - number) if todo else None
+        under_way.append((number, Progress(resumed=len(items) - len(todo)), pending))
+        while len(under_way) >= workers.window:
+            settle_oldest()
+    while under_way:
+        settle_oldest()
+    sink.finish(total.skipped)
+    return total

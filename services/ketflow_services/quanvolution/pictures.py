@@ -1,0 +1,147 @@
+"""From a file's bytes or an array's pixels to intensities of one size and colour."""
+
+import io
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from ketflow.arrays import Floats
+from ketflow.errors import InputError
+from ketflow.quanvolution.pixels import intensities
+from ketflow_services.quanvolution.sources import Item, Skipped, Source
+
+MAX_PIXELS = 64_000_000
+
+_FORMATS = ("PNG", "JPEG", "TIFF")
+_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as in Pillow's own conversion
+_PROBES = 16
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """`shape` is (height, width, channels). Other sizes are resized to it, or else refused."""
+
+    shape: tuple[int, int, int]
+    resize: bool
+    max_value: float | None = None
+    background: float = 0.0
+
+    @classmethod
+    def for_source(
+        cls,
+        source: Source,
+        size: tuple[int, int] | None,
+        color: Literal["gray", "rgb"] | None,
+        max_value: float | None = None,
+        background: float = 0.0,
+    ) -> "Preparation":
+        """Without a (height, width), the commonest among the first readable images is taken."""
+        channels = 3 if color == "rgb" else 1
+        draft = cls((0, 0, 0), size is not None, max_value, background)
+        if size is None or source.is_array:
+            shape = draft._commonest_shape(source)
+            size = size or shape[:2]
+            channels = shape[2] if source.is_array and color is None else channels
+        return replace(draft, shape=(*size, channels))
+
+    def prepare(self, items: Iterable[Item]) -> tuple[list[Item], Floats, list[Skipped]]:
+        """The readable items, their stacked intensities, and the others."""
+        kept, images, skipped = [], [], []
+        for item in items:
+            try:
+                images.append(self._fit(self._intensities(item)))
+                kept.append(item)
+            except InputError as error:
+                skipped.append(Skipped(item.id, str(error)))
+        return kept, np.array(images, np.float32).reshape(-1, *self.shape), skipped
+
+    def _commonest_shape(self, source: Source) -> tuple[int, int, int]:
+        shapes: Counter[Any] = Counter()
+        first_problem = ""
+        # An array's images share one cause of failure, which should not be told 70,000 times.
+        for index in range(min(len(source), _PROBES) if source.is_array else len(source)):
+            item = source.read(index)
+            try:
+                height, width, channels = self._intensities(item).shape
+                shapes[height, width, channels if source.is_array else 0] += 1
+            except InputError as error:
+                first_problem = first_problem or f"{item.id}: {error}"
+            if shapes.total() == _PROBES:
+                break
+        if not shapes:
+            raise InputError(f"no image could be read; the first is {first_problem}")
+        return shapes.most_common(1)[0][0]  # type: ignore[no-any-return]
+
+    def _intensities(self, item: Item) -> Floats:
+        if isinstance(item.content, Skipped):
+            raise InputError(item.content.cause)
+        if isinstance(item.content, np.ndarray):
+            _check_size(*item.content.shape[:2])
+            return intensities(item.content, self.max_value)
+        pixels, alpha = _decode(item.content)
+        values = intensities(pixels, self.max_value)
+        if alpha is None:
+            return values
+        opacity = intensities(alpha)
+        return values * opacity + np.float32(self.background) * (1 - opacity)
+
+    def _fit(self, values: Floats) -> Floats:
+        height, width, channels = self.shape
+        if values.shape[:2] != (height, width) and not self.resize:
+            raise InputError(
+                f"it is {values.shape[1]}x{values.shape[0]} and the others are {width}x{height}; "
+                "--size resizes them all"
+            )
+        if values.shape[2] != channels:
+            if values.shape[2] not in (1, 3):
+                raise InputError(f"--color needs 1 or 3 channels, not {values.shape[2]}")
+            # Summed in float64, so that a gray pixel keeps its exact value.
+            values = values if channels == 3 else np.einsum("yxc,c->yx", values, _LUMA)[..., None]
+        if values.shape[:2] != (height, width):
+            planes = np.moveaxis(values, 2, 0).astype(np.float32, order="C")
+            values = np.dstack([_resize(plane, width, height) for plane in planes])
+        return values if values.shape[2] == channels else values.repeat(channels, axis=2)
+
+
+def _decode(content: bytes) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """(height, width, 1 or 3) pixels, the right way up, and their opacity if they have one."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            _check_size(image.height, image.width)
+            if image.format == "TIFF" and getattr(image, "is_animated", False):
+                raise InputError("it has several pages; save each as a file")
+            ImageOps.exif_transpose(image, in_place=True)
+            if image.mode.startswith(("I", "F")):
+                return np.asarray(image)[..., None], None
+            mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+            if not image.has_transparency_data:
+                return np.atleast_3d(np.asarray(image.convert(mode))), None
+            pixels = np.asarray(image.convert(mode + "A"))
+            return pixels[..., :-1], pixels[..., -1:]
+    except InputError:
+        raise
+    except UnidentifiedImageError:
+        raise InputError("it is not a PNG, JPEG or TIFF image that can be read") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"it has more than the limit of {MAX_PIXELS:,} pixels") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
+        raise InputError(f"it is damaged: {error}") from None
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise InputError(f"it is {width}x{height}, more than the limit of {MAX_PIXELS:,} pixels")
+
+
+def _resize(plane: Floats, width: int, height: int) -> Floats:
+    resized = Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR)
+    return np.asarray(resized)

@@ -1,0 +1,120 @@
+"""Puts one job together from its settings, and runs it."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from ketflow.data.table import MAX_FEATURES
+from ketflow.errors import InputError
+from ketflow.quanvolution.extractor import Extractor
+from ketflow.quanvolution.memo import MemoTable
+from ketflow.quanvolution.pooling import DEFAULT_GRID
+from ketflow_services.quanvolution.configure import open_bank, open_images
+from ketflow_services.quanvolution.job import Progress, Sink, chunk_size, run_job
+from ketflow_services.quanvolution.sheet import SHEET_IMAGES, write_sheet
+from ketflow_services.quanvolution.spool import FileSink
+from ketflow_services.quanvolution.work import Task
+from ketflow_services.quanvolution.workers import DaskWorkers, LocalWorkers, Workers
+from ketflow_services.settings import Settings
+
+KAFKA = Path("kafka")
+
+_MEMO_SAVE_SECONDS = 10
+
+
+class Sidecar:
+    """Whatever can be refused is refused here, before any work starts."""
+
+    def __init__(self, images: Path, out: Path, settings: Settings, force: bool = False) -> None:
+        self._out, self._settings, self._force = out, settings, force
+        if images.resolve() == out.resolve():
+            raise InputError(f"{out} is the input; --out needs another name")
+        if settings.memo and (settings.scheduler or (settings.workers or 1) > 1):
+            raise InputError("--memo keeps one table in one process: drop --workers or --scheduler")
+        if settings.memo and not settings.memo_mb:
+            raise InputError("--memo needs a --memo-mb above 0")
+        makes_rows = out == KAFKA or out.suffix.lower() == ".parquet"
+        bank = open_bank(settings)
+        if makes_rows and bank.recipe.pool is None:
+            bank = bank.with_recipe(replace(bank.recipe, pool=DEFAULT_GRID))
+        self._extractor = Extractor(bank, settings.backend, settings.memo_mb or None)
+        beside = (out, settings.sheet, settings.memo, settings.bank, settings.save_bank)
+        self.source, preparation = open_images(
+            images, settings, bank.recipe.max_value, [path for path in beside if path]
+        )
+        self.task = Task(
+            self._extractor.bank, preparation, settings.backend, settings.memo_mb or None
+        )
+        if (count := math.prod(self.task.shape)) > MAX_FEATURES and makes_rows:
+            raise InputError(
+                f"{count:,} features a row are more than the classifier's limit of "
+                f"{MAX_FEATURES:,}; lower --pool or --filters"
+            )
+
+    def run(self, report: Callable[[Progress], None]) -> Progress:
+        settings = self._settings
+        order = self.source.order(settings.seed if settings.shuffle else None)
+        size = settings.chunk_images or chunk_size(self.task, self.source)
+        with ExitStack() as stack:
+            keep_memo = stack.enter_context(_kept(self._extractor.memo, settings.memo))
+            workers = stack.enter_context(closing(self._workers()))
+            sink = stack.enter_context(closing(self._sink()))
+            if settings.save_bank:
+                self.task.bank.save(settings.save_bank)
+            if settings.sheet:
+                self._write_sheet(settings.sheet)
+
+            def after_chunk(step: Progress) -> None:
+                keep_memo()
+                report(step)
+
+            return run_job(self.source, order, size, workers, sink, after_chunk)
+
+    def _workers(self) -> Workers:
+        settings = self._settings
+        if settings.scheduler:
+            return DaskWorkers(self.task, settings.scheduler)
+        # Off the native engine circuits are the cost, and one table runs each patch just once.
+        alone = settings.memo or settings.backend != "native"
+        return LocalWorkers(self.task, self._extractor, settings.workers or (1 if alone else None))
+
+    def _sink(self) -> Sink:
+        if self._out != KAFKA:
+            return FileSink(self.task, self._out, self._force)
+        from ketflow_services.quanvolution.topic import TopicSink
+
+        return TopicSink(self.task, self._settings, self.source.name, self._force)
+
+    def _write_sheet(self, path: Path) -> None:
+        """Images spread evenly over the source, so that a sorted one shows all its classes."""
+        spread = range(0, len(self.source), math.ceil(len(self.source) / SHEET_IMAGES))
+        kept, images, _ = self.task.preparation.prepare(map(self.source.read, spread))
+        maps = self._extractor.transform(images, pooled=False, scaled=True)
+        if kept:
+            write_sheet(path, [item.id for item in kept], images, maps)
+
+
+@contextmanager
+def _kept(memo: MemoTable | None, path: Path | None) -> Iterator[Callable[[], None]]:
+    """Load the table, and save it now and then and at the end: its entries may have cost money."""
+    if memo is None or path is None:
+        yield lambda: None
+        return
+    if path.exists():
+        memo.load(path)
+    memo.save(path)
+    saved = time.monotonic()
+
+    def save_if_due() -> None:
+        nonlocal saved
+        if time.monotonic() - saved > _MEMO_SAVE_SECONDS:
+            memo.save(path)
+            saved = time.monotonic()
+
+    try:
+        yield save_if_due
+    finally:
+        memo.save(path)

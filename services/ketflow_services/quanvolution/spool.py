@@ -1,0 +1,79 @@
+"""Finished chunks, kept beside an output file until it can be written whole."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from ketflow.data.values import Label
+from ketflow.errors import FormatError, InputError
+from ketflow.storage import Format
+from ketflow_services.quanvolution.outputs import Contents, output_format
+from ketflow_services.quanvolution.sources import Item, Skipped
+from ketflow_services.quanvolution.work import Part, Task
+
+_FORMAT = Format("feature part", 1, Part)
+
+
+class FileSink:
+    """A part is named for the hash of its images and of the task.
+
+    So a resumed job finds what it has done, and can never pick up a part made by another bank
+    or from an image that has changed since.
+    """
+
+    def __init__(self, task: Task, path: Path, force: bool) -> None:
+        self._task, self._path = task, path
+        self._format = output_format(path)
+        self._folder = path.with_name(f".{path.name}.parts")
+        self._paths: list[Path] = []
+        self._rows: dict[int, tuple[list[str], list[Label | None]]] = {}
+        if path.exists():
+            self._check_replaceable(force)
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def unfinished(self, number: int, items: list[Item]) -> list[Item]:
+        content = self._task.identity.encode() + b"".join(item.digest for item in items)
+        self._paths.append(self._folder / hashlib.sha256(content).hexdigest())
+        try:
+            part = _FORMAT.load(self._paths[number])
+        except (FileNotFoundError, FormatError):
+            return items
+        self._rows[number] = part.ids, part.labels
+        # Those that could not be read are tried again, so that this run names them too.
+        done = set(part.digests)
+        return [item for item in items if item.digest not in done]
+
+    def write(self, number: int, part: Part) -> None:
+        if number not in self._rows:
+            _FORMAT.save(part, self._paths[number])
+            self._rows[number] = part.ids, part.labels
+
+    def finish(self, skipped: list[Skipped]) -> None:
+        rows = [self._rows[number] for number in range(len(self._paths))]
+        ids = [id for part_ids, _ in rows for id in part_ids]
+        labels = [label for _, part_labels in rows for label in part_labels]
+        if ids:
+            contents = Contents(self._task, ids, labels, [each.id for each in skipped])
+            whole = self._folder / "whole"
+            shutil.rmtree(whole, ignore_errors=True)
+            whole.mkdir()
+            self._format.write(whole / self._path.name, contents, self._parts())
+            if self._path.is_dir():
+                self._path.rename(whole / "replaced")
+            (whole / self._path.name).replace(self._path)
+        shutil.rmtree(self._folder)
+
+    def close(self) -> None:
+        """The parts stay, for the next run."""
+
+    def _parts(self) -> Iterator[Part]:
+        return (part for part in map(_FORMAT.load, self._paths) if part.ids)
+
+    def _check_replaceable(self, force: bool) -> None:
+        found, ours = self._format.fingerprint(self._path), self._task.bank.fingerprint
+        if found is None and self._path.is_dir():
+            raise InputError(f"{self._path} is a folder that ketflow did not write; move it away")
+        if found != ours and not force:
+            holds = f"features of bank {found}, not {ours}" if found else "something else"
+            raise InputError(f"{self._path} already holds {holds}; --force replaces it")

@@ -1,0 +1,119 @@
+"""Sends each image's features to the classifier's topic, exactly once."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import msgspec
+
+from ketflow.errors import InputError
+from ketflow.storage import Format
+from ketflow_services.classifier.events import MAX_ID_LENGTH
+from ketflow_services.classifier.kafka.clients.connection import connect
+from ketflow_services.classifier.kafka.clients.port import Message
+from ketflow_services.classifier.kafka.compacted import read_compacted
+from ketflow_services.classifier.kafka.topics import (
+    Names,
+    ensure_compacted,
+    ensure_topic,
+    partitions_of,
+)
+from ketflow_services.quanvolution.rows import feature_frame
+from ketflow_services.quanvolution.sources import Item, Skipped
+from ketflow_services.quanvolution.work import Part, Task
+from ketflow_services.settings import Settings
+
+BANK_HEADER = "ketflow-bank"
+
+
+@dataclass(frozen=True)
+class _Receipt:
+    identity: str
+    digests: list[bytes]
+
+
+_FORMAT = Format("sidecar receipt", 1, _Receipt)
+
+
+class TopicSink:
+    """A chunk's events and its receipt are one transaction.
+
+    The receipts lie in a compacted topic, so a job resumes on any machine, a folder that has
+    grown sends only what is new, and the topic's bank is known.
+    """
+
+    def __init__(self, task: Task, settings: Settings, source_name: str, force: bool) -> None:
+        self._task, self._settings = task, settings
+        self._events = Names.of(settings).events
+        self._receipts = f"{self._events}-quanvolve"
+        with ExitStack() as stack:
+            self._cluster = connect(settings)
+            stack.callback(self._cluster.close)
+            ensure_topic(self._cluster, self._events, settings.partitions)
+            ensure_compacted(self._cluster, self._receipts)
+            # First fence an earlier run on these images, so that its receipts are final.
+            self._writer = self._cluster.writer(f"{self._receipts}-{_short_hash(source_name)}")
+            stack.callback(self._writer.close)
+            self._sent = self._read_receipts(force)
+            self.close = stack.pop_all().close
+
+    def unfinished(self, number: int, items: list[Item]) -> list[Item]:
+        return [item for item in items if item.digest not in self._sent]
+
+    def write(self, number: int, part: Part) -> None:
+        if part.ids:
+            events = list(self._messages(part))
+            key = _short_hash(f"{self._task.identity} {part.digests[0].hex()}").encode()
+            receipt = _FORMAT.dumps(_Receipt(self._task.identity, part.digests))
+            self._commit(events, [(key, receipt, ())])
+
+    def finish(self, skipped: list[Skipped]) -> None:
+        """Every chunk is committed already."""
+
+    def _read_receipts(self, force: bool) -> set[bytes]:
+        stored = read_compacted(self._cluster, self._receipts, self._receipts)
+        source = f"a record in topic {self._receipts}"
+        receipts = {key: _FORMAT.loads(value, source) for key, value in stored.items()}
+        ends = self._cluster.end_offsets(partitions_of(self._cluster, self._events))
+        # A topic that has never held a record was made anew, and the receipts are its forerunner's.
+        identity = self._task.identity if any(ends.values()) else None
+        void = [key for key, receipt in receipts.items() if receipt.identity != identity]
+        if void and identity and not force:
+            raise InputError(
+                f"topic {self._events} has been fed by {receipts[void[0]].identity}, and this "
+                f"job is {identity}; use another --application-id, or switch over with --force"
+            )
+        if void:
+            self._commit([], [(key, None, ()) for key in void])
+        return {
+            digest
+            for receipt in receipts.values()
+            if receipt.identity == identity
+            for digest in receipt.digests
+        }
+
+    def _commit(self, events: list[Message], receipts: list[Message]) -> None:
+        self._writer.begin()
+        self._writer.send(self._events, events)
+        self._writer.send(self._receipts, receipts)
+        self._writer.commit({}, None)
+
+    def _messages(self, part: Part) -> Iterator[Message]:
+        settings = self._settings
+        headers = [(BANK_HEADER, self._task.bank.fingerprint.encode())]
+        # polars spells a float32 in its fewest digits, which halves the size of an event.
+        rows = feature_frame(self._task, part).write_ndjson().splitlines()
+        for id, label, row in zip(map(_event_id, part.ids), part.labels, rows, strict=True):
+            event = {settings.id: id, settings.features: msgspec.Raw(row), settings.label: label}
+            yield id.encode(), msgspec.json.encode(event), headers
+
+
+def _event_id(id: str) -> str:
+    if len(id) <= MAX_ID_LENGTH:
+        return id
+    return f"{_short_hash(id)}{id[-200:]}"
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -1,0 +1,80 @@
+"""What a worker is told, what it does with a chunk of images, and what it sends back."""
+
+import threading
+from dataclasses import dataclass
+
+from ketflow.arrays import Floats
+from ketflow.data.values import Label
+from ketflow.quanvolution.bank import FilterBank
+from ketflow.quanvolution.extractor import Extractor, Tally, output_shape
+from ketflow.storage import require
+from ketflow_services.quanvolution.pictures import Preparation
+from ketflow_services.quanvolution.sources import Item, Skipped
+
+
+@dataclass(frozen=True)
+class Part:
+    """The features of one chunk's readable images."""
+
+    ids: list[str]
+    labels: list[Label | None]
+    digests: list[bytes]
+    features: Floats
+
+    def __post_init__(self) -> None:
+        counts = {len(self.ids), len(self.labels), len(self.digests), len(self.features)}
+        require(len(counts) == 1 and self.features.ndim == 4, "a part's columns do not match")
+
+
+@dataclass(frozen=True)
+class Result:
+    part: Part
+    skipped: list[Skipped]
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Task:
+    bank: FilterBank
+    preparation: Preparation
+    backend: str
+    memo_mb: float | None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """One image's features."""
+        recipe = self.bank.recipe
+        maps, rows, columns = output_shape(recipe, *self.preparation.shape)
+        return maps, recipe.pool or rows, recipe.pool or columns
+
+    @property
+    def identity(self) -> str:
+        """Features with one identity may be mixed."""
+        height, width, channels = self.preparation.shape
+        return (
+            f"bank {self.bank.fingerprint} on {self.backend}, for {width}x{height}x{channels} "
+            f"images on background {self.preparation.background:g}"
+        )
+
+    def extractor(self) -> Extractor:
+        return Extractor(self.bank, self.backend, self.memo_mb)
+
+
+def process(task: Task, extractor: Extractor, items: list[Item]) -> Result:
+    kept, images, skipped = task.preparation.prepare(items)
+    extractor.tally = Tally()
+    features = extractor.transform(images, scaled=True)
+    ids, labels = [item.id for item in kept], [item.label for item in kept]
+    part = Part(ids, labels, [item.digest for item in kept], features)
+    return Result(part, skipped, extractor.tally)
+
+
+_this_thread = threading.local()
+
+
+def process_in_worker(task: Task, items: list[Item]) -> Result:
+    """Each worker thread keeps its compiled filters and its memo table from chunk to chunk."""
+    key = (task.identity, task.memo_mb)
+    if getattr(_this_thread, "key", None) != key:
+        _this_thread.extractor, _this_thread.key = task.extractor(), key
+    return process(task, _this_thread.extractor, items)
