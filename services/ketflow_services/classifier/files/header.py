@@ -16,6 +16,7 @@ MAX_TITLE_LINES = 100
 SEPARATORS = "\t;|,"
 
 _DECIMAL = re.compile(r"[+-]?\d*[.,]\d+")
+_NUMBER = re.compile(r"[+-]?[\d.,]+")
 _EXCEL_HINT = re.compile(r'"?sep=."?\s*', re.IGNORECASE)
 _LINES_THAT_CONFIRM = 4
 
@@ -40,7 +41,7 @@ def find_header(lines: Iterator[str], options: ReadOptions) -> Header:
     label = fold(options.label or DEFAULT_LABEL)
     seen: list[Header] = []
     for line in _split_lines(lines):
-        if len(line.names) > 1 and label in map(fold, line.names):
+        if len(line.names) > 1 and label in map(fold, line.names) and not _is_row(line, seen):
             return line
         seen.append(line)
         if options.label is None and _shows_a_table(seen, options):
@@ -82,6 +83,14 @@ def _split(text: str, separator: str) -> list[str]:
     return [text]
 
 
+def _is_row(line: Header, above: list[Header]) -> bool:
+    """Whether a header came already. A wrong --label may well be the name of a class."""
+    width = len(line.names)
+    if width == 2 and not any(_NUMBER.fullmatch(name.strip()) for name in line.names):
+        return False  # the lines above may be details of an export, in pairs
+    return any(len(each.names) == width and each.n_named >= max(2, width - 1) for each in above)
+
+
 def _shows_a_table(seen: list[Header], options: ReadOptions) -> bool:
     """Whether the newest line is a row under a header, rather than one more detail of an export."""
     if len(seen) < 2:
@@ -95,6 +104,9 @@ def _shows_a_table(seen: list[Header], options: ReadOptions) -> bool:
 
 
 def _likeliest(seen: list[Header]) -> Header:
-    """The first line that fills more than half of the table's width."""
+    """The first line that is as wide as the table, and fills more than half of it."""
     widths = sorted(line.n_named for line in seen[len(seen) // 2 :])
-    return next(line for line in seen if 2 * line.n_named > widths[len(widths) // 2])
+    width = widths[len(widths) // 2]
+    wide = next(line for line in seen if len(line.names) >= width and 2 * line.n_named > width)
+    # Numbers there more likely make a row that is too long than a header under a title.
+    return seen[0] if any(_NUMBER.fullmatch(name.strip()) for name in wide.names) else wide

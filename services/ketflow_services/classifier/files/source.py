@@ -18,6 +18,8 @@ from ketflow.errors import InputError
 MAX_LINE_BYTES = 16 * 2**20
 CHUNK_BYTES = 2**20
 
+# Each batch has a cost per column, so very wide rows come in larger chunks.
+_FEW_LINES, _WIDE_CHUNK_BYTES = 500, 2**23
 _GZIP_MAGIC = b"\x1f\x8b"
 # A pipe holds little, so a fast writer gets this long to fill a batch that is worth its overhead.
 _GATHER_SECONDS = 0.01
@@ -67,7 +69,9 @@ class Source:
                 raise InputError(f"line {line} is over the limit of {MAX_LINE_BYTES >> 20} MiB")
             if end:
                 yield _chunk(bytes(unfinished) + block[:end], line)
-                line += block.count(b"\n")
+                line += (n_lines := block.count(b"\n"))
+                if n_lines < _FEW_LINES and CHUNK_BYTES <= len(block) < _WIDE_CHUNK_BYTES:
+                    self._chunk_bytes = _WIDE_CHUNK_BYTES
                 unfinished.clear()
             unfinished += block[end:]
         if unfinished:

@@ -1,0 +1,141 @@
+"""`ketflow evaluate`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ketflow.errors import InputError
+from ketflow_services.cli.options import InputFile, check_output, read_options, with_settings
+from ketflow_services.cli.terminal import note, printable
+from ketflow_services.settings import Settings
+
+if TYPE_CHECKING:
+    from ketflow_services.evaluation.evaluation import Evaluation
+    from ketflow_services.evaluation.stream import FileStream
+    from ketflow_services.evaluation.summary import Summary
+
+
+@with_settings("events", "files", "model", "backend", "limits")
+def evaluate(
+    file: InputFile,
+    settings: Settings,
+    label_delay: Annotated[
+        int, typer.Option(min=0, help="Give each label this many rows late, as River's delay does.")
+    ] = 0,
+    label_batch: Annotated[
+        int, typer.Option(min=1, help="Give labels only after every this many rows.")
+    ] = 1,
+    labelled_share: Annotated[
+        float, typer.Option(help="Give only this share of the labels, 0 to 1. All rows are scored.")
+    ] = 1.0,
+    warm_up: Annotated[int, typer.Option(min=0, help="Do not score this many first rows.")] = 0,
+    baselines: Annotated[
+        str, typer.Option(help="Which to score beside ketflow, with commas; or none.")
+    ] = "majority,no-change,linear,arf",
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    report: Annotated[Path | None, typer.Option(help="Write an HTML report here.")] = None,
+) -> None:
+    """Score ketflow and baselines on a file: each row is predicted before it is learned."""
+    check_output(report, inputs=[file, settings.model])
+    if not 0 <= labelled_share <= 1:
+        raise InputError(f"--labelled-share must be from 0 to 1 (it is {labelled_share})")
+    if label_delay + label_batch > settings.max_pending:
+        raise InputError(
+            f"labels would come later than the {settings.max_pending:,} events that are kept "
+            "for them; raise --max-pending"
+        )
+    from dataclasses import replace
+
+    import msgspec
+
+    from ketflow.storage import atomic_write
+    from ketflow_services.classifier.pipeline import Pipeline
+    from ketflow_services.evaluation.baselines import make_baseline
+    from ketflow_services.evaluation.contender import PipelineContender
+    from ketflow_services.evaluation.evaluation import Contender, Evaluation
+    from ketflow_services.evaluation.protocol import Protocol
+    from ketflow_services.evaluation.stream import FileStream
+    from ketflow_services.evaluation.summary import Summary
+
+    ketflow = PipelineContender(Pipeline(settings))
+    model = ketflow.pipeline.model
+    contenders: dict[str, Contender] = {"ketflow": ketflow}
+    for name in baselines.lower().replace(",", " ").split():
+        if name != "none":
+            contenders[name] = make_baseline(name, settings.seed)
+    protocol = Protocol(label_delay, label_batch, labelled_share, warm_up, settings.seed)
+    evaluation = Evaluation(contenders, protocol, has_trained_model=bool(model.classes))
+    options = replace(read_options(settings, model.feature_names), label=settings.label)
+    stream = FileStream(file, options, settings)
+
+    _feed(stream, evaluation)
+    _require_scores(evaluation, settings)
+    name = "standard input" if str(file) == "-" else printable(file.name)
+    summary = Summary.of(name, evaluation, ketflow, stream.n_unusable)
+    if as_json:
+        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+    else:
+        _print_table(summary)
+    if report:
+        from ketflow_services.evaluation.report import render_report
+
+        with atomic_write(report) as output:
+            output.write(render_report(summary, evaluation, ketflow).encode())
+        note(f"wrote {report}")
+
+
+def _feed(stream: "FileStream", evaluation: "Evaluation") -> None:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+
+    from ketflow_services.cli.kernels import load_kernels
+
+    # A refreshing thread would be counted in the learners' CPU time.
+    with Progress(
+        "{task.description}",
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    ) as progress:
+        task = progress.add_task("Reading", total=None)
+        for rows in stream:
+            if not evaluation.n_rows:
+                load_kernels()  # after the header has been checked, and before anything is timed
+            evaluation.feed(rows)
+            done, text = stream.done, f"{evaluation.n_rows:,} rows"
+            total = None if done is None else 1
+            progress.update(task, description=text, completed=done, total=total, refresh=True)
+
+
+def _require_scores(evaluation: "Evaluation", settings: Settings) -> None:
+    if not evaluation.n_rows:
+        raise InputError("the file has no rows")
+    if not evaluation.n_labelled:
+        raise InputError(f"no row has a label in {settings.label!r}; name the label with --label")
+    if not evaluation.n_scored:
+        raise InputError(
+            f"none of the {evaluation.n_rows:,} rows is scored: scoring starts once a label has "
+            f"been given, and the protocol is {evaluation.protocol.describe()}"
+        )
+
+
+def _print_table(summary: "Summary") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from ketflow_services.evaluation.summary import COLUMNS, TITLES
+
+    columns = (Column(title, justify="right", overflow="fold") for title in COLUMNS.values())
+    table = Table("Model", *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name, cells in summary.table().items():
+        table.add_row(TITLES[name], *(Text(text, "bold green" * best) for text, best in cells))
+    typer.echo(f"{summary.headline()}\nProtocol: {summary.protocol['description']}\n")
+    Console().print(table)

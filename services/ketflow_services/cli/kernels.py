@@ -1,0 +1,28 @@
+"""Gets the compiled kernels ready before work that is timed or watched."""
+
+from numba.core import event
+
+from ketflow.learning.classifier import HybridQuantumClassifier
+from ketflow_services.cli.terminal import note
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """numba reports a compilation only where its cache on disk had no answer."""
+
+    def __init__(self) -> None:
+        self._has_spoken = False
+
+    def on_start(self, _: object) -> None:
+        if not self._has_spoken:
+            self._has_spoken = True
+            note("first run: compiling the circuit kernels for this CPU; later runs skip this")
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+def load_kernels() -> None:
+    """Train a model that is thrown away, and tell the user if that has to compile anything."""
+    rows = [{"x": at % 7, "y": at % 3, "z": "ab"[at % 2]} for at in range(200)]
+    with event.install_listener("numba:compile", _Announcer()):
+        HybridQuantumClassifier(block_size=64).process_many(rows, [row["y"] for row in rows])

@@ -1,0 +1,1 @@
+"""Test-then-train scores for ketflow and for baselines, on one stream under one protocol."""

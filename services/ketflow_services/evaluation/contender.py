@@ -1,0 +1,56 @@
+"""ketflow's side of an evaluation: the same pipeline that `run` and `serve` drive."""
+
+import time
+from collections.abc import Sequence
+from itertools import accumulate
+
+from ketflow.errors import InputError
+from ketflow_services.classifier.batch import Batch
+from ketflow_services.classifier.events import Event
+from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.classifier.scores import judge
+from ketflow_services.evaluation.drift_log import DriftLog
+from ketflow_services.evaluation.protocol import Round
+from ketflow_services.evaluation.tally import Forecast
+
+
+class PipelineContender:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+        self.drift = DriftLog()
+        self.n_trainings = self.n_failed_trainings = 0
+
+    def play(self, round: Round) -> Forecast:
+        features, n_rows = round.rows.features, len(round.given)
+        rows_so_far: Sequence[int] = range(1, n_rows + 1)
+        if round.late_steps is None and not isinstance(features, list):
+            started = time.process_time()
+            positions = range(round.start, round.start + n_rows)
+            batch = self.pipeline.process_frame(features, positions, round.given)
+        else:
+            rows_so_far = list(accumulate(int(not step.is_late) for step in round.steps))
+            events = [
+                Event(step.position, None if step.is_late else step.features, step.label)
+                for step in round.steps
+            ]
+            started = time.process_time()
+            batch = self.pipeline.process_events(events)
+        seconds = time.process_time() - started
+
+        _refuse_lost_labels(batch)
+        for source, reading in zip(batch.reading_sources, batch.readings, strict=True):
+            self.drift.add(round.start + rows_so_far[source], reading)
+        self.n_trainings += len(batch.trainings)
+        self.n_failed_trainings += sum(each.failure is not None for each in batch.trainings)
+        return Forecast(*judge(batch.predictions, round.truths), seconds)
+
+
+def _refuse_lost_labels(batch: Batch) -> None:
+    """The comparison would be unfair, and the baselines have no limit on classes."""
+    if batch.dead_letters:
+        raise InputError(f"{batch.dead_letters[0].detail}; is --label the right column?")
+    if batch.counts["label", "expired"] or batch.counts["label", "early"]:
+        raise InputError(
+            "labels come later than ketflow keeps their events; "
+            "raise --max-pending or --max-pending-bytes"
+        )

@@ -1,0 +1,38 @@
+"""A file as rows with their true labels."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ketflow_services.classifier.files.batches import TableBatch
+from ketflow_services.classifier.files.options import ReadOptions
+from ketflow_services.classifier.files.reader import read_batches
+from ketflow_services.evaluation.event_rows import EventRows
+from ketflow_services.evaluation.protocol import ROUND_ROWS, Rows
+from ketflow_services.settings import Settings
+
+
+class FileStream:
+    """Iterate once. `done` is the share of the file that has been handed out, None on a pipe."""
+
+    def __init__(self, path: Path, options: ReadOptions, settings: Settings) -> None:
+        self.done: float | None = None
+        self._path, self._options = path, options
+        self._events = EventRows(settings)
+
+    @property
+    def n_unusable(self) -> int:
+        return self._events.n_unusable
+
+    def __iter__(self) -> Iterator[Rows]:
+        before = 0.0
+        for batch in read_batches(self._path, self._options):
+            for start in range(0, len(batch), ROUND_ROWS):
+                part = batch.slice(start, start + ROUND_ROWS)
+                if batch.done is not None:
+                    self.done = before + (batch.done - before) * (start + len(part)) / len(batch)
+                if isinstance(part, TableBatch):
+                    yield Rows(part.features, part.labels)
+                else:
+                    yield from self._events.add(part)
+            before = batch.done or 0.0
+        yield from self._events.finish()

@@ -1,0 +1,99 @@
+"""Parquet, JSON Lines and pipes."""
+
+import datetime
+import gzip
+import io
+import os
+from decimal import Decimal
+
+import polars as pl
+import pytest
+
+from ketflow.errors import InputError
+from ketflow_services.classifier.files.options import ReadOptions
+from ketflow_services.classifier.files.reader import read_batches
+
+
+def parquet(frame):
+    data = io.BytesIO()
+    frame.write_parquet(data)
+    return data.getvalue()
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_parquet_keeps_its_types(read, pack):
+    frame = pl.DataFrame(
+        {
+            "ID": [7, None],
+            "single": pl.Series([0.1, float("nan")], dtype=pl.Float32),
+            "price": [Decimal("1.25"), None],
+            "^flag.*$": [True, False],
+            "day": [datetime.date(2024, 1, 31), None],
+            "wait": [datetime.timedelta(milliseconds=1500), None],
+            "city": pl.Series(["Udine", None], dtype=pl.Categorical),
+            "tags": [["a"], []],
+            "label": ["1", ""],
+        }
+    )
+    first, second = read(pack(parquet(frame)), name="[any] name", ignore=("tags",))
+    features = {"single": frame["single"][0], "price": 1.25, "^flag.*$": 1, "day": "2024-01-31"}
+    assert first == {"id": 7, "features": features | {"wait": 1.5, "city": "Udine"}, "label": "1"}
+    assert (second["id"], second["label"]) == (1, None)
+    assert set(second["features"].values()) == {None, 0}
+
+
+def test_parquet_rows_stay_in_order_across_batches(tmp_path):
+    pl.DataFrame({f"c{n}": range(9000) for n in range(1000)}).write_parquet(tmp_path / "wide")
+    batches = list(read_batches(tmp_path / "wide", ReadOptions()))
+    assert len(batches) > 1
+    assert [x for batch in batches for x in batch.features["c999"]] == list(range(9000))
+    assert [x for batch in batches for x in batch.ids] == list(range(9000))
+    assert batches[-1].done == 1
+
+
+def test_bad_parquet_is_refused(read):
+    data = parquet(pl.DataFrame({"x": [1], "tags": [["a"]]}))
+    with pytest.raises(InputError, match=r"column 'tags' holds List values.*--ignore"):
+        read(data)
+    with pytest.raises(InputError, match="damaged or cut short"):
+        read(data[:-20])
+
+
+def test_json_lines_pass_through_with_their_line_numbers(tmp_path):
+    path = tmp_path / "events"
+    path.write_bytes(b'\xef\xbb\xbf\r\n{"x": 1}\r\n \r\nbroken \xff\r\n{"x": NaN}')
+    batches = list(read_batches(path, ReadOptions(), chunk_bytes=4))
+    found = [pair for batch in batches for pair in zip(batch.lines, batch.events(), strict=True)]
+    assert found == [(2, b'{"x": 1}'), (4, b"broken \xff"), (5, b'{"x": NaN}')]
+
+
+def test_a_label_that_no_event_has_lists_the_fields(read):
+    with pytest.raises(InputError, match=r"--label 'y' is in no event.*'x', 'class'"):
+        read('{"x": 1, "class": "a"}\n', label="y")
+
+
+@pytest.mark.parametrize("text", ['[{"x": 1}]', '[\n  {"x": 1}\n]', '{\n  "x": 1\n}'])
+def test_a_json_document_is_refused(read, text):
+    with pytest.raises(InputError, match="not JSON Lines"):
+        read(text)
+
+
+def test_a_missing_file_and_a_folder_are_named(tmp_path):
+    for path, cause in ((tmp_path / "absent.csv", "No such file"), (tmp_path, "Is a directory")):
+        with pytest.raises(InputError, match=f"{path.name}: {cause}"):
+            next(read_batches(path, ReadOptions()))
+
+
+@pytest.mark.parametrize(
+    ("start", "row"),
+    [(b"x,label\n", b"1.234,a\n"), (b"a;b;c\r\n", b"1;2,5;3\r\n"), (b"", b'{"x": 1}\n')],
+)
+def test_a_live_pipe_yields_each_row_while_it_is_still_open(tmp_path, start, row):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDWR), "wb", buffering=0) as writer:  # noqa: PTH123
+        writer.write(start)
+        batches = read_batches(pipe, ReadOptions())
+        for _ in range(3):
+            writer.write(row)
+            assert len(next(batches)) == 1
+        batches.close()
