@@ -61,8 +61,17 @@ class Settings:
     )
     freeze: bool = setting("model", False, "Predict, score and watch for drift, but do not learn.")
 
-    backend: str = setting("backend", "native", "What runs the circuits, such as native or aer.")
+    backend: str = setting(
+        "backend", "native", "What runs the circuits: native, aer, aer:FAKE_DEVICE or ibm:DEVICE."
+    )
     shots: int | None = setting("backend", None, "Shots per circuit. Exact if not set.", low=1)
+    gradient: Literal["adjoint", "parameter-shift", "spsa"] | None = setting(
+        "backend", None, "How to train. adjoint trains on the native engine, whatever the backend."
+    )
+    budget: int | None = setting("backend", None, "The most circuit runs to spend.", low=0)
+    job_timeout: float = setting(
+        "backend", 3600.0, "Seconds that one batch of circuits may take on Qiskit.", low=0.001
+    )
 
     max_event_bytes: int = setting("limits", 1 << 20, "The largest event accepted.", low=64)
     max_pending: int = setting(

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol, TypeAlias
 
 from ketflow.arrays import Floats
 from ketflow.circuits.circuit import Circuit
+
+Gradient: TypeAlias = Literal["adjoint", "parameter-shift", "spsa"]
 
 Pullback = Callable[[Floats], Floats]
 """Maps d(loss)/d(expectations), (rows, observables), to d(loss)/d(angles), (rows, slots)."""
@@ -18,23 +20,19 @@ class Usage:
     circuits: int = 0
     shots: int = 0
 
-    def spend(self, circuits: int, shots_each: int) -> None:
-        self.circuits += circuits
-        self.shots += circuits * shots_each
-
 
 class Program(Protocol):
     """A circuit made ready to run. Angles are a (rows, slots) array of radians.
 
-    On the native engine a row's result, shot noise included, depends only on that row and the
-    backend's seed, to the bit: never on its neighbours or on the size of the batch.
+    On the native engine and on Aer a row's result, shot noise included, depends only on that row
+    and the backend's seed, to the bit: never on its neighbours or on the size of the batch.
     """
 
     def expectations(self, angles: Floats) -> Floats:
         """Each observable's expectation: (rows, observables)."""
 
     def differentiate(self, angles: Floats) -> tuple[Floats, Pullback]:
-        """The expectations, and a function to call once, before this program runs again."""
+        """The expectations, and a function to call once for their gradient."""
 
     def probabilities(self, angles: Floats) -> Floats:
         """The distribution over basis states: (rows, 2 ** qubits)."""
@@ -46,6 +44,9 @@ class Backend(Protocol):
     name: str
     """The name that `make_backend` takes. It is saved with models, so it holds no credential."""
     shots: int | None
+    gradient: Gradient
+    budget: int | None
+    """The most that `usage.circuits` may reach."""
     usage: Usage
 
     def compile(self, circuit: Circuit, observables: Sequence[int]) -> Program:

@@ -9,7 +9,7 @@ from ketflow.arrays import Floats
 from ketflow.circuits.circuit import Circuit
 from ketflow.errors import InputError
 
-_FLOAT32 = np.dtype(np.float32)
+FLOAT32 = np.dtype(np.float32)
 
 
 def check_observables(circuit: Circuit, observables: Sequence[int]) -> tuple[int, ...]:
@@ -21,7 +21,7 @@ def check_observables(circuit: Circuit, observables: Sequence[int]) -> tuple[int
 
 
 def as_matrix(values: Floats, width: int, rows: int | None = None, name: str = "angles") -> Floats:
-    values = np.ascontiguousarray(values, _FLOAT32)
+    values = np.ascontiguousarray(values, FLOAT32)
     shape = values.shape
     if len(shape) != 2 or shape[1] != width or (rows is not None and shape[0] != rows):
         wanted = f"({'rows' if rows is None else rows}, {width})"

@@ -2,19 +2,17 @@
 
 import dataclasses
 import math
-import zlib
 from collections.abc import Callable
-from typing import Literal, Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
 from ketflow.arrays import Floats
-from ketflow.backends.base import Program, Pullback
+from ketflow.backends.base import Pullback
 from ketflow.backends.checks import as_matrix
+from ketflow.backends.metered import MeteredBackend
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.rotations import RealCircuit
-
-Gradient: TypeAlias = Literal["adjoint", "parameter-shift", "spsa"]
 
 SPSA_STEP = 0.2
 _BATCH_FLOATS = 1 << 22
@@ -28,15 +26,6 @@ class Evaluator(Protocol):
     def probabilities(self, angles: Floats) -> Floats: ...
 
 
-Compiler: TypeAlias = Callable[[Circuit, tuple[int, ...]], Evaluator]
-
-
-def with_gradient(
-    compile_plain: Compiler, circuit: Circuit, masks: tuple[int, ...], gradient: Gradient, seed: int
-) -> Program:
-    return ShiftedProgram(compile_plain, circuit, masks, gradient, seed)
-
-
 class ShiftedProgram:
     """Differentiates by running the circuit on both sides of each row's angles.
 
@@ -46,26 +35,34 @@ class ShiftedProgram:
 
     def __init__(
         self,
-        compiler: Compiler,
+        backend: MeteredBackend,
+        prepare: Callable[[Circuit, tuple[int, ...]], Evaluator],
         circuit: Circuit,
         masks: tuple[int, ...],
-        rule: Gradient,
-        seed: int,
     ) -> None:
-        self._rule = rule
-        self._seed = seed
+        self._backend = backend
         self._n_slots = circuit.n_slots
         self._n_outputs = len(masks)
-        # The rule holds for one gate at a time, so each gate gets a slot of its own.
+        # The rule holds for one gate at a time, so gates that share a slot get copies of it.
         gates = list(circuit.gates)
-        turning = [i for i, gate in enumerate(gates) if gate.slot is not None]
-        self._slots = np.array([gates[i].slot for i in turning], np.int64)
-        for slot, i in enumerate(turning):
-            gates[i] = dataclasses.replace(gates[i], slot=slot)
-        self._program = compiler(Circuit(circuit.n_qubits, tuple(gates), len(turning)), masks)
+        sources = list(range(circuit.n_slots))
+        slot_of: dict[int, int] = {}
+        taken: set[int] = set()
+        for position, gate in enumerate(circuit.gates):
+            if gate.slot is not None:
+                slot_of[position] = len(sources) if gate.slot in taken else gate.slot
+                if gate.slot in taken:
+                    gates[position] = dataclasses.replace(gate, slot=len(sources))
+                    sources.append(gate.slot)
+                taken.add(gate.slot)
+        self._sources = np.array(sources, np.int64)
+        self._program = prepare(Circuit(circuit.n_qubits, tuple(gates), len(sources)), masks)
         # A gate that the observables cannot see has no slope, and is not worth two runs.
         seen = {rotation.gate for rotation in RealCircuit(circuit).seen_by(masks)}
-        self._live = np.flatnonzero([i in seen for i in turning])
+        self._live = np.array([slot for at, slot in slot_of.items() if at in seen], np.int64)
+        self._spsa = backend.gradient == "spsa"
+        self._runs_per_slope = 2 * (min(1, self._live.size) if self._spsa else self._live.size)
+        self._key = backend.noise_key(circuit)
 
     def expectations(self, angles: Floats) -> Floats:
         return self._program.expectations(self._per_gate(angles))
@@ -75,40 +72,43 @@ class ShiftedProgram:
 
     def differentiate(self, angles: Floats) -> tuple[Floats, Pullback]:
         per_gate = self._per_gate(angles)
+        self._backend.require(len(per_gate) * (1 + self._runs_per_slope))
 
         def pullback(slopes: Floats) -> Floats:
             slopes = as_matrix(slopes, self._n_outputs, len(per_gate), "slopes")
             out = np.zeros((len(per_gate), self._n_slots), np.float32)
-            if self._live.size and len(out):
-                rule = self._spsa if self._rule == "spsa" else self._parameter_shift
-                np.add.at(out.T, self._slots[self._live], rule(per_gate, slopes).T)
+            if not self._live.size:
+                return out
+            rule = self._by_spsa if self._spsa else self._by_parameter_shift
+            width = max(per_gate.shape[1], self._n_outputs)
+            step = max(1, _BATCH_FLOATS // (self._runs_per_slope * width))
+            for start in range(0, len(out), step):
+                rows = slice(start, start + step)
+                np.add.at(
+                    out[rows].T, self._sources[self._live], rule(per_gate[rows], slopes[rows]).T
+                )
             return out
 
         return self._program.expectations(per_gate), pullback
 
     def _per_gate(self, angles: Floats) -> Floats:
-        return as_matrix(angles, self._n_slots).take(self._slots, axis=1)
+        return as_matrix(angles, self._n_slots).take(self._sources, axis=1)
 
-    def _parameter_shift(self, angles: Floats, slopes: Floats) -> Floats:
-        shifts = np.eye(angles.shape[1], dtype=np.float32)[self._live] * np.float32(math.pi / 2)
-        step = max(1, _BATCH_FLOATS // (2 * len(shifts) * max(angles.shape[1], self._n_outputs)))
-        parts = [
-            self._differences(angles[row : row + step], shifts, slopes[row : row + step])
-            for row in range(0, len(angles), step)
-        ]
-        return np.concatenate(parts) / np.float32(2)
+    def _by_parameter_shift(self, angles: Floats, slopes: Floats) -> Floats:
+        shifts = np.zeros((self._live.size, angles.shape[1]), np.float32)
+        shifts[np.arange(self._live.size), self._live] = math.pi / 2
+        return self._differences(angles, shifts, slopes) / np.float32(2)
 
-    def _spsa(self, angles: Floats, slopes: Floats) -> Floats:
+    def _by_spsa(self, angles: Floats, slopes: Floats) -> Floats:
+        from ketflow.backends.native.kernels import draw_signs
+
         # Signs follow from the row, so that a replayed stream trains to the same model.
-        keys = np.array(
-            [zlib.crc32(row.tobytes(), self._seed % 2**32) for row in angles], np.uint64
-        )
-        signs = _signs(keys, self._live.size)
+        signs = np.empty((len(angles), self._live.size), np.float32)
+        draw_signs(angles, signs, self._key)
         shifts = np.zeros((len(angles), 1, angles.shape[1]), np.float32)
         shifts[:, 0, self._live] = signs * SPSA_STEP
-        return (
-            self._differences(angles, shifts, slopes) * signs / np.float32(2 * math.sin(SPSA_STEP))
-        )
+        scale = np.float32(2 * math.sin(SPSA_STEP))
+        return self._differences(angles, shifts, slopes) * signs / scale
 
     def _differences(self, angles: Floats, shifts: Floats, slopes: Floats) -> Floats:
         """The loss at +shift less that at -shift, to first order: (rows, shifts)."""
@@ -117,8 +117,3 @@ class ShiftedProgram:
         values = values.reshape(len(angles), 2, -1, self._n_outputs)
         differences: Floats = ((values[:, 0] - values[:, 1]) * slopes[:, None]).sum(axis=2)
         return differences
-
-
-def _signs(keys: np.ndarray, count: int) -> Floats:
-    bits = [np.random.default_rng(key).integers(2, size=count) for key in keys]
-    return (np.array(bits) * 2 - 1).astype(np.float32)

@@ -1,12 +1,12 @@
 """Makes a backend from its name."""
 
-from typing import get_args
+import importlib.util
+from typing import Any
 
-from ketflow.backends.base import Backend, Usage
-from ketflow.backends.gradients import Gradient
+from ketflow.backends.base import Backend, Gradient
 from ketflow.errors import InputError
 
-MAX_SHOTS = 1 << 24
+DEFAULT_TIMEOUT = 3600.0
 
 
 def make_backend(
@@ -15,17 +15,51 @@ def make_backend(
     shots: int | None = None,
     seed: int = 0,
     gradient: Gradient | None = None,
+    budget: int | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
 ) -> Backend:
-    """A backend for a name. One that is already made passes through."""
-    if not isinstance(backend, str):
-        return backend
-    if shots is not None and not 1 <= shots <= MAX_SHOTS:
-        raise InputError(f"shots must be from 1 to {MAX_SHOTS:,}, got {shots}")
-    if gradient not in (None, *get_args(Gradient)):
-        raise InputError(f"gradient must be one of {get_args(Gradient)}, got {gradient!r}")
-    if backend != "native":
-        raise InputError(f"unknown backend {backend!r}")
-    from ketflow.backends.native.backend import NativeBackend
+    """The backend named `native`, `aer`, `aer:FAKE_DEVICE` or `ibm:DEVICE`.
 
-    rule = gradient or ("parameter-shift" if shots else "adjoint")
-    return NativeBackend(shots, seed, rule, Usage())
+    A backend that is already made passes through, with the options that it was made with.
+    `budget` limits circuit runs over the backend's life, and `timeout` the seconds that one
+    batch of them may take on Qiskit.
+
+    >>> make_backend("native", shots=1024)
+    <native backend: shots=1024, gradient='parameter-shift', budget=None>
+    """
+    if not isinstance(backend, str):
+        if not hasattr(backend, "compile"):
+            raise InputError(
+                f"backend must be a name or a ketflow backend, got a {type(backend).__name__}; "
+                "wrap a Qiskit sampler or estimator in PrimitiveBackend"
+            )
+        return backend
+    options: dict[str, Any] = {"shots": shots, "seed": seed, "gradient": gradient, "budget": budget}
+    match backend.split(":"):
+        case ["native"]:
+            from ketflow.backends.native.backend import NativeBackend
+
+            return NativeBackend(**options)
+        case ["aer", *device] if len(device) <= 1:
+            _require("qiskit_aer", "aer")
+            if device:
+                _require("qiskit_ibm_runtime", "ibm")
+            from ketflow.backends.qiskit.aer import AerBackend
+
+            return AerBackend(*device, timeout=timeout, **options)
+        case ["ibm", device_name] if device_name:
+            _require("qiskit_ibm_runtime", "ibm")
+            from ketflow.backends.qiskit.ibm import IBMBackend
+
+            return IBMBackend(device_name, timeout=timeout, **options)
+        case ["primitive"]:
+            raise InputError(
+                "the backend 'primitive' stands for a sampler or estimator that was passed in "
+                "and is never saved: pass it again, or choose a backend such as native"
+            )
+    raise InputError(f"unknown backend {backend!r}: use native, aer, aer:FAKE_DEVICE or ibm:DEVICE")
+
+
+def _require(module: str, extra: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise InputError(f"this backend needs {module}: pip install 'ketflow[{extra}]'")

@@ -14,7 +14,8 @@ def draw(circuit: Circuit, width: int | None = None) -> str:
         # Gates that Qiskit lacks stay one box, where `to_qiskit` would spell them out.
         angle = [gate.angle if gate.slot is None else angles[gate.slot]] if gate.paulis else []
         if len(set(gate.paulis)) > 1 or gate.name == "sqrt_swap":
-            picture.append(Gate(gate.name, len(gate.qubits), angle), gate.qubits)
+            box = Gate(gate.name, len(gate.qubits), angle, label=gate.name.capitalize())
+            picture.append(box, gate.qubits)
         else:
             getattr(picture, gate.name)(*angle, *gate.qubits)
     return str(picture.draw("text", fold=width or -1).single_string())

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ketflow.backends.native.jit import inline
-from ketflow.backends.native.simd import LANES, Pointer
+from ketflow.backends.native.simd import Pointer
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -19,7 +19,7 @@ def _mix(z: np.uint64) -> np.uint64:
 
 
 @inline
-def _uniform(counter: np.uint64) -> tuple[float, np.uint64]:
+def uniform(counter: np.uint64) -> tuple[float, np.uint64]:
     """A number strictly between 0 and 1, and the next counter."""
     return (float(np.int64(_mix(counter) >> np.uint64(12))) + 0.5) * 2.0**-52, counter + _GOLDEN
 
@@ -37,7 +37,7 @@ def row_key(seed: int, angles: Pointer, width: int) -> np.uint64:
 
 @inline
 def _by_inversion(n: int, p: float, counter: np.uint64) -> tuple[int, np.uint64]:
-    u, counter = _uniform(counter)
+    u, counter = uniform(counter)
     if u < 1 - n * p:  # at most the chance of no success, and found without a power
         return 0, counter
     mass, odds, k = math.exp(n * math.log1p(-p)), p / (1 - p), 0
@@ -55,8 +55,8 @@ def _by_rejection(n: int, p: float, counter: np.uint64) -> tuple[int, np.uint64]
     b = 1.15 + 2.53 * spread
     a = -0.0873 + 0.0248 * b + 0.01 * p
     while True:
-        u, counter = _uniform(counter)
-        v, counter = _uniform(counter)
+        u, counter = uniform(counter)
+        v, counter = uniform(counter)
         u -= 0.5
         margin = 0.5 - abs(u)
         k = math.floor((2 * a / margin + b) * u + n * p + 0.5)
@@ -83,20 +83,20 @@ def _binomial(n: int, p: float, counter: np.uint64) -> tuple[int, np.uint64]:
 
 
 @inline
-def draw_counts(bins: Pointer, n_bins: int, shots: int, counter: np.uint64) -> None:
-    """Replace one lane's probabilities by a multinomial draw, one binomial a bin."""
+def draw_counts(bins: Pointer, stride: int, n_bins: int, shots: int, counter: np.uint64) -> None:
+    """Replace one row's probabilities by a multinomial draw, one binomial a bin."""
     remaining, last = 0.0, 0
     for outcome in range(n_bins):
-        remaining += bins[outcome * LANES]
-        if bins[outcome * LANES] > 0:
+        remaining += bins[outcome * stride]
+        if bins[outcome * stride] > 0:
             last = outcome
     if not math.isfinite(remaining):
         return
     for outcome in range(last):
-        weight, count = bins[outcome * LANES], 0
+        weight, count = bins[outcome * stride], 0
         if shots and weight:
             count, counter = _binomial(shots, weight / max(remaining, weight), counter)
-        bins[outcome * LANES] = count
+        bins[outcome * stride] = count
         remaining -= weight
         shots -= count
-    bins[last * LANES] = shots
+    bins[last * stride] = shots

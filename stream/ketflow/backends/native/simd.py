@@ -185,6 +185,12 @@ def aligned(_: Any, memory: Any) -> Any:
 
 
 @_intrinsic
+def keep_alive(_: Any, array: Any) -> Any:
+    """numba frees an array after its last mention, whatever pointers into it remain."""
+    return types.void(array), lambda context, *_: context.get_dummy_value()
+
+
+@_intrinsic
 def from_bits(_: Any, bits: Any) -> Any:
     """Fill every lane with the float32 that an int32 spells."""
     return vector(types.int32), lambda _, builder, __, args: builder.bitcast(

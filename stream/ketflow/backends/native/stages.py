@@ -46,6 +46,12 @@ def clear(memory: Pointer, n_vectors: int) -> None:
 
 
 @inline
+def divide(memory: Pointer, n_vectors: int, divisor: int) -> None:
+    for i in range(n_vectors):
+        store(memory, i * LANES, load(memory, i * LANES) / divisor)
+
+
+@inline
 def _record(plan: Pointer, rotation: int) -> Pointer:
     return pointer(plan, layout.HEADER + rotation * layout.RECORD)
 

@@ -1,0 +1,75 @@
+"""What all of ketflow's backends share: their options, and the count that a budget limits."""
+
+import copy
+import hashlib
+import threading
+from typing import Any, Self, get_args
+
+from ketflow.backends.base import Gradient, Usage
+from ketflow.errors import BackendError, InputError
+
+MAX_SHOTS = 10_000_000
+
+_SPENDING = threading.Lock()
+
+
+class MeteredBackend:
+    name: str
+    default_gradient: Gradient = "parameter-shift"
+
+    def __init__(
+        self,
+        *,
+        shots: int | None = None,
+        seed: int = 0,
+        gradient: Gradient | None = None,
+        budget: int | None = None,
+    ) -> None:
+        if shots is not None and not (1 <= shots <= MAX_SHOTS and shots == int(shots)):
+            raise InputError(f"shots must be a whole number from 1 to {MAX_SHOTS:,}, got {shots}")
+        if gradient not in (None, *get_args(Gradient)):
+            rules = ", ".join(get_args(Gradient))
+            raise InputError(f"gradient must be one of {rules}, got {gradient!r}")
+        if budget is not None and not budget >= 0:
+            raise InputError(f"budget must be a number of circuit runs, got {budget}")
+        self.shots = None if shots is None else int(shots)
+        self.seed = seed
+        self.gradient: Gradient = gradient or (
+            "parameter-shift" if shots else self.default_gradient
+        )
+        self.budget = budget
+        self.usage = Usage()
+
+    def require(self, circuits: int) -> None:
+        """Refuse work that the budget cannot cover in full, before any of it is paid for."""
+        if self.budget is not None and self.usage.circuits + circuits > self.budget:
+            raise BackendError(
+                f"{circuits:,} more circuit runs would overspend the budget of {self.budget:,} "
+                f"on {self.name}: {self.usage.circuits:,} are spent"
+            )
+
+    def spend(self, circuits: int) -> None:
+        """Count runs that are about to start. A job that then fails may still have been billed."""
+        with _SPENDING:
+            if self.budget is not None:
+                self.require(circuits)
+            self.usage.circuits += circuits
+            if self.shots:
+                self.usage.shots += circuits * self.shots
+
+    def noise_key(self, circuit: object) -> int:
+        """Seeds one circuit's shots, so that two circuits given the same angles differ."""
+        digest = hashlib.blake2b(f"{self.seed} {circuit!r}".encode(), digest_size=7).digest()
+        return int.from_bytes(digest)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # River clones a model with its parameters. Clones must not each get the whole budget.
+        if self.budget is not None:
+            return self
+        twin = copy.copy(self)
+        twin.usage = copy.deepcopy(self.usage, memo)
+        return twin
+
+    def __repr__(self) -> str:
+        options = f"shots={self.shots}, gradient={self.gradient!r}, budget={self.budget}"
+        return f"<{self.name} backend: {options}>"

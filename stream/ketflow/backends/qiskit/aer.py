@@ -1,0 +1,88 @@
+"""Runs circuits on Aer, ideal or with a device's noise.
+
+Aer computes each row's distribution, and shots are drawn from it as on the native engine. That
+has the statistics of Aer's own sampler, which spends most of its time writing each shot as text.
+It also makes a row's result independent of its batch, which replaying a stream relies on.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from qiskit_aer import AerSimulator
+
+from ketflow.arrays import Doubles, Floats
+from ketflow.backends.qiskit.backend import QiskitBackend, QiskitProgram, bindings
+from ketflow.backends.qiskit.jobs import Deadline
+from ketflow.backends.qiskit.noise import NoisyCircuit, fake_device, on_used_qubits
+from ketflow.circuits.circuit import Circuit
+from ketflow.circuits.to_qiskit import to_qiskit
+from ketflow.errors import BackendError
+
+# Aer cannot stop a job that has begun, so short jobs are what lets a timeout take effect.
+MAX_ROWS = 2048
+MAX_AMPLITUDES = 1 << 21
+
+
+class AerBackend(QiskitBackend):
+    """`device` names one of IBM's fake devices, such as `fake_manila`."""
+
+    def __init__(self, device: str | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self.name = "aer" if device is None else f"aer:{device}"
+        self.device = device
+        if device is not None:
+            self.check_fits(1, fake_device(device))
+
+    def prepare(self, circuit: Circuit, masks: tuple[int, ...]) -> QiskitProgram:
+        if self.device is not None:
+            self.check_fits(circuit.n_qubits, fake_device(self.device))
+        return AerProgram(self, circuit, masks)
+
+
+class AerProgram(QiskitProgram):
+    _backend: AerBackend
+
+    @functools.cached_property
+    def _noisy(self) -> NoisyCircuit:
+        circuit = to_qiskit(self._circuit)
+        if self._backend.device is None:
+            noisy = NoisyCircuit(circuit, list(range(circuit.num_qubits)))
+        else:
+            circuit.measure_all()
+            target = fake_device(self._backend.device)
+            noisy = on_used_qubits(self._backend.transpile(circuit, target), target)
+        noisy.circuit.save_probabilities(noisy.measured)
+        return noisy
+
+    @functools.cached_property
+    def _simulator(self) -> AerSimulator:
+        noise = self._noisy.gate_noise
+        method = "statevector" if noise is None else "density_matrix"
+        return AerSimulator(method=method, noise_model=noise, runtime_parameter_bind_enable=True)
+
+    @functools.cached_property
+    def _key(self) -> int:
+        return self._backend.noise_key(self._circuit)
+
+    def _rows_per_job(self) -> int:
+        bits: int = self._noisy.circuit.num_qubits * (1 if self._backend.device is None else 2)
+        return min(MAX_ROWS, MAX_AMPLITUDES >> bits)
+
+    def _distributions(self, angles: Floats, deadline: Deadline) -> Doubles:
+        circuit = self._noisy.circuit
+        columns = dict(zip(circuit.parameters, bindings(circuit, angles).T, strict=True))
+        binds = [columns] if columns else None
+        result = deadline.run(lambda: self._simulator.run(circuit, shots=1, parameter_binds=binds))
+        if not result.success:
+            raise BackendError(f"a job on {self._backend.name} failed: {result.status}")
+        found = np.array([experiment.data.probabilities for experiment in result.results])
+        # A circuit without parameters runs once for all the rows.
+        exact = np.broadcast_to(self._noisy.misread(found.clip(0)), (len(angles), found.shape[1]))
+        if not (shots := self._backend.shots):
+            return exact
+        from ketflow.backends.native.kernels import draw_shots
+
+        counts = np.array(exact, np.float32, order="C")
+        draw_shots(angles, counts, shots, self._key)
+        return counts.astype(np.float64) / shots

@@ -1,0 +1,151 @@
+"""What the Qiskit backends share: transpiling once, batches, and the choice of gradient."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.transpiler import Target, generate_preset_pass_manager
+
+from ketflow.arrays import Doubles, Floats
+from ketflow.backends.base import Program, Pullback
+from ketflow.backends.checks import as_matrix, check_observables
+from ketflow.backends.gradients import Evaluator, ShiftedProgram
+from ketflow.backends.metered import MeteredBackend
+from ketflow.backends.qiskit.jobs import Deadline
+from ketflow.backends.registry import DEFAULT_TIMEOUT, make_backend
+from ketflow.circuits.circuit import Circuit
+from ketflow.errors import BackendError, InputError
+
+
+class QiskitBackend(MeteredBackend, ABC):
+    """`qubits` names the device's qubits to use; a circuit of n qubits takes the first n."""
+
+    def __init__(
+        self,
+        *,
+        qubits: Sequence[int] | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        if not timeout > 0:
+            raise InputError(f"timeout must be a positive number of seconds, got {timeout}")
+        self.timeout = timeout
+        self.qubits = None if qubits is None else list(qubits)
+
+    @abstractmethod
+    def prepare(self, circuit: Circuit, masks: tuple[int, ...]) -> Evaluator: ...
+
+    def compile(self, circuit: Circuit, observables: Sequence[int]) -> Program:
+        masks = check_observables(circuit, observables)
+        if self.gradient == "adjoint":
+            return _TrainedNatively(self.prepare(circuit, masks), circuit, masks)
+        return ShiftedProgram(self, self.prepare, circuit, masks)
+
+    def check_fits(self, n_qubits: int, target: Target | None) -> None:
+        size = None if target is None else target.num_qubits
+        if self.qubits and not (
+            len(set(self.qubits)) == len(self.qubits)
+            and all(0 <= qubit < (size or qubit + 1) for qubit in self.qubits)
+        ):
+            raise InputError(f"qubits must be distinct qubits of {self.name}, got {self.qubits}")
+        offered = size if self.qubits is None else len(self.qubits)
+        if offered is not None and n_qubits > offered:
+            raise InputError(f"the circuit needs {n_qubits} qubits, and {self.name} has {offered}")
+
+    def transpile(self, circuit: QuantumCircuit, target: Target | None) -> QuantumCircuit:
+        if target is None:
+            return circuit
+        self.check_fits(circuit.num_qubits, target)
+        layout = self.qubits and self.qubits[: circuit.num_qubits]
+        passes = generate_preset_pass_manager(
+            2, target=target, initial_layout=layout, seed_transpiler=0
+        )
+        return passes.run(circuit)
+
+
+class _TrainedNatively:
+    """Predicts on Qiskit and trains on the native engine, which costs the device nothing."""
+
+    def __init__(self, device: Evaluator, circuit: Circuit, masks: tuple[int, ...]) -> None:
+        self._device = device
+        self._native = make_backend("native").compile(circuit, masks)
+
+    def expectations(self, angles: Floats) -> Floats:
+        return self._device.expectations(angles)
+
+    def probabilities(self, angles: Floats) -> Floats:
+        return self._device.probabilities(angles)
+
+    def differentiate(self, angles: Floats) -> tuple[Floats, Pullback]:
+        return self._native.differentiate(angles)
+
+
+class QiskitProgram(ABC):
+    """Runs rows as jobs. Subclasses transpile on first use, in cached properties."""
+
+    def __init__(self, backend: QiskitBackend, circuit: Circuit, masks: tuple[int, ...]) -> None:
+        self._backend = backend
+        self._circuit = circuit
+        self._masks = list(masks)
+
+    def expectations(self, angles: Floats) -> Floats:
+        def job(rows: Floats, deadline: Deadline) -> Doubles:
+            return walsh_hadamard(self._distributions(rows, deadline))[:, self._masks]
+
+        return self._in_batches(angles, len(self._masks), job)
+
+    def probabilities(self, angles: Floats) -> Floats:
+        return self._in_batches(angles, 1 << self._circuit.n_qubits, self._distributions)
+
+    @abstractmethod
+    def _rows_per_job(self) -> int:
+        """The first call connects and transpiles."""
+
+    @abstractmethod
+    def _distributions(self, angles: Floats, deadline: Deadline) -> Doubles:
+        """One job's distribution over basis states for each row."""
+
+    def _in_batches(
+        self, angles: Floats, width: int, job: Callable[[Floats, Deadline], Doubles]
+    ) -> Floats:
+        backend = self._backend
+        angles = as_matrix(angles, self._circuit.n_slots)
+        if not np.isfinite(angles).all():
+            raise BackendError(f"an angle is not finite, so nothing was sent to {backend.name}")
+        out = np.empty((len(angles), width), np.float32)
+        if not out.size:
+            return out
+        backend.require(len(angles))
+        deadline = Deadline(backend.name, backend.timeout)
+        step = max(1, deadline.call(self._rows_per_job))
+        for start in range(0, len(angles), step):
+            rows = angles[start : start + step]
+            backend.spend(len(rows))
+            out[start : start + step] = job(rows, deadline)
+        return out
+
+    def __getstate__(self) -> dict[str, Any]:
+        cached = functools.cached_property
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached)
+        }
+
+
+def bindings(circuit: QuantumCircuit, angles: Floats) -> Doubles:
+    """The columns of the parameters that transpiling has left, in the circuit's order."""
+    return angles[:, [parameter.index for parameter in circuit.parameters]].astype(np.float64)
+
+
+def walsh_hadamard(rows: Doubles) -> Doubles:
+    """Takes each distribution to the expectations of all products of Z, indexed by bit mask."""
+    n_rows, size = rows.shape
+    for _ in range(size.bit_length() - 1):
+        even, odd = rows[:, ::2], rows[:, 1::2]
+        rows = np.concatenate([even + odd, even - odd], axis=1)
+    return rows.reshape(n_rows, size)

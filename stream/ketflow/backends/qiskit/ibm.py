@@ -1,0 +1,45 @@
+"""Runs circuits on a device of IBM Quantum, through its sampler."""
+
+from typing import Any
+
+from qiskit.transpiler import Target
+
+from ketflow.backends.qiskit.backend import QiskitBackend, QiskitProgram
+from ketflow.backends.qiskit.primitives import DEFAULT_SHOTS, SamplerProgram
+from ketflow.circuits.circuit import Circuit
+
+DEFAULT_BUDGET = 1000
+
+
+class IBMBackend(QiskitBackend):
+    """Qiskit finds the account: a saved one, or its `QISKIT_IBM_*` variables.
+
+    Nothing connects before the first job, so a saved model opens anywhere. Time on a device is
+    paid for, so there is always a budget.
+    """
+
+    def __init__(
+        self, device: str, *, shots: int | None = None, budget: int | None = None, **options: Any
+    ) -> None:
+        super().__init__(
+            shots=DEFAULT_SHOTS if shots is None else shots,
+            budget=DEFAULT_BUDGET if budget is None else budget,
+            **options,
+        )
+        self.name = f"ibm:{device}"
+        self._device = device
+        self._connection: tuple[Any, Target] | None = None
+
+    def prepare(self, circuit: Circuit, masks: tuple[int, ...]) -> QiskitProgram:
+        return SamplerProgram(self, circuit, masks)
+
+    def connect(self) -> tuple[Any, Target]:
+        if self._connection is None:
+            from qiskit_ibm_runtime import QiskitRuntimeService, SamplerV2
+
+            device = QiskitRuntimeService().backend(self._device)
+            self._connection = SamplerV2(mode=device), device.target
+        return self._connection
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_connection": None}

@@ -1,0 +1,81 @@
+"""A device's noise, as Aer models it, on just the qubits that a circuit uses."""
+
+import difflib
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.transpiler import Target
+from qiskit_aer.noise import NoiseModel
+from qiskit_aer.noise.device import basic_device_gate_errors, basic_device_readout_errors
+
+from ketflow.arrays import Doubles
+from ketflow.errors import InputError
+
+MAX_NOISY_QUBITS = 12
+
+
+@functools.cache
+def fake_device(name: str) -> Target:
+    """The recorded calibration of one of IBM's devices, which ships with qiskit-ibm-runtime."""
+    from qiskit_ibm_runtime import fake_provider
+
+    kinds = vars(fake_provider).values()
+    devices = {kind.backend_name: kind for kind in kinds if getattr(kind, "backend_name", None)}
+    if name not in devices:
+        nearest = ", ".join(difflib.get_close_matches(name, devices, cutoff=0))
+        raise InputError(f"there is no fake device {name!r}; the nearest names are {nearest}")
+    return devices[name]().target
+
+
+@dataclass
+class NoisyCircuit:
+    """A circuit without measurements, the qubits to read in order, and their errors."""
+
+    circuit: QuantumCircuit
+    measured: list[int]
+    gate_noise: NoiseModel | None = None
+    confusions: tuple[Doubles, ...] = ()
+
+    def misread(self, distributions: Doubles) -> Doubles:
+        for bit, confusion in enumerate(self.confusions):
+            split = distributions.reshape(-1, 2, 1 << bit)
+            read = split[:, :1] * confusion[0, :, None] + split[:, 1:] * confusion[1, :, None]
+            distributions = read.reshape(distributions.shape)
+        return distributions
+
+
+def on_used_qubits(transpiled: QuantumCircuit, target: Target) -> NoisyCircuit:
+    """A whole device's noise model takes seconds to build, and Aer would read it for each job."""
+    steps = [
+        (step.operation, [transpiled.find_bit(qubit).index for qubit in step.qubits], step.clbits)
+        for step in transpiled.data
+        if step.name != "barrier"
+    ]
+    used = sorted({qubit for _, qubits, _ in steps for qubit in qubits})
+    if len(used) > MAX_NOISY_QUBITS:
+        raise InputError(
+            f"noise is simulated on at most {MAX_NOISY_QUBITS} qubits, and the circuit takes "
+            f"{len(used)} on this device"
+        )
+    circuit = QuantumCircuit(len(used))
+    measured = [0] * transpiled.num_clbits
+    calibrations: dict[str, dict[tuple[int, ...], object]] = {}
+    for operation, qubits, clbits in steps:
+        place = tuple(used.index(qubit) for qubit in qubits)
+        calibrations.setdefault(operation.name, {})[place] = target[operation.name][tuple(qubits)]
+        if clbits:
+            measured[transpiled.find_bit(clbits[0]).index] = place[0]
+        else:
+            circuit.append(operation, place)
+
+    part = Target(num_qubits=len(used), qubit_properties=[target.qubit_properties[q] for q in used])
+    for name, places in calibrations.items():
+        part.add_instruction(target.operation_from_name(name), places)
+    noise = NoiseModel(basis_gates=list(calibrations))
+    for name, qubits, error in basic_device_gate_errors(target=part):
+        noise.add_quantum_error(error, name, qubits)
+    readout = {qubit: error for (qubit,), error in basic_device_readout_errors(target=part)}
+    confusions = tuple(np.array(readout[qubit].probabilities) for qubit in measured)
+    return NoisyCircuit(circuit, measured, noise, confusions)
