@@ -1,0 +1,179 @@
+"""Turns the circuit's logits into probabilities: a temperature, and a prior for the last label.
+
+In many streams neighbouring rows share a label, so the last label deserves a bonus. That is only
+true of the row that really follows it, and the model is not told how late its labels are. So the
+bonus depends on how far the row lies from the last labelled one, and is fitted on true neighbours
+and on stale pairs alike. Where it has not been helping, it stays near zero.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ketflow.arrays import Doubles, Floats, Ints
+from ketflow.backends.native.jit import inline, kernel
+from ketflow.storage import require
+
+# The bonus is kept at squared distances that double, from 2 ** -_NEAREST of the usual step.
+_KNOTS = 12
+_NEAREST = 6
+_BONUS_RATE = 0.15
+_STALE_WEIGHT = 1.0
+_SHARPNESS_RATE = 0.002
+# A class that the circuit has not been trained on yet trails the likeliest by this much.
+_UNTRAINED_LOGIT = -4.0
+
+
+@dataclass
+class Calibration:
+    sharpness: float = 1.0
+    """The inverse of the temperature."""
+    usual_step: float = 0.0
+    """The typical squared distance between neighbouring rows; 0 until it is known."""
+    bonus: Doubles = field(
+        default_factory=lambda: np.stack([np.zeros(_KNOTS), np.ones(_KNOTS) / 2])
+    )
+    """The bonus at each knot, above the squared slopes that it has seen."""
+
+    def __post_init__(self) -> None:
+        require(self.bonus.shape == (2, _KNOTS), "the label prior is out of shape")
+        finite = np.isfinite([self.sharpness, self.usual_step, self.bonus.sum()]).all()
+        require(finite, "the label prior is not finite")
+
+    def probabilities(
+        self,
+        logits: Floats,
+        inputs: Floats,
+        labels: Ints,
+        n_classes: int,
+        last_inputs: Floats,
+        last_label: int,
+    ) -> Doubles:
+        """A row with a label (not -1) is the last labelled row for those after it."""
+        return _probabilities(
+            logits,
+            inputs,
+            labels,
+            n_classes,
+            last_inputs,
+            last_label,
+            self.sharpness,
+            self.usual_step,
+            self.bonus,
+        )
+
+    def update(
+        self, logits: Floats, inputs: Floats, labels: Ints, n_classes: int, rng: np.random.Generator
+    ) -> Doubles:
+        """Fit to a block that the circuit has not trained on. Return its log losses, bonus aside."""
+        if len(inputs) > 1:
+            steps = np.square(inputs[1:] - inputs[:-1]).sum(axis=1)
+            step = float(np.partition(steps, len(steps) // 2)[len(steps) // 2]) + 1e-3
+            self.usual_step += (step - self.usual_step) * (0.2 if self.usual_step else 1)
+        stale = rng.integers(1, max(2, len(labels)), len(labels))
+        losses, self.sharpness = _fit(
+            logits, inputs, labels, n_classes, stale, self.sharpness, self.usual_step, self.bonus
+        )
+        return losses
+
+
+@inline
+def _softmax(logits: Any, row: int, sharpness: float, n_known: int, out: Any) -> float:
+    """Fill `out` with the row's probabilities, and return the logit that they are measured from."""
+    top = logits[row, 0]
+    for label in range(1, logits.shape[1]):
+        top = max(top, logits[row, label])
+    total = 0.0
+    for label in range(n_known):
+        out[label] = np.exp(sharpness * _gap(logits, row, label, top))
+        total += out[label]
+    for label in range(n_known):
+        out[label] /= total
+    return float(top)
+
+
+@inline
+def _gap(logits: Any, row: int, label: int, top: float) -> float:
+    return max(logits[row, label] - top, -30.0) if label < logits.shape[1] else _UNTRAINED_LOGIT
+
+
+@inline
+def _place(inputs: Any, row: int, others: Any, other: int, usual_step: float) -> float:
+    """Where the distance between two rows falls among the knots."""
+    distance = 0.0
+    for at in range(inputs.shape[1]):
+        distance += (inputs[row, at] - others[other, at]) ** 2
+    place = np.log2(distance / usual_step + 1e-9) + _NEAREST
+    return min(place, _KNOTS - 1.001) if place > 0 else 0.0
+
+
+@inline
+def _odds(bonus: Any, place: float) -> float:
+    knot = int(place)
+    return float(np.exp(bonus[0, knot] + (place - knot) * (bonus[0, knot + 1] - bonus[0, knot])))
+
+
+@kernel
+def _probabilities(
+    logits: Floats,
+    inputs: Floats,
+    labels: Ints,
+    n_classes: int,
+    last_inputs: Floats,
+    last_label: int,
+    sharpness: float,
+    usual_step: float,
+    bonus: Doubles,
+) -> Doubles:
+    out = np.zeros((len(logits), n_classes))
+    before, last_row, n_known = last_inputs, 0, n_classes
+    for row in range(len(logits)):
+        shares = out[row]
+        _softmax(logits, row, sharpness, n_known, shares)
+        if usual_step > 0 and last_label >= 0:
+            odds = _odds(bonus, _place(inputs, row, before, last_row, usual_step))
+            total = 1 + shares[last_label] * (odds - 1)
+            shares[last_label] *= odds
+            for label in range(n_known):
+                shares[label] = min(shares[label] / total, 1.0)
+        if row < len(labels) and labels[row] >= 0:
+            before, last_row, last_label = inputs, row, labels[row]
+    return out
+
+
+@kernel
+def _fit(
+    logits: Floats,
+    inputs: Floats,
+    labels: Ints,
+    n_classes: int,
+    stale_lags: Ints,
+    sharpness: float,
+    usual_step: float,
+    bonus: Doubles,
+) -> tuple[Doubles, float]:
+    n_rows = len(labels)
+    losses, shares, served = np.empty(n_rows), np.empty(n_classes), sharpness
+    for row in range(n_rows):
+        top = _softmax(logits, row, served, n_classes, shares)
+        losses[row] = -np.log(shares[labels[row]])
+        _softmax(logits, row, sharpness, n_classes, shares)
+        slope = -_gap(logits, row, labels[row], top)
+        for label in range(n_classes):
+            slope += shares[label] * _gap(logits, row, label, top)
+        sharpness = min(max(sharpness - _SHARPNESS_RATE * min(slope, 3.0), 0.2), 4.0)
+        if row == 0:
+            continue
+        for other, weight in ((row - 1, 1.0), ((row + stale_lags[row]) % n_rows, _STALE_WEIGHT)):
+            place, share = _place(inputs, row, inputs, other, usual_step), shares[labels[other]]
+            boosted = share * _odds(bonus, place)
+            error = boosted / (1 - share + boosted) - (labels[other] == labels[row])
+            # Knots learn from their neighbours' pairs too, since pairs are few.
+            for knot in range(max(0, int(place) - 1), min(_KNOTS, int(place) + 3)):
+                nearness = 1 - abs(knot - place) / 2
+                pull = weight * error * nearness
+                bonus[1, knot] += pull * pull - 0.001 * nearness * (bonus[1, knot] - 0.5)
+                moved = bonus[0, knot] - _BONUS_RATE * pull / np.sqrt(bonus[1, knot])
+                bonus[0, knot] = min(max(moved, -20.0), 20.0)
+    return losses, sharpness

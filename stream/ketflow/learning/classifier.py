@@ -1,0 +1,262 @@
+"""The classifier as River and its users see it."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from river import base
+
+from ketflow.arrays import Floats
+from ketflow.backends.base import Backend, Usage
+from ketflow.backends.registry import make_backend
+from ketflow.circuits.circuit import Circuit
+from ketflow.data.frames import frame_like, label_list, series_like
+from ketflow.data.rows import Row, Rows, read_row, read_rows
+from ketflow.data.table import empty_table
+from ketflow.data.values import Label
+from ketflow.errors import InputError
+from ketflow.learning.learner import Parameters, Recipe, Retrain
+from ketflow.learning.loop import Loop
+from ketflow.learning.outcome import Outcome
+from ketflow.learning.state import MODEL_FORMAT, State
+from ketflow.storage import PathLike, atomic_write
+
+if TYPE_CHECKING:
+    from narwhals.typing import IntoDataFrame, IntoSeries
+
+
+class HybridQuantumClassifier(base.Classifier):
+    """An online classifier whose predictions come from a variational quantum circuit.
+
+    Labelled rows fill blocks. Each full block is checked for drift, by SWAP tests against class
+    centroids and by its prediction loss, and then trains the circuit along with replayed rows.
+    Features may be numbers, booleans, categories or missing, and need no scaling.
+
+    Parameters
+    ----------
+    n_qubits
+        From 1 to 16.
+    n_layers
+        Layers of rotations. CX chains run between them.
+    block_size
+        Rows between drift checks, and between trainings.
+    backend
+        "native", which is an exact classical simulation, "aer", or another name or object that
+        `ketflow.backends.registry.make_backend` takes.
+    shots
+        Measurements per circuit. Expectations are exact without it.
+    seed
+        The same seed, rows and release give the same model on the same kind of CPU, however the
+        rows are chunked.
+    retrain
+        "always" trains on every block. "drift" trains only after an alarm or a new class, which
+        saves circuit runs on hardware.
+    false_alarm_rate
+        The false alarms allowed per block.
+    epochs
+        Passes over each block. A young model, and one that has just seen drift, make more.
+    replay
+        Remembered rows replayed per new row.
+    entangle
+        Whether the circuit has its CX chains.
+    recipe
+        "paper" is what `HybridQuantumClassifier.paper` sets.
+
+    Examples
+    --------
+    >>> from river import datasets, evaluate, metrics
+    >>> model = HybridQuantumClassifier(seed=0)
+    >>> evaluate.progressive_val_score(datasets.Phishing(), model, metrics.Accuracy()).get() > 0.88
+    True
+
+    References
+    ----------
+    Loglisci et al., "Coupling quantum classification and quantum distance estimation in
+    continual learning".
+
+    """
+
+    def __init__(
+        self,
+        n_qubits: int = 6,
+        n_layers: int = 2,
+        block_size: int = 200,
+        backend: str | Backend = "native",
+        shots: int | None = None,
+        seed: int | None = 0,
+        retrain: Retrain = "always",
+        false_alarm_rate: float = 0.001,
+        epochs: int = 3,
+        replay: float = 4.0,
+        entangle: bool = True,
+        recipe: Recipe = "default",
+    ) -> None:
+        self.n_qubits = n_qubits
+        self.n_layers = n_layers
+        self.block_size = block_size
+        self.backend = backend
+        self.shots = shots
+        self.seed = seed
+        self.retrain = retrain
+        self.false_alarm_rate = false_alarm_rate
+        self.epochs = epochs
+        self.replay = replay
+        self.entangle = entangle
+        self.recipe = recipe
+        values = {name: getattr(self, name) for name in Parameters.__dataclass_fields__}
+        parameters = Parameters(**values | {"seed": secrets.randbits(32) if seed is None else seed})
+        runner = make_backend(backend, shots=shots, seed=parameters.seed)
+        self._loop = Loop(State.start(parameters, runner.name, runner.shots), runner)
+
+    @classmethod
+    def paper(
+        cls, n_qubits: int = 5, block_size: int = 200, seed: int | None = 0, **changes: Any
+    ) -> Self:
+        """The published recipe, for two classes. Any other parameter can be changed by name."""
+        published = {"n_layers": 3, "shots": 1024, "retrain": "drift", "epochs": 20, "replay": 0.3}
+        chosen: dict[str, Any] = published | changes
+        return cls(n_qubits, block_size=block_size, seed=seed, recipe="paper", **chosen)
+
+    def learn_one(self, x: Row, y: Any) -> None:
+        """Learn a row. With a label of None it is only watched for drift."""
+        row, label = read_row(x), self._loop.state.classes.find(y)
+        if label >= 0:
+            self._loop.learn_row(row, label)
+        else:
+            self.learn_many(row, [y])
+
+    def learn_many(self, X: Rows, y: "IntoSeries | Sequence[Any]") -> None:
+        """The same as `learn_one` on each row. On bad input, none of them is learned."""
+        tables, labels = read_rows(X), self._loop.number(label_list(y))
+        for reason in labels.refused.values():
+            raise InputError(reason)
+        self._loop.run(tables, labels, predict=False)
+
+    def observe_one(self, x: Row) -> None:
+        """Give an unlabelled row to the drift monitor."""
+        self.observe_many(read_row(x))
+
+    def observe_many(self, X: Rows) -> None:
+        """Give unlabelled rows to the drift monitor."""
+        tables = read_rows(X)
+        self._loop.run(tables, self._loop.number([None] * sum(map(len, tables))), predict=False)
+
+    def predict_proba_one(self, x: Row, **kwargs: Any) -> dict[Any, float]:
+        shares = self._loop.predict(read_row(x)).tolist()[0]
+        return dict(zip(self._loop.state.classes.labels, shares, strict=True))
+
+    def predict_proba_many(self, X: Rows) -> "IntoDataFrame":
+        outcome = self.predict_outcome(X)
+        return frame_like(X, outcome.probabilities, outcome.classes)
+
+    def predict_many(self, X: Rows) -> "IntoSeries":
+        outcome = self.predict_outcome(X)
+        if not outcome.classes:
+            return series_like(X, [None], outcome.n_classes)
+        return series_like(X, outcome.classes, outcome.probabilities.argmax(axis=1))
+
+    def predict_outcome(self, rows: Rows) -> Outcome:
+        """The predictions as arrays."""
+        return self._loop.predict_all(read_rows(rows))
+
+    def process_many(self, rows: Rows, labels: Sequence[Any], *, frozen: bool = False) -> Outcome:
+        """Predict each row and then learn it, as a loop over single rows would, but faster.
+
+        A row whose label is None, and every row if `frozen`, is only watched for drift.
+        """
+        numbered = self._loop.number([None] * len(labels) if frozen else label_list(labels))
+        return self._loop.run(read_rows(rows), numbered, predict=True)
+
+    def n_drifts_detected(self) -> int:
+        return self._loop.state.n_drifts
+
+    def n_training_failures(self) -> int:
+        """Trainings and drift checks that were abandoned. The previous circuit kept serving."""
+        return self._loop.state.n_failures
+
+    @property
+    def version(self) -> int:
+        """The number of trainings so far."""
+        return self._loop.state.version
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        return tuple(self._loop.state.classes.labels)
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The features that the trained circuit reads."""
+        return self._loop.state.learner.feature_names
+
+    @property
+    def usage(self) -> Usage:
+        return self._loop.backend.usage
+
+    @property
+    def circuit(self) -> Circuit:
+        return self._loop.state.learner.circuit(self._loop.state.parameters)[0]
+
+    @property
+    def observables(self) -> tuple[int, ...]:
+        """Bit masks of qubits, each standing for the product of Z on them."""
+        return self._loop.state.learner.circuit(self._loop.state.parameters)[1]
+
+    def angles(self, rows: Rows) -> Floats:
+        """The angles that the trained circuit turns by: (rows, slots)."""
+        learner = self._loop.state.learner
+        if not learner.n_trained_classes:
+            raise InputError("the model has not been trained yet")
+        return np.concatenate(
+            [learner.angles(table) for table in read_rows(rows) or [empty_table()]]
+        )
+
+    def expectations(self, rows: Rows) -> Floats:
+        """What the trained circuit measures: (rows, observables)."""
+        return self._loop.program.expectations(self.angles(rows))
+
+    def describe(self) -> dict[str, Any]:
+        """The parameters and a summary of what has been learned, as plain values."""
+        state = self._loop.state
+        return asdict(state.parameters) | {
+            "backend": state.backend,
+            "shots": state.shots,
+            "version": state.version,
+            "rows_learned": state.n_blocks * self.block_size + len(state.labels),
+            "drifts": state.n_drifts,
+            "training_failures": state.n_failures,
+            "classes": list(self.classes),
+            "features": list(self.feature_names),
+        }
+
+    def to_bytes(self, serving_only: bool = False) -> bytes:
+        """The whole learning state or, if `serving_only`, just what predictions need."""
+        state = self._loop.state
+        return MODEL_FORMAT.dumps(state.for_serving() if serving_only else state)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, backend: str | Backend | None = None) -> Self:
+        return cls._from_state(MODEL_FORMAT.loads(data), backend)
+
+    def save(self, path: PathLike) -> None:
+        """Write the whole learning state. The file appears whole or not at all."""
+        with atomic_write(path) as file:
+            file.write(self.to_bytes())
+
+    @classmethod
+    def load(cls, path: PathLike, backend: str | Backend | None = None) -> Self:
+        """Open a saved model, on its own backend unless another is given."""
+        return cls._from_state(MODEL_FORMAT.load(path), backend)
+
+    @classmethod
+    def _from_state(cls, state: State, backend: str | Backend | None) -> Self:
+        shots = state.shots if backend is None or isinstance(backend, str) else backend.shots
+        model = cls(backend=backend or state.backend, shots=shots, **asdict(state.parameters))
+        state.backend, state.shots = model._loop.backend.name, shots
+        model._loop.state = state
+        return model
+
+    @property
+    def _multiclass(self) -> bool:
+        return self.recipe != "paper"

@@ -1,0 +1,203 @@
+"""Turns a table's raw values into the inputs that the rotation angles are computed from."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ketflow.arrays import Doubles, Floats, Ints
+from ketflow.backends.native import simd, simd_math
+from ketflow.backends.native.jit import kernel
+from ketflow.data.table import Column, Columns, Table
+
+MAX_CATEGORIES = 2048
+
+_RAMP_BUDGET = 64
+_RAMPS_PER_COLUMN = 6
+_RAMP_HEIGHT = 0.6
+_FLAG_HEIGHT = 1.5
+_MIN_SIGHTINGS = 2
+_FIT_ROWS = 512
+# Scaling stays put until it is this far out, so that the weights keep their meaning.
+_TOLERANCE = 0.25
+_LARGEST = 1e150
+
+
+class Kind(IntEnum):
+    NUMBER = 0
+    """The standardised value, through arcsinh so that outliers stay in reach."""
+    RAMP = 1
+    """A soft step between two quantiles, so that an angle can turn at a threshold."""
+    CATEGORY = 2
+    PRESENCE = 3
+    """Whether a feature that is sometimes missing is there."""
+
+
+class Input(NamedTuple):
+    """The first three fields identify an input from one fit to the next."""
+
+    column: Column
+    kind: Kind
+    index: int = 0
+    """Which ramp, or the category's hash."""
+    centre: float = 0.0
+    gain: float = 1.0
+
+
+@dataclass
+class Encoder:
+    """Numbers come first among the inputs."""
+
+    inputs: tuple[Input, ...] = field(default_factory=tuple)
+
+    def encode(self, rows: Table) -> Floats:
+        """(rows, inputs). A missing value gives 0, the centre of its column."""
+        return _encode(rows.select(self.columns), *self._plan)
+
+    @cached_property
+    def columns(self) -> Columns:
+        return tuple(sorted({each.column for each in self.inputs}))
+
+    def refit(self, sample: Table, memory: Table) -> "Encoder":
+        """An encoder for `sample`, which keeps the inputs that rows in `memory` still use."""
+        known: dict[Column, list[Input]] = {}
+        for each in self.inputs:
+            known.setdefault(each.column, []).append(each)
+        numbers = tuple(column for column in sample.columns if not column.is_category)
+        inputs = _numeric_inputs(Table(numbers, sample.select(numbers)), known)
+        inputs += _category_inputs(sample, memory, known)
+        # Ignoring case gives a header in capitals the same inputs in the same order.
+        inputs.sort(key=lambda each: (each.kind, each.column.name.casefold()))
+        return self if tuple(inputs) == self.inputs else Encoder(tuple(inputs))
+
+    @cached_property
+    def _plan(self) -> tuple[Ints, Doubles]:
+        position = {column: index for index, column in enumerate(self.columns)}
+        wiring = [[position[each.column], each.kind, each.index] for each in self.inputs]
+        scaling = [[each.centre, each.gain] for each in self.inputs]
+        return np.array(wiring, np.int64).reshape(-1, 3), np.array(scaling).reshape(-1, 2)
+
+
+def _numeric_inputs(sample: Table, known: dict[Column, list[Input]]) -> list[Input]:
+    values = sample.values[:: -(-len(sample) // _FIT_ROWS)]
+    ordered = np.sort(np.ascontiguousarray(values.T.clip(-_LARGEST, _LARGEST)))
+    counts, centres, scales = (each.tolist() for each in _describe(ordered))
+    n_ramps = min(_RAMPS_PER_COLUMN, _RAMP_BUDGET // max(1, len(sample.columns)))
+    inputs = []
+    for at, column in enumerate(sample.columns):
+        count, centre, scale = counts[at], centres[at], scales[at]
+        before = known.get(column, [])
+        scaled = [each for each in before if each.kind <= Kind.RAMP]
+        if scale and not (scaled and _still_fits(scaled[0], centre, scale)):
+            scaled = [Input(column, Kind.NUMBER, 0, centre, 1 / scale)]
+            scaled += _ramps(column, ordered[at, :count], n_ramps, scale)
+        inputs += scaled
+        presence = Input(column, Kind.PRESENCE)
+        if _MIN_SIGHTINGS <= count <= len(values) - _MIN_SIGHTINGS or presence in before:
+            inputs.append(presence)
+    return inputs
+
+
+def _still_fits(number: Input, centre: float, scale: float) -> bool:
+    shift, ratio = abs(centre - number.centre) * number.gain, scale * number.gain
+    return shift < _TOLERANCE and 1 / (1 + _TOLERANCE) < ratio < 1 + _TOLERANCE
+
+
+def _ramps(column: Column, ordered: Doubles, n_ramps: int, scale: float) -> list[Input]:
+    if n_ramps < 2:
+        return []
+    last = len(ordered) - 1
+    knots = [ordered.item(round(last * (0.02 + 0.96 * k / n_ramps))) for k in range(n_ramps + 1)]
+    ramps = [
+        Input(column, Kind.RAMP, k, (knots[k] + knots[k + 1]) / 2, 2 / (knots[k + 1] - knots[k]))
+        for k in range(n_ramps)
+        if knots[k + 1] - knots[k] > scale * 1e-9
+    ]
+    return ramps if len(ramps) > 1 else []
+
+
+def _category_inputs(sample: Table, memory: Table, known: dict[Column, list[Input]]) -> list[Input]:
+    """Known categories, then new ones as they first appear: nothing depends on their spelling."""
+    found: list[tuple[int, Input]] = []
+    for at, column in enumerate(sample.columns):
+        if not column.is_category:
+            continue
+        values = sample.values[:, at]
+        codes, firsts, counts = np.unique(
+            values[~np.isnan(values)].astype(np.int64), return_index=True, return_counts=True
+        )
+        order = firsts.argsort()
+        sightings = dict(zip(codes[order].tolist(), counts[order].tolist(), strict=True))
+        kept = [each.index for each in known.get(column, [])]
+        if any(code not in sightings for code in kept):
+            remembered = set(memory.select((column,)).ravel().tolist())
+            kept = [code for code in kept if code in sightings or code in remembered]
+        common = [code for code, count in sightings.items() if count >= _MIN_SIGHTINGS]
+        found += [
+            (sightings.get(code, 0), Input(column, Kind.CATEGORY, code))
+            for code in dict.fromkeys(kept + common)
+        ]
+    ranked = sorted(range(len(found)), key=lambda at: -found[at][0])
+    return [found[at][1] for at in sorted(ranked[:MAX_CATEGORIES])]
+
+
+@kernel
+def _describe(ordered: Doubles) -> tuple[Ints, Doubles, Doubles]:
+    """Each sorted row's count, mean and deviation. The outer 1% are pulled in, if any spread is left."""
+    n_columns, n_rows = ordered.shape
+    counts, centres, scales = (
+        np.zeros(n_columns, np.int64),
+        np.zeros(n_columns),
+        np.zeros(n_columns),
+    )
+    for column in range(n_columns):
+        values, count = ordered[column], n_rows
+        while count and np.isnan(values[count - 1]):
+            count -= 1
+        counts[column] = count
+        if not count:
+            continue
+        tail = (count + 79) // 100
+        low, high = values[tail], values[count - 1 - tail]
+        if low == high:
+            low, high = values[0], values[count - 1]
+        middle, total, squares = values[count // 2], 0.0, 0.0
+        for at in range(count):
+            value = min(max(values[at], low), high) - middle
+            total += value
+            squares += value * value
+        centres[column] = middle + total / count
+        scale = np.sqrt(max(squares / count - (total / count) ** 2, 0.0))
+        # A spread at the level of rounding error is no spread.
+        scales[column] = scale if scale > abs(middle) * 1e-14 else 0.0
+    return counts, centres, scales
+
+
+@kernel
+def _encode(values: Doubles, wiring: Ints, scaling: Doubles) -> Floats:
+    n_rows, width = len(values), len(wiring)
+    out = np.empty((n_rows, width), np.float32)
+    n_numbers = 0
+    for at in range(width):
+        source, kind, code = wiring[at, 0], wiring[at, 1], wiring[at, 2]
+        centre, gain = scaling[at, 0], scaling[at, 1]
+        if kind <= Kind.RAMP:
+            limit, height = (1e3, 1.0) if kind == Kind.NUMBER else (1.0, _RAMP_HEIGHT)
+            n_numbers = at + 1 if kind == Kind.NUMBER else n_numbers
+            for row in range(n_rows):
+                scaled = (values[row, source] - centre) * gain
+                out[row, at] = 0.0 if np.isnan(scaled) else min(max(scaled, -limit), limit) * height
+        else:
+            for row in range(n_rows):
+                value = values[row, source]
+                is_set = value == code if kind == Kind.CATEGORY else not np.isnan(value)
+                out[row, at] = _FLAG_HEIGHT * is_set
+    for row in range(n_rows):
+        for at in range(0, n_numbers, simd.LANES):
+            number = simd.load_first(out, row * width + at, n_numbers - at)
+            size = simd_math.log(abs(number) + simd.sqrt(simd.fma(number, number, 1)))
+            arcsinh = simd.select(number < 0, -size, size)
+            simd.store_first(out, row * width + at, arcsinh, n_numbers - at)
+    return out

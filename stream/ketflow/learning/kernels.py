@@ -1,0 +1,135 @@
+"""The arithmetic around the circuit in a prediction or a training step.
+
+BLAS sums in an order that depends on the size of the batch. These kernels do not, so a row's
+prediction is the same to the bit however rows are chunked.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ketflow.arrays import Floats, Ints
+from ketflow.backends.native import simd, simd_math
+from ketflow.backends.native.jit import inline, kernel
+from ketflow.backends.native.simd import LANES
+
+_MOMENTUM = 0.9
+_VARIANCE_MEMORY = 0.99
+
+
+@inline
+def _add_product(
+    left: Any, row_step: int, term_step: int, n_terms: int, right: Any, out: Any
+) -> None:
+    """out += left @ right, where left[i, k] is at i * row_step + k * term_step."""
+    n_rows, width = out.shape
+    terms, last = simd.pointer(left, 0), n_rows - 1
+    for at in range(0, width, LANES):
+        lanes = width - at
+        # Four rows at once keep the multipliers busy. Past the end, the last row is repeated.
+        for a in range(0, n_rows, 4):
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            sum_a = simd.load_first(out, a * width + at, lanes)
+            sum_b = simd.load_first(out, b * width + at, lanes)
+            sum_c = simd.load_first(out, c * width + at, lanes)
+            sum_d = simd.load_first(out, d * width + at, lanes)
+            for k in range(n_terms):
+                factor, term = simd.load_first(right, k * width + at, lanes), k * term_step
+                sum_a = simd.fma(factor, terms[a * row_step + term], sum_a)
+                sum_b = simd.fma(factor, terms[b * row_step + term], sum_b)
+                sum_c = simd.fma(factor, terms[c * row_step + term], sum_c)
+                sum_d = simd.fma(factor, terms[d * row_step + term], sum_d)
+            simd.store_first(out, a * width + at, sum_a, lanes)
+            simd.store_first(out, b * width + at, sum_b, lanes)
+            simd.store_first(out, c * width + at, sum_c, lanes)
+            simd.store_first(out, d * width + at, sum_d, lanes)
+
+
+@kernel
+def affine(inputs: Floats, weights: Floats) -> Floats:
+    """inputs @ weights, where the weights' last row is the bias."""
+    (n_rows, n_inputs), width = inputs.shape, weights.shape[1]
+    out = np.empty((n_rows, width), np.float32)
+    for row in range(n_rows):
+        for at in range(0, width, LANES):
+            bias = simd.load_first(weights, n_inputs * width + at, width - at)
+            simd.store_first(out, row * width + at, bias, width - at)
+    _add_product(inputs, n_inputs, 1, n_inputs, weights, out)
+    return out
+
+
+@kernel
+def jittered(inputs: Floats, rows: Ints, noise: Floats, starts: Ints, strength: float) -> Floats:
+    """The chosen rows, each plus the stretch of `noise` that begins at its start."""
+    width = inputs.shape[1]
+    out = np.empty((len(rows), width), np.float32)
+    for i in range(len(rows)):
+        for at in range(0, width, LANES):
+            value = simd.load_first(inputs, rows[i] * width + at, width - at)
+            jitter = simd.load_first(noise, starts[i] + at, width - at)
+            simd.store_first(out, i * width + at, simd.fma(jitter, strength, value), width - at)
+    return out
+
+
+@kernel
+def cross_entropy_slopes(logits: Floats, labels: Ints, readout: Floats) -> Floats:
+    """Turn `logits` into the mean loss's slopes in them; return its slopes in the expectations."""
+    (n_rows, n_classes), n_observables = logits.shape, len(readout) - 1
+    for row in range(n_rows):
+        top, total = logits[row, 0], np.float32(0)
+        for label in range(1, n_classes):
+            top = max(top, logits[row, label])
+        for label in range(n_classes):
+            # The floor keeps products clear of subnormal numbers, which are slow.
+            logits[row, label] = max(logits[row, label] - top, np.float32(-20))
+    for at in range(0, logits.size, LANES):
+        left = logits.size - at
+        simd.store_first(logits, at, simd_math.exp(simd.load_first(logits, at, left)), left)
+    for row in range(n_rows):
+        total = np.float32(0)
+        for label in range(n_classes):
+            total += logits[row, label]
+        share = np.float32(1 / n_rows) / total
+        for label in range(n_classes):
+            logits[row, label] *= share
+        logits[row, labels[row]] -= np.float32(1 / n_rows)
+    by_class = np.empty((n_classes, n_observables), np.float32)
+    for label in range(n_classes):
+        for observable in range(n_observables):
+            by_class[label, observable] = readout[observable, label]
+    out = np.zeros((n_rows, n_observables), np.float32)
+    _add_product(logits, n_classes, 1, n_classes, by_class, out)
+    return out
+
+
+@kernel
+def adam_step(
+    layer: Floats, inputs: Floats, slopes: Floats, rate: float, decay: float, sparsity: float
+) -> None:
+    """Move an affine layer, stacked as (weights, momentum, variance), against its gradient.
+
+    `decay` shrinks weights in proportion and `sparsity` by a fixed amount. Biases feel neither.
+    """
+    (n_rows, n_inputs), width = inputs.shape, slopes.shape[1]
+    gradient = np.zeros((n_inputs + 1, width), np.float32)
+    _add_product(inputs, 1, n_inputs, n_rows, slopes, gradient[:n_inputs])
+    _add_product(np.ones(1, np.float32), 0, 0, n_rows, slopes, gradient[n_inputs:])
+    size, biases = gradient.size, n_inputs * width
+    for start, stop, keep, trim in (
+        (0, biases, 1 - rate * decay, rate * sparsity),
+        (biases, size, 1.0, 0.0),
+    ):
+        for at in range(start, stop, LANES):
+            left = stop - at
+            # The tiny terms keep both averages from decaying into subnormal numbers.
+            slope = simd.load_first(gradient, at, left) + 1e-15
+            momentum = simd.load_first(layer, size + at, left)
+            variance = simd.load_first(layer, 2 * size + at, left)
+            momentum += (slope - momentum) * (1 - _MOMENTUM)
+            variance += (slope * slope - variance) * (1 - _VARIANCE_MEMORY)
+            weight = simd.load_first(layer, at, left) * keep
+            weight -= momentum * rate / (simd.sqrt(variance) + 1e-7)
+            weight -= simd.minimum(simd.maximum(weight, -trim), trim)
+            simd.store_first(layer, at, weight, left)
+            simd.store_first(layer, size + at, momentum, left)
+            simd.store_first(layer, 2 * size + at, variance, left)

@@ -1,0 +1,146 @@
+"""A bounded memory of labelled rows, and the draw that replays them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ketflow.arrays import Doubles, Ints
+from ketflow.backends.native.jit import kernel
+from ketflow.data.table import MAX_FEATURES, Columns, Table, empty_table
+from ketflow.storage import require
+
+MAX_ROWS = 6000
+MAX_CELLS = 2_000_000
+
+# A row of this age is drawn a quarter as often as a new one.
+_RECENT = 1500
+# Every class gets at least this part of an equal share, of the memory and of each draw.
+_CLASS_FLOOR = 0.1
+_GOLDEN_RATIO = 0.6180339887498949
+
+
+@dataclass
+class Replay:
+    """Recent rows are all kept and older ones ever more thinly, so old concepts leave a trace."""
+
+    rows: Table = field(default_factory=empty_table)
+    labels: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    arrivals: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    trust: Doubles = field(default_factory=lambda: np.empty(0))
+    """From 0 to 1: how far each row's label still means what it did."""
+    n_seen: int = 0
+
+    def __post_init__(self) -> None:
+        shapes = {self.labels.shape, self.arrivals.shape, self.trust.shape}
+        require(shapes == {(len(self.rows),)}, "the replay memory is out of shape")
+        require((self.labels >= 0).all(), "the replay memory holds a bad label")
+        require(((self.trust >= 0) & (self.trust <= 1)).all(), "the replay memory has bad trust")
+        require((self.arrivals < self.n_seen).all(), "the replay memory is out of order")
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def make_room_for(self, columns: Columns) -> None:
+        """Take on these columns, and drop those that no remembered row has or that do not fit."""
+        if columns == self.rows.columns or set(columns) <= set(self.rows.columns):
+            return
+        counts = (~np.isnan(self.rows.values)).sum(axis=0)
+        commonest = [
+            self.rows.columns[at] for at in np.argsort(-counts, kind="stable") if counts[at]
+        ]
+        merged = tuple(sorted(list(dict.fromkeys([*columns, *commonest]))[:MAX_FEATURES]))
+        self._keep(np.sort(self._by_worth(self.labels, self.arrivals, _capacity(merged))[0]))
+        self.rows = Table(merged, self.rows.select(merged))
+
+    def add(self, block: Table, labels: Ints) -> None:
+        self.make_room_for(block.columns)
+        values, n_old = block.select(self.rows.columns), len(self)
+        arrivals = np.concatenate([self.arrivals, np.arange(len(block)) + self.n_seen])
+        labels = np.concatenate([self.labels, labels])
+        self.n_seen += len(block)
+        capacity = _capacity(self.rows.columns)
+        kept, dropped = self._by_worth(labels, arrivals, capacity)
+        if n_old == capacity:
+            # Overwriting the rows that go saves copying the whole memory for every block.
+            slots, newcomers = np.sort(dropped[dropped < n_old]), np.sort(kept[kept >= n_old])
+            self.rows.values[slots], self.trust[slots] = values[newcomers - n_old], 1.0
+            self.labels[slots], self.arrivals[slots] = labels[newcomers], arrivals[newcomers]
+            return
+        self.rows = Table(self.rows.columns, np.concatenate([self.rows.values, values]))
+        self.labels, self.arrivals = labels, arrivals
+        self.trust = np.concatenate([self.trust, np.ones(len(block))])
+        if len(dropped):
+            self._keep(np.sort(kept))
+
+    def draw(self, per_pass: int, n_passes: float, rng: np.random.Generator) -> tuple[Ints, Ints]:
+        """The rows drawn, and how often each. Fewer are drawn where few are trusted."""
+        n_draws = round(min(per_pass, float(self.trust.sum())) * n_passes)
+        if not n_draws:
+            return np.empty(0, np.int64), np.empty(0, np.int64)
+        return _draw(self.labels, self.n_seen - self.arrivals, self.trust, n_draws, rng.random())
+
+    def _by_worth(self, labels: Ints, arrivals: Ints, capacity: int) -> tuple[Ints, Ints]:
+        """Split rows into the `capacity` to keep and the rest."""
+        if len(labels) <= capacity:
+            return np.arange(len(labels)), np.empty(0, np.int64)
+        order = _expendability(labels, arrivals, self.n_seen, capacity).argpartition(capacity)
+        return order[:capacity], order[capacity:]
+
+    def _keep(self, kept: Ints) -> None:
+        self.rows = Table(self.rows.columns, self.rows.values[kept])
+        self.labels, self.arrivals = self.labels[kept], self.arrivals[kept]
+        self.trust = self.trust[kept]
+
+
+def _capacity(columns: Columns) -> int:
+    return min(MAX_ROWS, MAX_CELLS // max(1, len(columns)))
+
+
+@kernel
+def _expendability(labels: Ints, arrivals: Ints, now: int, capacity: int) -> Doubles:
+    """Age squared, times a fixed lot per row, so that survival falls with the square of age."""
+    counts = np.zeros(labels.max() + 1, np.int64)
+    for label in labels:
+        counts[label] += 1
+    protected = _CLASS_FLOOR * capacity / len(counts)
+    out = np.empty(len(labels))
+    for row in range(len(labels)):
+        turns = (arrivals[row] + 1) * _GOLDEN_RATIO
+        out[row] = float(now - arrivals[row]) ** 2 * (turns - np.floor(turns) + 1e-9)
+        if counts[labels[row]] <= protected:
+            out[row] *= 1e-40
+    return out
+
+
+@kernel
+def _draw(
+    labels: Ints, ages: Ints, trust: Doubles, n_draws: int, phase: float
+) -> tuple[Ints, Ints]:
+    """Systematic sampling: evenly spaced marks along the rows' weights laid end to end."""
+    weights, by_class = np.empty(len(labels)), np.zeros(labels.max() + 1)
+    trusted, counts = np.zeros(len(by_class)), np.zeros(len(by_class))
+    for row in range(len(labels)):
+        weights[row] = trust[row] / (1 + ages[row] / _RECENT) ** 2
+    for row in range(len(labels)):
+        by_class[labels[row]] += weights[row]
+        trusted[labels[row]] += trust[row]
+        counts[labels[row]] += 1
+    floor, total, boosts = (
+        _CLASS_FLOOR * by_class.sum() / len(by_class),
+        0.0,
+        np.ones(len(by_class)),
+    )
+    for label in range(len(by_class)):
+        # The floor must not bring back a class whose rows are all stale.
+        wanted = floor * trusted[label] / max(counts[label], 1.0)
+        if 0 < by_class[label] < wanted:
+            boosts[label] = wanted / by_class[label]
+        total += by_class[label] * boosts[label]
+    rows, times = np.empty(len(labels), np.int64), np.empty(len(labels), np.int64)
+    n_rows, reach, n_marked, pitch = 0, phase, 0, n_draws / total
+    for row in range(len(labels)):
+        reach += weights[row] * boosts[labels[row]] * pitch
+        rows[n_rows], times[n_rows] = row, int(reach) - n_marked
+        n_rows += int(reach) > n_marked
+        n_marked = int(reach)
+    return rows[:n_rows], times[:n_rows]
