@@ -4,16 +4,17 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from numba import njit
 
-from ketflow.arrays import Doubles, Floats, Ints
+from ketflow.arrays import Bools, Doubles, Floats, Ints
+from ketflow.backends.native.jit import inline, kernel
 from ketflow.storage import require
 
 COUNT, TOTAL, SQUARES = range(3)
 
-MEMORY_WINDOWS = 200
+_MEMORY_WINDOWS = 200
 # A class's variance is estimated as if it also had this many rows of all the classes together.
 _BORROWED_ROWS = 10.0
+_RARE_VARIANCE = 0.005
 
 
 @dataclass
@@ -31,12 +32,30 @@ class Baseline:
         _add_moments(distances, groups, window)
         return window
 
-    def absorb(self, window: Doubles, memory: float = MEMORY_WINDOWS) -> None:
-        self.moments *= 1 - 1 / memory
-        self.moments += window
+    def compare(self, window: Doubles, inflation: Doubles, n_tests: int) -> tuple[Doubles, Doubles]:
+        """How far the window's SSE is from the baseline's, in standard normal units.
+
+        That is (tests, channels): all classes together, then as many single classes as fit. With
+        it come the centres, (classes, channels), that leave the window unbiased residuals.
+        """
+        surprises, centres = np.zeros((n_tests, len(inflation))), np.zeros(window.shape[1:])
+        _standardise(self.moments, window, inflation, surprises, centres)
+        return surprises, centres
+
+    def changes(self, window: Doubles, channels: Bools) -> Doubles:
+        """Per class, the largest change on these channels, weighted by the rows that show it."""
+        before, now = self.moments[:, :, channels], window[:, :, channels]
+        excess = now[TOTAL] * before[COUNT] - before[TOTAL] * now[COUNT]
+        weight = now[COUNT] * before[COUNT] * (now[COUNT] + before[COUNT])
+        largest: Doubles = (np.abs(excess) / np.sqrt(weight + 1e-9)).max(axis=1)
+        return largest
+
+    def absorb(self, window: Doubles, weights: Doubles) -> None:
+        self.moments *= 1 - 1 / _MEMORY_WINDOWS
+        self.moments += window * weights
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@kernel
 def _add_moments(distances: Floats, groups: Ints, moments: Doubles) -> None:
     for row in range(len(distances)):
         group, cells = groups[row], distances[row]
@@ -50,15 +69,10 @@ def _add_moments(distances: Floats, groups: Ints, moments: Doubles) -> None:
             squares[channel] += value * value
 
 
-@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
-def standardise(
+@kernel
+def _standardise(
     baseline: Doubles, window: Doubles, inflation: Doubles, surprises: Doubles, centres: Doubles
 ) -> None:
-    """Say how far the window's SSE is from the baseline's, in standard normal units.
-
-    `surprises` is (tests, channels): all classes together, then as many single classes as fit.
-    `centres`, (classes, channels), gets the values that leave the window unbiased residuals.
-    """
     for channel in range(len(inflation)):
         rows = spread = 0.0
         for group in range(baseline.shape[1]):
@@ -80,8 +94,11 @@ def standardise(
             squares = baseline[SQUARES, group, channel] - count * mean * mean
             variance = (squares + _BORROWED_ROWS * spread / rows) / (count + _BORROWED_ROWS - 1)
             # As in a two-sample test, a short baseline counts for no more than its rows.
-            excess, variance = size * share * (own - mean), size * share * max(variance, 0.0)
-            reach = abs(excess) * max(1 - mean if excess > 0 else mean, 1 - share)
+            excess, variance = size * share * (own - mean), max(variance, 0.0)
+            # Bernstein's term for the heavy tail of rare values. A busy channel needs less of it.
+            tail = 1 / 9 + _RARE_VARIANCE / (_RARE_VARIANCE + variance) / 4
+            reach = tail * abs(excess) * max(1 - mean if excess > 0 else mean, 1 - share)
+            variance *= size * share
             excess_of_all += excess
             variance_of_all += variance
             reach_of_all += math.copysign(reach, excess)
@@ -92,17 +109,17 @@ def standardise(
         surprises[0, channel] = _bound(
             excess_of_all,
             variance_of_all,
-            max(abs(reach_of_all), abs(excess_of_all) / 2),
+            max(abs(reach_of_all), abs(excess_of_all) / 18),
             inflation[channel],
             rows,
         )
 
 
-@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@inline
 def _bound(excess: float, variance: float, reach: float, inflation: float, rows: float) -> float:
-    """Bernstein's bound, which holds for rare values too, then Student's for a short baseline."""
+    """The normal deviate that is as rare as Student's t with the baseline's independent rows."""
     if abs(excess) < 1e-9:
         return 0.0
-    squared = excess * excess / ((variance + reach / 3) * inflation)
+    squared = excess * excess / ((variance + reach) * inflation)
     freedom = rows / inflation / 2
     return math.copysign(math.sqrt(freedom * math.log1p(squared / freedom)), excess)

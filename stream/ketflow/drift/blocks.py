@@ -90,7 +90,9 @@ class BlockMonitor:
             "sse": self.labelled.update(window.rows, window.labels, self.levels, budget)
         }
         if not np.isnan(window.losses).all():
-            findings["loss"] = self.loss.update(window.losses, window.labels, budget)
+            findings["loss"] = self.loss.update(
+                window.losses, window.labels, budget, self.labelled.typical_inflation
+            )
         if any(finding.fired for finding in findings.values()):
             self.labelled.rebase()
             self.loss.rebase()

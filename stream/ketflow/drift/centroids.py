@@ -3,27 +3,25 @@
 A number becomes a qubit, turned away from its centroid by an angle that grows with the scaled
 difference. Its distance from the centroid shows spread. Its distance from a state a quarter turn
 away shows which way it lies. A category becomes three qubits at angles drawn from its hash, and
-one more qubit says whether the cell is missing. Each such distance is a *channel*.
+one more qubit says whether the cell is missing.
 """
 
 from dataclasses import dataclass, field
 
 import numpy as np
-from numba import njit
 
-from ketflow.arrays import Bools, Doubles, Floats, Ints
+from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.backends.base import Backend
+from ketflow.backends.native.jit import kernel
 from ketflow.circuits.swap_test import squared_distances
+from ketflow.drift.channels import NUMBER_CHANNELS, pick
 from ketflow.storage import require
 
 LEVELS = 64
 """Angles are rounded to this many steps of the circle, so this many circuits cover every pair."""
-NUMBER_CHANNELS = 3
-CATEGORY_CHANNELS = 7
 
 _QUARTER_TURN_SCALES = 2.5
 _LARGEST = 1e150
-_STILL_PATH = 3.0
 
 
 def measure_levels(backend: Backend) -> Floats:
@@ -43,7 +41,27 @@ class Centroids:
         fits = self.scales.ndim == 1 and self.medians.shape[1:] == self.scales.shape
         require(fits and not (self.scales <= 0).any(), "drift centroids are out of shape")
 
-    def fit(self, values: Doubles, groups: Ints) -> None:
+    def measure(
+        self, values: Doubles, groups: Ints, starts: Ints, levels: Floats, first: bool
+    ) -> Floats:
+        """The distances, (rows, channels): NaN where a cell is missing or had no centroid yet.
+
+        Rows lie nearer to a centroid that was made from them. So they count only in the `first`
+        window, and only if their class is large enough there to make that bias slight.
+        """
+        distances = np.empty((len(values), starts[-1]), np.float32)
+        if first:
+            self._fit(values, groups)
+        if _encode(values, groups, self.medians, self.scales, starts, levels, distances):
+            self._fit(values, groups)
+        if first:
+            distances[np.bincount(groups)[groups] ** 2 < 12 * len(groups)] = np.nan
+        return distances
+
+    def rearranged(self, columns: Ints) -> "Centroids":
+        return Centroids(pick(self.medians, columns, np.nan), pick(self.scales, columns, np.nan))
+
+    def _fit(self, values: Doubles, groups: Ints) -> None:
         """Fill in from these rows whatever is not yet known."""
         values = values.clip(-_LARGEST, _LARGEST)
         lacking = np.isnan(self.medians[groups]) & ~np.isnan(values)
@@ -66,8 +84,8 @@ def _quantile(values: Doubles, share: float) -> Doubles:
     return picked
 
 
-@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
-def encode(
+@kernel
+def _encode(
     values: Doubles,
     groups: Ints,
     medians: Doubles,
@@ -76,11 +94,7 @@ def encode(
     levels: Floats,
     distances: Floats,
 ) -> bool:
-    """Fill `distances`, (rows, channels), and say whether a centroid was lacking.
-
-    Column `c` has the channels from `starts[c]` to `starts[c + 1]`: the first for a missing cell,
-    then pairs. A pair is NaN where the cell is missing or has no centroid.
-    """
+    """Fill `distances`, and say whether a centroid was lacking."""
     lacking = False
     for row in range(len(values)):
         out, centre = distances[row], medians[groups[row]]
@@ -105,22 +119,3 @@ def encode(
                 out[channel + 1] = levels[(steps + LEVELS // 4) & (LEVELS - 1)]
                 steps >>= 6
     return lacking
-
-
-@njit(cache=True)  # type: ignore[untyped-decorator]
-def find_still(values: Doubles, starts: Ints, still: Bools) -> None:
-    """Mark the channels that, like a counter or a date, hardly go back and forth in this window."""
-    for column in range(values.shape[1]):
-        start, end = starts[column], starts[column + 1]
-        is_number = end - start == NUMBER_CHANNELS
-        path, low, high, last, flips = 0.0, np.inf, -np.inf, np.nan, 0
-        for row in range(len(values)):
-            value, before = values[row, column], values[max(row - 1, 0), column]
-            flips += (value == value) != (before == before)
-            if value == value:
-                if last == last:
-                    path += abs(value - last) if is_number else 1.0 * (value != last)
-                low, high, last = min(low, value), max(high, value), value
-        still[start] = flips <= _STILL_PATH
-        for channel in range(start + 1, end):
-            still[channel] = path <= _STILL_PATH * (max(high - low, 0.0) if is_number else 1.0)

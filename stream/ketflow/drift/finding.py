@@ -6,7 +6,7 @@ import numpy as np
 
 from ketflow.arrays import Doubles, Ints
 
-_MAX_NAMED = 10
+MAX_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -27,5 +27,5 @@ def leaders(labels: Ints, changes: Doubles) -> tuple[int, ...]:
     """The labels that changed at least 40% as much as the most, given each row's label's change."""
     distinct, first_rows = np.unique(labels, return_index=True)
     change = changes[first_rows]
-    order = np.argsort(-change, kind="stable")[:_MAX_NAMED]
+    order = np.argsort(-change, kind="stable")[:MAX_NAMED]
     return tuple(distinct[order[change[order] > max(0.4 * change.max(), 0.0)]].tolist())

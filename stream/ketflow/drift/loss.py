@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from numba import njit
 
 from ketflow.arrays import Doubles, Ints
+from ketflow.backends.native.jit import kernel
 from ketflow.drift.finding import Finding, leaders
-from ketflow.drift.noise import N_SUMS, Noise
+from ketflow.drift.noise import WINDOWS, Noise, borrowed
 from ketflow.drift.page_hinkley import evidence_needed
 from ketflow.storage import require
 
@@ -19,7 +19,7 @@ _WARM_UP_ROWS = 128
 
 
 def _one_channel() -> Noise:
-    return Noise(np.zeros((N_SUMS, 1)), np.zeros((N_SUMS, 1)), np.zeros(1))
+    return Noise().rearranged(np.array([-1]))
 
 
 @dataclass
@@ -34,7 +34,6 @@ class LossWatch:
     n_rows: float = 0.0
     total: float = 0.0
     squares: float = 0.0
-    last_mean: float = 0.0
     age: int = 0
     """Windows since the last alarm."""
     label_changes: float = 0.0
@@ -45,9 +44,9 @@ class LossWatch:
         fits = self.statistics.shape == _TILTS.shape and self.noise.last_totals.shape == (1,)
         require(fits, "the drift monitor's loss test is out of shape")
 
-    def update(self, losses: Doubles, labels: Ints, budget: float) -> Finding:
+    def update(self, losses: Doubles, labels: Ints, budget: float, floor: float) -> Finding:
         """Test a window, then add it to the baseline. A loss of NaN is no prediction."""
-        threshold = evidence_needed(len(_TILTS) * len(losses), budget) - 2
+        threshold = evidence_needed(len(_TILTS) * len(losses), budget) - 3
         known = losses == losses
         losses, labels = losses[known].clip(0.0, 100.0), labels[known]
         if not len(losses):
@@ -58,7 +57,11 @@ class LossWatch:
         if self.n_rows >= _WARM_UP_ROWS:
             mean = self.total / self.n_rows
             runs = 2 * (self.chance_changes + 1) / (self.label_changes + 1) - 1
-            inflation = max(float(self.noise.inflation()[0]), runs)
+            inflation = max(
+                float(self.noise.inflation()[0]),
+                runs,
+                borrowed(floor, self.noise.settled[WINDOWS, 0]),
+            )
             variance = max(self.squares / self.n_rows - mean**2, 0.0) + inflation / self.n_rows
             # The baseline is an estimate, and may have been lucky.
             mean += math.sqrt(variance * inflation / self.n_rows)
@@ -89,7 +92,7 @@ class LossWatch:
             centre = min(own, self.total / self.n_rows)
             column = errors.astype(np.float32).reshape(-1, 1)
             self.noise.hold(column, np.zeros(len(errors), np.int64), np.array([[centre]]))
-            self.noise.settle(np.array([self.statistics[1] < 3]))
+            self.noise.settle(np.maximum(self.statistics[1:2] - 3, 0.0))
         kept = _MEMORY_ROWS / (_MEMORY_ROWS + len(errors))
         self.n_rows = kept * self.n_rows + len(errors)
         self.total = kept * self.total + total
@@ -97,7 +100,7 @@ class LossWatch:
         self.age += 1
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@kernel
 def _scan(
     errors: Doubles,
     mean: float,

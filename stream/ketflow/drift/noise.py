@@ -1,15 +1,17 @@
-"""How much more a channel's sum varies than it would if rows were independent.
+"""The *inflation*: how much more a channel's sum varies than it would if rows were independent.
 
-Real streams are autocorrelated, at any range. So the inflation is estimated three times, from
-rows, from batches of rows and from whole windows, and the largest stands.
+Real streams are autocorrelated, at any range. So the inflation is estimated from neighbouring
+rows, then from batches of rows, then from whole windows, and each estimate may raise the last.
 """
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from numba import njit
 
 from ketflow.arrays import Bools, Doubles, Floats, Ints
+from ketflow.backends.native.jit import inline, kernel
+from ketflow.drift.channels import pick
 from ketflow.storage import require
 
 ROW_SQUARES, ROW_STEPS, BATCH_SQUARES, BATCH_STEPS, WINDOW_SQUARES, WINDOW_PAIRS, WINDOWS = range(7)
@@ -17,9 +19,12 @@ N_SUMS = 7
 
 _BATCHES = 16
 _MEMORY_WINDOWS = 60
-# Windows are few, so their estimate starts from the others', with the weight of this many.
-_PRIOR_WINDOWS = 4.0
-_YOUTH_WINDOWS = 4.0
+_LONGEST_HOLD = 10
+_YOUTH_WINDOWS = 3.0
+_DOUBT = 3.0
+_OVERSHOOT = 1.4
+_REPEAT_WINDOWS = 4
+_AUTOCORRELATED = 4.0
 
 
 @dataclass
@@ -33,30 +38,85 @@ class Noise:
     settled: Doubles = field(default_factory=lambda: np.zeros((N_SUMS, 0)))
     held: Doubles = field(default_factory=lambda: np.zeros((N_SUMS, 0)))
     last_totals: Doubles = field(default_factory=lambda: np.zeros(0))
+    caution: Doubles = field(default_factory=lambda: np.zeros(0))
+    """The logarithm of a factor on the inflation, which doubtful alarms raise and time lowers."""
+    wary_for: Doubles = field(default_factory=lambda: np.zeros(0))
+    """For how many more windows an alarm would count as a repeat."""
 
     def __post_init__(self) -> None:
-        shape = (N_SUMS, self.last_totals.size)
-        fits = self.last_totals.ndim == 1 and self.settled.shape == self.held.shape == shape
-        require(fits, "a drift noise estimate is out of shape")
+        channels = (self.last_totals.size,)
+        require(
+            self.last_totals.shape == self.caution.shape == self.wary_for.shape == channels
+            and self.settled.shape == self.held.shape == (N_SUMS, *channels),
+            "a drift noise estimate is out of shape",
+        )
 
     def inflation(self) -> Doubles:
         """Per channel, at least 1."""
-        inflation = np.empty(len(self.last_totals))
+        inflation = np.exp(self.caution)
         _estimate(self.settled, self.held, inflation)
         return inflation
 
     def hold(self, distances: Floats, groups: Ints, centres: Doubles) -> None:
         """Add a window, whose residuals are its distances less their class's centres."""
         _add_sums(distances, groups, centres, self.held, self.last_totals)
+        self.caution *= 1 - 1 / _MEMORY_WINDOWS
+        self.wary_for -= 1
 
-    def settle(self, channels: Bools) -> None:
-        _settle(self.settled, self.held, channels)
+    def settle(self, suspicions: Doubles) -> Doubles:
+        """Settle the channels whose suspicion is 0. Return the weight that each one's window has."""
+        weights = np.ones(len(suspicions))
+        _settle(self.settled, self.held, suspicions, weights)
+        return weights
+
+    def note_alarm(self, ringing: Bools, inflation: Doubles) -> None:
+        """What rings again at once, or was hard to judge, may be noisier than was thought."""
+        doubts = 2 * (self.wary_for >= 0) + (inflation > _AUTOCORRELATED)
+        self.caution = np.minimum(self.caution + math.log(2) * doubts * ringing, 10.0)
+        self.wary_for[ringing] = _REPEAT_WINDOWS
+        self.settle(1.0 * ringing)
+        self.discard_held()
 
     def discard_held(self) -> None:
         self.held[:] = self.last_totals[:] = 0.0
 
+    def rearranged(self, channels: Ints) -> "Noise":
+        arrays = (self.settled, self.held, self.last_totals, self.caution, self.wary_for)
+        return Noise(*(pick(array, channels) for array in arrays))
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+
+@kernel
+def pool(inflation: Doubles, settled: Doubles, stillness: Doubles, starts: Ints) -> float:
+    """Let estimates warn each other, in place, and return the typical column's inflation.
+
+    A slow wander can hide from one channel for a while, but seldom from a whole stream.
+    """
+    logs = count = 0.0
+    for column in range(len(starts) - 1):
+        first, end = starts[column] + 1, starts[column + 1]
+        largest = 1.0
+        for channel in range(first, end):
+            largest = max(largest, inflation[channel])
+        for channel in range(first, end):
+            inflation[channel] = largest
+        if stillness[first] < 0.5:
+            logs += math.log(min(largest, 1000.0))
+            count += 1
+    typical = math.exp(logs / max(count, 1))
+    for column in range(len(starts) - 1):
+        floor = borrowed(typical, settled[WINDOWS, starts[column] + 1])
+        for channel in range(starts[column] + 1, starts[column + 1]):
+            inflation[channel] = max(inflation[channel], floor)
+    return typical
+
+
+@kernel
+def borrowed(typical: float, n_windows: float) -> float:
+    """The least inflation to assume in a stream like this, after this much history of one's own."""
+    return math.pow(typical, min(1.0, 0.4 + 5 / (n_windows + 1)))
+
+
+@kernel
 def _add_sums(
     distances: Floats, groups: Ints, centres: Doubles, sums: Doubles, last_totals: Doubles
 ) -> None:
@@ -89,34 +149,52 @@ def _add_sums(
         last_totals[channel] = totals[channel]
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
-def _settle(settled: Doubles, held: Doubles, channels: Bools) -> None:
-    for channel in range(len(channels)):
-        if channels[channel]:
-            kept = _MEMORY_WINDOWS / (_MEMORY_WINDOWS + held[WINDOWS, channel])
-            for index in range(N_SUMS):
-                settled[index, channel] = kept * settled[index, channel] + held[index, channel]
-                held[index, channel] = 0.0
+@kernel
+def _settle(settled: Doubles, held: Doubles, suspicions: Doubles, weights: Doubles) -> None:
+    for channel in range(len(suspicions)):
+        if suspicions[channel] > 0 and held[WINDOWS, channel] <= _LONGEST_HOLD:
+            # Mild suspicion is common, and leaving those windows out would bias the baseline.
+            if suspicions[channel] > 1:
+                weights[channel] = _trust(settled[WINDOWS, channel])
+            continue
+        kept = _MEMORY_WINDOWS / (_MEMORY_WINDOWS + held[WINDOWS, channel])
+        for index in range(N_SUMS):
+            settled[index, channel] = kept * settled[index, channel] + held[index, channel]
+            held[index, channel] = 0.0
 
 
-@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@kernel
 def _estimate(settled: Doubles, held: Doubles, inflation: Doubles) -> None:
     sums = np.zeros(N_SUMS)
     for channel in range(len(inflation)):
-        # With little history, an excursion is more likely noise that had not been seen yet.
-        trust = min(1.0, (_YOUTH_WINDOWS / (settled[WINDOWS, channel] + 1e-9)) ** 2)
+        trust = _trust(settled[WINDOWS, channel])
         for index in range(N_SUMS):
             sums[index] = settled[index, channel] + trust * held[index, channel]
-        squares, batches = sums[ROW_SQUARES], sums[BATCH_SQUARES]
-        if squares <= 0:
-            inflation[channel] = 1.0
+        squares, batches, n_windows = sums[ROW_SQUARES], sums[BATCH_SQUARES], sums[WINDOWS]
+        if not squares > 0:
             continue
-        # For a first-order autoregression, 4 squares / steps - 1 is (1 + rho) / (1 - rho).
+        # For a first-order autoregression the inflation is (1 + rho) / (1 - rho), which equals
+        # 4 squares / steps - 1.
         tiny = 1e-9 * squares
         by_row = 4 * squares / (sums[ROW_STEPS] + tiny) - 1
         by_batch = batches / squares * (4 * batches / (sums[BATCH_STEPS] + tiny) - 1)
-        finer = max(1.0, by_row, by_batch)
-        prior = _PRIOR_WINDOWS / sums[WINDOWS]
-        windows = sums[WINDOW_SQUARES] / squares + prior * finer
-        rho = min(max(sums[WINDOW_PAIRS] / squares / (windows + prior * finer), 0.0), 0.99)
-        inflation[channel] = max(finer, windows / (1 + prior) * (1 + rho) / (1 - rho))
+        rho = max(sums[WINDOW_PAIRS], 0.0) / (sums[WINDOW_SQUARES] * (1 + 4 / n_windows) + tiny)
+        by_window = sums[WINDOW_SQUARES] / squares * (1 + rho) / max(1 - rho, 0.01)
+        finer = _step_up(max(by_row, 1.0), by_batch, _BATCHES * n_windows)
+        inflation[channel] *= _step_up(finer, by_window, n_windows)
+
+
+@inline
+def _step_up(finer: float, coarser: float, n_samples: float) -> float:
+    """Believe the part of a rise that its sampling error cannot explain.
+
+    An estimate that still rises from one scale to the next has further to go, so overshoot it.
+    """
+    ratio = coarser / finer / (1 + _DOUBT / math.sqrt(n_samples))
+    return finer * math.pow(ratio, _OVERSHOOT) if ratio > 1 else finer
+
+
+@inline
+def _trust(n_windows: float) -> float:
+    """The weight of a suspicious window. With little history, it is more likely just noise."""
+    return min(1.0, _YOUTH_WINDOWS**2 / (n_windows * n_windows + 1e-9))

@@ -6,6 +6,8 @@ import numpy as np
 
 from ketflow.arrays import Doubles
 
+_MARGIN = 4
+
 
 def advance(statistics: Doubles, deviations: Doubles, tolerance: float) -> None:
     """Add deviations from the running mean: `statistics[0]` gathers rises, `[1]` falls.
@@ -28,5 +30,6 @@ def evidence_needed(n_tests: int, false_alarm_rate: float) -> float:
     """The log-likelihood ratio that any of `n_tests` reaches by chance at most this often.
 
     A cumulative sum of log-likelihood ratios takes at least exp(h) steps on average to reach h.
+    The margin allows for a mean and a variance that are only estimates.
     """
-    return math.log(max(n_tests, 1) / false_alarm_rate)
+    return math.log(_MARGIN * max(n_tests, 1) / false_alarm_rate)
