@@ -1,0 +1,59 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ketflow.drift.reading import Alarm
+from ketflow_services.monitoring.history import SPANS, History
+from ketflow_services.monitoring.recovery import Recovery
+
+
+def labels(count, percent_right):
+    return bytes(at * 37 % 100 < percent_right for at in range(count))
+
+
+def after_alarm(before, after):
+    recovery = Recovery()
+    recovery.score(before)
+    recovery.alarm(0.0, Alarm(0, "loss", 2.0, 1.0), ())
+    recovery.score(after)
+    return recovery.episodes[-1]
+
+
+def test_a_dip_and_a_return_are_a_recovery_even_within_one_batch():
+    episode = after_alarm(labels(5000, 90) + labels(300, 40), labels(700, 40) + labels(3000, 90))
+    assert episode.verdict == "recovered"
+    assert episode.before == 0.9
+    assert episode.lowest < 0.5 < 0.87 <= episode.latest
+
+
+def test_accuracy_that_stays_down_has_not_recovered():
+    assert after_alarm(labels(5000, 90), labels(9000, 80)).verdict == "lower"
+
+
+def test_a_harmless_drift_is_told_from_a_recovery():
+    assert after_alarm(labels(5000, 90), labels(2000, 89)).verdict == "held"
+
+
+def test_there_is_no_verdict_without_enough_labels():
+    assert after_alarm(labels(5000, 90), b"").verdict == "no_labels"
+    assert after_alarm(labels(5000, 90), labels(900, 90)).verdict == "watching"
+
+
+@given(st.lists(st.floats(0, 50), min_size=1, max_size=200))
+def test_every_span_keeps_the_peak_of_a_signal_and_the_latest_count(shares):
+    history = History()
+    for at, share in enumerate(shares):
+        history.add(1000 + at / 10, {"sse": share, "events": at})
+    for span in SPANS:
+        columns = history.columns(span, 1020)
+        assert max(columns["sse"]) == max(shares)
+        assert columns["events"][-1] == len(shares) - 1
+
+
+def test_two_days_of_points_take_bounded_room_and_still_fill_each_span():
+    history, end = History(), 2 * 86400
+    for now in range(0, end + 1, 5):
+        history.add(now, {"events": now})
+    for span, (length, step) in SPANS.items():
+        times = history.columns(span, end)["time"]
+        assert len(times) <= length / step
+        assert end - length <= times[0] <= end - length + 2 * step

@@ -1,0 +1,105 @@
+import re
+import socket
+from urllib.parse import urlsplit
+
+import pytest
+
+from ketflow.errors import InputError
+from ketflow_services.monitoring import health, server
+from ketflow_services.monitoring.monitor import Monitor
+from ketflow_services.monitoring.server import serve_http
+from ketflow_services.monitoring.sidecar import SidecarMonitor
+from ketflow_services.settings import Settings
+from tests.support.monitoring import Scrape, get
+
+
+@pytest.fixture
+def monitor():
+    return Monitor()
+
+
+@pytest.fixture
+def url(monitor):
+    with serve_http(monitor, Settings().http_host, 0) as address:
+        yield address
+
+
+@pytest.fixture
+def taken_port():
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        yield holder.getsockname()[1]
+
+
+def test_it_binds_to_loopback_by_default(url):
+    assert urlsplit(url).hostname == "127.0.0.1"
+
+
+@pytest.mark.parametrize(
+    ("state", "status"),
+    [
+        ("starting", 503),
+        ("restoring", 503),
+        ("waiting_for_model", 503),
+        ("standby", 200),
+        ("active", 200),
+        ("disconnected", 503),
+        ("stopping", 503),
+    ],
+)
+def test_readiness_follows_the_state_and_liveness_does_not(monitor, url, state, status):
+    monitor.set_state(state)
+    assert get(f"{url}/readyz") == (status, f"{state}\n")
+    assert get(f"{url}/healthz")[0] == 200
+
+
+def test_a_stalled_loop_fails_both_checks_until_it_turns_again(monitor, url):
+    monitor.set_state("active")
+    monitor.health.last_beat -= health.STALL_SECONDS
+    get(f"{url}/live/5m.json")  # An open page must not pass for a heartbeat.
+    assert get(f"{url}/healthz") == get(f"{url}/readyz") == (503, "stalled\n")
+    monitor.heartbeat()
+    assert get(f"{url}/healthz") == (200, "active\n")
+
+
+def test_a_port_that_was_asked_for_and_is_taken_is_an_error(monitor, taken_port):
+    message = f"port {taken_port}: Address already in use"
+    with pytest.raises(InputError, match=message), serve_http(monitor, port=taken_port):
+        pass
+
+
+def test_a_second_instance_leaves_the_default_port_alone(monitor, taken_port, monkeypatch):
+    monkeypatch.setattr(server, "DEFAULT_PORT", taken_port)
+    with serve_http(monitor) as url:
+        assert urlsplit(url).port != taken_port
+        assert get(f"{url}/healthz")[0] == 200
+
+
+@pytest.mark.parametrize("path", ["/nothing", "/../monitor.py", "/live/1y.json", "/page/"])
+def test_only_the_pages_own_files_are_served(url, path):
+    assert get(url + path)[0] == 404
+
+
+def test_the_files_that_the_page_names_are_served(url):
+    links = set(re.findall(r'(?:src|href)="([^"]+\.\w+)"', get(url)[1]))
+    assert "plotly.js" in links
+    assert {get(f"{url}/{link}")[0] for link in links} == {200}
+
+
+@pytest.mark.parametrize("path", ["/metrics", "/live/5m.json"])
+def test_on_loopback_a_foreign_host_name_is_refused(url, path):
+    assert get(url + path, Host="site.example")[0] == 403
+    assert get(url + path, Host="[")[0] == 403
+    assert get(url + path, Host="localhost:8080")[0] == 200
+
+
+def test_the_sidecar_reports_its_progress():
+    sidecar = SidecarMonitor()
+    sidecar.start(100, already_done=40)
+    for _ in range(2):
+        sidecar.advance(10, unreadable=1, patches=500, memo_hits=450, circuits=50)
+    with serve_http(sidecar, port=0) as url:
+        value = Scrape(get(f"{url}/metrics")[1])
+        assert (get(f"{url}/readyz")[0], get(url)[0]) == (200, 404)
+    assert (value("quanvolution_done_images"), value("quanvolution_job_images")) == (60, 100)
+    assert value("quanvolution_memo_hits_total") / value("quanvolution_patches_total") == 0.9
+    assert value("quanvolution_unreadable_images_total") == 2
