@@ -105,7 +105,7 @@ def test_tls_and_sasl(broker, settings, topic, protocol, mechanism):
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])
 def test_a_wrong_password_is_named_and_not_shown(broker, settings, mechanism):
-    wrong = {"sasl_mechanism": mechanism, "sasl_password": "mistyped"}
+    wrong = {"sasl_mechanism": mechanism, "sasl_password": "mistyped", "request_timeout": 3}
     with pytest.raises(Refused, match="password") as refusal:
         connect(secured(broker, settings, "SASL_PLAINTEXT", **wrong))
     assert "mistyped" not in str(refusal.value)

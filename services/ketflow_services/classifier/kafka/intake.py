@@ -13,9 +13,9 @@ log = logging.getLogger(__name__)
 
 MAX_BATCH_BYTES = 8 << 20
 _POLL_RECORDS = 1000
-_FIRST_LIMIT = 100
-# Batches shrink when they take longer than this, so that a slow backend still commits often.
-_SLOW_SECONDS = 1.0
+_SMALLEST_LIMIT = 100
+# Under a backlog nobody is waiting for a prompt answer, and more commits only slow the catch-up.
+_SHORTEST_BUSY_SECONDS = 0.1
 
 
 def report_gap(problem: str, accepted: bool) -> None:
@@ -56,8 +56,9 @@ class Intake:
         self.positions = dict(positions)
         """Past everything that `take` has returned."""
         self._session = session
-        self._limit = min(_FIRST_LIMIT, session.settings.batch_size)
+        self._limit = min(_SMALLEST_LIMIT, session.settings.batch_size)
         self._closed_at = time.monotonic()
+        self._gather_seconds = 0.0
         self._lag_check = Every(1)
         self._reader = session.cluster.reader(group)
         self._reader.assign(positions)
@@ -81,23 +82,25 @@ class Intake:
         return records, moved
 
     def process(self, pipeline: Pipeline, records: Sequence[Record]) -> Batch:
-        """Run the pipeline, and size the next batch by how long this one took."""
+        """Run the pipeline, and size full batches to take about one commit interval."""
         if not records:
             return Batch()
         started = time.monotonic()
         with self._session.computing():
             batch = pipeline.process(records)
-        seconds = time.monotonic() - started
-        if seconds > _SLOW_SECONDS:
-            self._limit = max(self._limit // 2, min(self._limit, _FIRST_LIMIT))
-        elif seconds < _SLOW_SECONDS / 2 and len(records) == self._limit:
-            self._limit = min(2 * self._limit, self._session.settings.batch_size)
+        if len(records) == self._limit:
+            settings = self._session.settings
+            seconds = self._gather_seconds + time.monotonic() - started
+            scale = max(settings.commit_interval, _SHORTEST_BUSY_SECONDS) / max(seconds, 1e-6)
+            wanted = int(self._limit * min(max(scale, 0.7), 1.5))
+            self._limit = min(max(wanted, _SMALLEST_LIMIT), settings.batch_size)
         return batch
 
     def close(self) -> None:
         self._reader.close()
 
     def _gather(self) -> list[Record]:
+        started = time.monotonic()
         deadline = self._closed_at + self._session.settings.commit_interval
         records: list[Record] = []
         size = 0
@@ -112,6 +115,7 @@ class Intake:
             if len(polled) < wanted and (left <= 0 or self._session.stop.is_set()):
                 break
         self._closed_at = time.monotonic()
+        self._gather_seconds = self._closed_at - started
         return records
 
     def _past_markers(self) -> Positions:

@@ -3,6 +3,7 @@
 import logging
 import ssl
 import threading
+import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -78,7 +79,7 @@ class _Clients:
             with self.failures(), _connection_errors() as seen:
                 return kind(**{k: v for k, v in config.items() if k in kind.DEFAULT_CONFIG})
         except Interrupted as error:
-            raise self._explain(seen[-1] if seen else error) from None
+            raise self._explain(seen or [error]) from None
         except (ValueError, TypeError, ssl.SSLError) as error:
             raise InputError(f"kafka-python refused its settings: {error}") from None
 
@@ -114,12 +115,21 @@ class _Clients:
             except TimeoutError:
                 raise connection.unreachable(self.settings, "no answer in time") from None
 
-    def _explain(self, cause: BaseException) -> Exception:
-        if isinstance(cause, _LOGIN_REFUSALS):
-            return connection.login_refused(self.settings, cause)
-        if "CERTIFICATE_VERIFY_FAILED" in str(cause):
-            return connection.untrusted(self.settings, cause)
-        return connection.unreachable(self.settings, cause)
+    def _explain(self, causes: list[BaseException]) -> Exception:
+        for cause in causes:
+            if isinstance(cause, _LOGIN_REFUSALS):
+                return connection.login_refused(self.settings, cause)
+            if "CERTIFICATE_VERIFY_FAILED" in str(cause):
+                return connection.untrusted(self.settings, cause)
+        # A broker refuses, then hangs up. If both arrive together, the client drops the refusal.
+        if sum(map(_came_during_login, set(causes))) > 1:
+            return connection.login_refused(self.settings, "the broker hangs up on every attempt")
+        return connection.unreachable(self.settings, causes[-1])
+
+
+def _came_during_login(error: BaseException) -> bool:
+    frames = traceback.extract_tb(error.__traceback__)
+    return any(frame.name == "_sasl_authenticate" for frame in frames)
 
 
 @contextmanager

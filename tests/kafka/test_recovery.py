@@ -1,0 +1,206 @@
+"""Crashes, slow steps and lost data."""
+
+import os
+import time
+
+import pytest
+from confluent_kafka import TopicPartition
+
+from ketflow import HybridQuantumClassifier
+from ketflow.errors import BackendError, InputError
+from ketflow_services.classifier.kafka import learner
+from ketflow_services.classifier.kafka.checkpoint import CHECKPOINT
+from ketflow_services.classifier.kafka.clients.port import Interrupted, Refused
+from ketflow_services.classifier.pipeline import Pipeline
+from tests.support.service import undisturbed
+from tools.kafka.harness import drifting_events, wait_until
+
+EVENTS = list(drifting_events(1100, late=0.2))
+
+
+@pytest.fixture
+def crashing(monkeypatch):
+    """Stopping a service then leaves no last snapshot, as if it had been killed."""
+    monkeypatch.setattr(learner._Leader, "finish", lambda self: None)
+
+
+def serve_all(app, events, **settings):
+    before = len(app.predictions()) if app.topics.partitions(app.names.predictions) else 0
+    app.send(events)
+    service = app.serve(**settings).wait_for("active")
+    app.predictions(before + sum("features" in event for event in events))
+    ends = app.cluster.end_offsets(app.stored().positions)
+    wait_until(lambda: app.stored().positions == ends)
+    service.stop()
+
+
+def assert_as_undisturbed(app, events):
+    pipeline, predictions = undisturbed(events)
+    assert app.predictions(len(predictions)) == predictions
+    wait_until(lambda: app.stored().positions[app.names.events, 0] == len(events))
+    assert app.pipeline().model.to_bytes() == pipeline.model.to_bytes()
+
+
+def delete_before(app, offset):
+    for done in app.topics.admin.delete_records(
+        [TopicPartition(app.names.events, 0, offset)]
+    ).values():
+        done.result()
+
+
+def test_a_crash_in_mid_block_is_replayed_from_the_journal(app, crashing):
+    serve_all(app, EVENTS[:750])
+    assert app.stored().journal
+    serve_all(app, EVENTS[750:])
+    assert_as_undisturbed(app, EVENTS)
+
+
+def test_the_order_across_partitions_is_replayed(app, crashing, monkeypatch):
+    live, process = [], Pipeline.process
+    monkeypatch.setattr(Pipeline, "process", lambda self, r: live.append(self) or process(self, r))
+    app.create_topics(partitions=3)
+    service = app.serve(batch_size=7).wait_for("active")
+    for number, event in enumerate(EVENTS[:300]):
+        app.send([event], partition=number % 3)
+    wait_until(lambda: sum(app.stored().positions.values()) == 300)
+    service.stop()
+    assert len(app.stored().journal) > 32  # more than one page
+    assert app.pipeline().model.to_bytes() == live[0].model.to_bytes()
+
+
+@pytest.mark.parametrize("took_effect", [False, True])
+def test_a_commit_whose_fate_is_unknown(app, monkeypatch, took_effect):
+    commit, failed = learner.commit, []
+
+    def fail_once(writer, outputs, *rest):
+        if failed or not outputs.get(app.names.predictions):
+            return commit(writer, outputs, *rest)
+        failed.append(True)
+        if not took_effect:
+            writer.commit = lambda *_: writer.flush()
+        commit(writer, outputs, *rest)
+        raise Interrupted("the connection broke")
+
+    monkeypatch.setattr(learner, "commit", fail_once)
+    app.send(EVENTS)
+    app.serve().wait_for("active")
+    assert_as_undisturbed(app, EVENTS)
+    assert failed
+
+
+def test_a_backend_that_fails_while_predicting_loses_nothing(default_app, monkeypatch):
+    process, failed = Pipeline.process, []
+
+    def fail_once(self, records):
+        batch = process(self, records)
+        if not failed:
+            failed.append(True)
+            raise BackendError("the job failed")
+        return batch
+
+    monkeypatch.setattr(Pipeline, "process", fail_once)
+    default_app.send(EVENTS)
+    default_app.serve()
+    default_app.predictions(1)
+    assert_as_undisturbed(default_app, EVENTS)
+
+
+def test_a_training_that_outlasts_every_timeout(app, monkeypatch, caplog):
+    process_many, slowed = HybridQuantumClassifier.process_many, []
+
+    def slow(self, *arguments, **keywords):
+        outcome = process_many(self, *arguments, **keywords)
+        if outcome.trainings and not slowed:
+            slowed.append(True)
+            time.sleep(7)
+        return outcome
+
+    monkeypatch.setattr(HybridQuantumClassifier, "process_many", slow)
+    option = (
+        "max.poll.interval.ms" if app.settings.client == "confluent" else "max_poll_interval_ms"
+    )
+    timeouts = {"session_timeout": 4, "transaction_timeout": 4, "client_option": {option: "5000"}}
+    app.serve(**timeouts).wait_for("active")
+    standby = app.serve(**timeouts)
+    app.send(EVENTS)
+    app.predictions(1100)
+    assert slowed and "interrupted" not in caplog.text
+    assert standby.state == "standby"
+    assert_as_undisturbed(app, EVENTS)
+
+
+def test_aer_with_shots_trains_without_eviction_and_is_never_replayed(default_app, caplog):
+    pytest.importorskip("qiskit_aer")
+    app = default_app
+    small = {"qubits": 2, "layers": 1, "block_size": 20}
+    app.send(drifting_events(60))
+    service = app.serve(backend="aer", shots=64, session_timeout=4, transaction_timeout=4, **small)
+    predictions = app.predictions(60)
+    assert [each["id"] for each in predictions] == [f"e{i}" for i in range(60)]
+    assert predictions[-1]["model_version"] >= 2
+    assert service.state == "active" and "interrupted" not in caplog.text
+    assert not app.stored().journal
+    assert app.pipeline().model.usage.shots > 0
+
+
+def test_a_snapshot_over_5_mb_restores(app):
+    waiting = [{"id": i, "features": {"note": os.urandom(4000).hex(), "x": i}} for i in range(900)]
+    serve_all(app, waiting)
+    assert len(CHECKPOINT.dumps(app.stored().checkpoint)) > 5 << 20
+    serve_all(app, [{"id": i, "label": i % 2} for i in range(900)])
+    assert app.pipeline().counts["truth", "learned"] == 900
+
+
+def test_compacted_input_is_never_replayed(default_app, crashing):
+    app = default_app
+    app.topics.create(app.names.events, cleanup_policy="compact")
+    app.send(EVENTS, key=b"one key")
+    app.serve().wait_for("active")
+    assert_as_undisturbed(app, EVENTS)
+    assert not app.stored().journal
+
+
+def test_a_snapshot_older_than_the_retention_stops_and_says_so(app, crashing):
+    serve_all(app, EVENTS[:500])
+    delete_before(app, 100)
+    with pytest.raises(Refused, match=r"offsets 0 to 499 of .*--accept-gaps"):
+        app.serve().wait_for("active")
+    serve_all(app, EVENTS[500:], accept_gaps=True)
+    assert [each["id"] for each in app.predictions()] == [f"e{i}" for i in range(1100)]
+
+
+def test_events_deleted_unread_stop_it_and_are_named(app):
+    serve_all(app, EVENTS[:100])
+    app.send(EVENTS[100:300])
+    delete_before(app, 200)
+    with pytest.raises(Refused, match=r"offsets 100 to 199 of .* deleted unread"):
+        app.serve().wait_for("active")
+
+
+def test_expired_group_offsets_change_nothing(default_app):
+    app = default_app
+    serve_all(app, EVENTS[:500])
+    for done in app.topics.admin.delete_consumer_groups([app.names.answering_group]).values():
+        done.result()
+    serve_all(app, EVENTS[500:])
+    assert_as_undisturbed(app, EVENTS)
+
+
+def test_lost_state_is_not_silently_started_over(default_app):
+    app = default_app
+    serve_all(app, EVENTS[:300])
+    app.topics.admin.delete_topics([app.names.state])[app.names.state].result()
+    wait_until(lambda: not app.topics.partitions(app.names.state))
+    with pytest.raises(Refused, match="its model is lost"):
+        app.serve().wait_for("active")
+    serve_all(app, EVENTS[300:], accept_gaps=True)
+    assert [each["id"] for each in app.predictions()] == [f"e{i}" for i in range(1100)]
+
+
+def test_settings_that_conflict_with_the_stored_state_are_refused(default_app):
+    app = default_app
+    serve_all(app, EVENTS[:10], qubits=3)
+    with pytest.raises(InputError, match=r"qubits is set to 4, but .* 3"):
+        app.serve(qubits=4).wait_for("active")
+    with pytest.raises(InputError, match="has learned from topic"):
+        app.serve(input_topic=app.names.events + "2").wait_for("active")
