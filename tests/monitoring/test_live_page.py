@@ -1,32 +1,17 @@
 """The live page in headless Chromium."""
 
-import os
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
-from selenium import webdriver
 
 from ketflow_services.monitoring.monitor import Monitor
 from ketflow_services.monitoring.server import serve_http
-from tests.support.monitoring import Service, eventually, program, shifted_events
+from tests.support.browser import browser as browser
+from tests.support.monitoring import Service, eventually, shifted_events
 
 MARKUP = "<img src=x onerror=document.title=1><b>bold</b>"
 CHARTS = ("accuracy", "drift", "throughput", "lag")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = program("chromium")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    for flag in (*flags.split(), "disable-component-update", "disable-sync", "no-proxy-server"):
-        options.add_argument(f"--{flag}")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")  # Chromium does not start as root without it.
-    options.set_capability("goog:loggingPrefs", {"browser": "WARNING"})
-    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
-        yield driver
 
 
 @pytest.fixture
