@@ -29,6 +29,11 @@ from ketflow_services.settings import Settings
 SHAPES = ((8, 2), (8, 20), (200, 2), (200, 20))
 KETFLOW = Path(sys.executable).with_name("ketflow")
 BLOCK, POLL, ARF_ROWS = 200, 2000, 600
+FIRST_PREDICTION = """
+import sys
+from ketflow import HybridQuantumClassifier
+HybridQuantumClassifier.load(sys.argv[1]).predict_one({"f0": 1})
+"""
 BARE_TYPER = """
 import typer
 app = typer.Typer()
@@ -197,10 +202,9 @@ def goal_rows(n_rows: int, folder: Path) -> Iterator[list[object]]:
     model, peer = folder / "warm.ketflow", "import qiskit_machine_learning"
     in_step(Stream.generate(1000, *SHAPES[0])).save(model)
     one_row = Stream.generate(1, *SHAPES[0]).write(folder / "one.csv")
-    program = f"import ketflow; ketflow.HybridQuantumClassifier.load({str(model)!r}).predict_one({{'f0': 1}})"
     theirs = command_seconds(sys.executable, "-c", peer, repeats=3)
     starts = {
-        "Python": (sys.executable, "-c", program),
+        "Python": (sys.executable, "-c", FIRST_PREDICTION, model),
         "`ketflow run --model`": (KETFLOW, "run", one_row, "--model", model),
     }
     for name, command in starts.items():

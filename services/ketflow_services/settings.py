@@ -59,6 +59,11 @@ class Settings:
     false_alarm_rate: float | None = setting(
         "model", None, "False drift alarms allowed per block.", low=0, high=1
     )
+    epochs: int | None = setting("model", None, "Training passes over each block.", low=1)
+    replay: float | None = setting("model", None, "Old rows replayed per new row.", low=0)
+    recipe: Literal["default", "paper"] | None = setting(
+        "model", None, "paper is the published recipe, which also takes --shots 1024."
+    )
     freeze: bool = setting("model", False, "Predict, score and watch for drift, but do not learn.")
 
     backend: str = setting(

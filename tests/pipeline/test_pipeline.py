@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ketflow import HybridQuantumClassifier
-from ketflow.errors import FormatError, InputError
+from ketflow.errors import BackendError, FormatError, InputError
 from ketflow_services.classifier.batch import COUNTED, RECORD_OUTCOMES
 from ketflow_services.classifier.dead_letters import read_original
 from ketflow_services.classifier.events import SOURCE_HEADER, Event, Record, source_of
@@ -16,7 +16,7 @@ from ketflow_services.classifier.pipeline import Pipeline, model_in_snapshot
 from ketflow_services.settings import Settings
 from tests.support.events import as_records, labelled_events, outputs, parsed, untidy_events
 
-SMALL = Settings(block_size=50, max_pending=30)
+SMALL = Settings(block_size=50, max_pending=20)
 UNTIDY = as_records(untidy_events(900))
 LABELLED = as_records(labelled_events(600))
 
@@ -68,7 +68,8 @@ def test_a_frame_gives_the_bytes_that_its_rows_give_as_records():
         columns = [[event[name] for event in part] for name in ("features", "id", "label")]
         lines += by_frame.process_frame(pl.DataFrame(columns[0]), *columns[1:]).predictions.lines()
     assert lines == by_record.process(as_records(events)).predictions.lines()
-    assert memory(by_frame)[:3] == memory(by_record)[:3]
+    assert memory(by_frame)[0] == memory(by_record)[0]
+    assert by_frame.scores.summary() == by_record.scores.summary()
 
 
 def test_decoded_events_give_what_records_give():
@@ -230,3 +231,17 @@ def test_a_learner_writes_the_dead_letters_of_the_label_topic():
     learner = Pipeline(SMALL, role="learner", label_topic="labels")
     batch = learner.process([Record(b"{", topic="events"), Record(b"{", topic="labels")])
     assert [letter.source for letter in batch.dead_letters] == [1]
+
+
+def test_a_restore_does_not_refill_the_circuit_budget():
+    snapshot, frugal = trained().snapshot(), replace(SMALL, budget=45)
+    unlabelled = as_records([{"x": 1}] * 30)
+    Pipeline.restore(snapshot, frugal, role="scorer").process(unlabelled)
+    with pytest.raises(BackendError, match="budget"):
+        Pipeline.restore(snapshot, frugal, role="scorer").process(unlabelled)
+
+
+def test_the_settings_make_the_model():
+    model = Pipeline(Settings(recipe="paper", qubits=2, shots=64, seed=4)).model
+    assert (model.recipe, model.n_qubits, model.n_layers) == ("paper", 2, 3)
+    assert (model.describe()["shots"], model.seed) == (64, 4)

@@ -32,6 +32,7 @@ Reason = Literal[
     "too_many_classes",
 ]
 
+_TOO_DEEP = f"it nests deeper than the limit of {MAX_NESTING}"
 _CONTAINERS = frozenset({dict, list})
 _ID_TYPES = frozenset({str, int, float})
 _decode_plain = msgspec.json.Decoder(dict[str, Cell | dict[str, Cell]]).decode
@@ -158,9 +159,8 @@ def _check_names(features: dict[str, Any]) -> None:
 
 def _decode_unusual(value: bytes) -> dict[str, Any]:
     """For what the typed decoder refuses: bare NaN and Infinity, nested fields, and bad input."""
-    too_deep = Rejected("too_deep", f"it nests deeper than the limit of {MAX_NESTING}")
     try:
-        parsed = json.loads(value.decode("utf-8-sig"))
+        parsed = json.loads(value.decode().removeprefix("\ufeff"))
         # Encoding turns NaN and Infinity into null, and refuses an unpaired surrogate.
         fields = msgspec.json.decode(msgspec.json.encode(parsed))
     except UnicodeError as error:
@@ -168,14 +168,18 @@ def _decode_unusual(value: bytes) -> dict[str, Any]:
     except (ValueError, msgspec.DecodeError) as error:
         raise Rejected("invalid_json", str(error)) from None
     except RecursionError:
-        raise too_deep from None
-    level = [fields]
-    for _ in range(MAX_NESTING + 1):
-        if not (level := [each for each in level if type(each) in _CONTAINERS]):
-            break
-        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
-    else:
-        raise too_deep
+        raise Rejected("too_deep", _TOO_DEEP) from None
+    if value.count(b"{") + value.count(b"[") > MAX_NESTING:
+        _check_nesting(fields)
     if not isinstance(fields, dict):
         raise Rejected("not_an_object", "an event is a JSON object")
     return fields
+
+
+def _check_nesting(document: Any) -> None:
+    level = [document]
+    for _ in range(MAX_NESTING + 1):
+        if not (level := [each for each in level if type(each) in _CONTAINERS]):
+            return
+        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
+    raise Rejected("too_deep", _TOO_DEEP)

@@ -1,10 +1,11 @@
 """Makes or loads the model that the settings ask for."""
 
-from ketflow.learning.classifier import HybridQuantumClassifier
+from functools import cache
 
 from ketflow.backends.base import Backend
 from ketflow.backends.registry import make_backend
 from ketflow.errors import InputError
+from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow_services.settings import Settings
 
 # Settings that are fixed when a model is made, and the parameter that each one sets.
@@ -15,31 +16,43 @@ _PARAMETERS = {
     "block_size": "block_size",
     "retrain": "retrain",
     "false_alarm_rate": "false_alarm_rate",
+    "epochs": "epochs",
+    "replay": "replay",
+    "recipe": "recipe",
 }
+
+# Restored and newly published models take over the backend, and with it what is left of its budget.
+_shared_backend = cache(make_backend)
 
 
 def open_model(settings: Settings) -> HybridQuantumClassifier:
     """The model named by `settings.model`, or else a new one."""
+    backend = _backend(settings)
     if settings.model is not None:
-        model = HybridQuantumClassifier.load(settings.model, backend=_chosen_backend(settings))
+        model = HybridQuantumClassifier.load(settings.model, backend)
         return _check_agrees(model, settings, str(settings.model))
     values = {parameter: getattr(settings, name) for name, parameter in _PARAMETERS.items()}
     chosen = {parameter: value for parameter, value in values.items() if value is not None}
-    return HybridQuantumClassifier(backend=_backend(settings), shots=settings.shots, **chosen)
+    is_paper = chosen.pop("recipe", None) == "paper"
+    make = HybridQuantumClassifier.paper if is_paper else HybridQuantumClassifier
+    return make(backend=backend, shots=settings.shots, **chosen)
 
 
 def model_from_bytes(data: bytes, settings: Settings) -> HybridQuantumClassifier:
-    model = HybridQuantumClassifier.from_bytes(data, backend=_chosen_backend(settings))
+    model = HybridQuantumClassifier.from_bytes(data, _backend(settings))
     return _check_agrees(model, settings, "the stored model")
 
 
 def _backend(settings: Settings) -> Backend:
-    return make_backend(settings.backend, shots=settings.shots, seed=settings.seed)
-
-
-def _chosen_backend(settings: Settings) -> Backend | None:
-    """A saved model stays on the backend that it was saved with, unless the user chose one."""
-    return _backend(settings) if settings.given & {"backend", "shots"} else None
+    """The settings choose it, never a model: opening a file must not start jobs on a device."""
+    return _shared_backend(
+        settings.backend,
+        shots=settings.shots,
+        seed=settings.seed,
+        gradient=settings.gradient,
+        budget=settings.budget,
+        timeout=settings.job_timeout,
+    )
 
 
 def _check_agrees(

@@ -20,27 +20,27 @@ def inspect(
     ] = False,
 ) -> None:
     """Show what a saved model holds, and draw its circuit."""
-    from ketflow.learning.classifier import HybridQuantumClassifier
-
     from ketflow.circuits.drawing import draw
+    from ketflow.learning.classifier import HybridQuantumClassifier
+    from ketflow.learning.state import MODEL_FORMAT
 
-    model = HybridQuantumClassifier.load(path)
+    # Its own backend may be a device, or not installed here, and nothing is run.
+    model = HybridQuantumClassifier.load(path, backend="native")
+    description = model.describe() | {"backend": MODEL_FORMAT.load(path).backend}
     if as_json:
-        typer.echo(json.dumps(model.describe(), indent=2))
+        typer.echo(json.dumps(description, indent=2))
         return
-    facts = list(_facts(model.describe()))
+    facts = list(_facts(description))
     width = max(len(name) for name, _ in facts)
     for name, value in facts:
         typer.echo(printable(f"{name:<{width}}  {value}"))
     typer.echo("\n" + draw(model.circuit, width=shutil.get_terminal_size().columns))
 
 
-def _facts(description: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+def _facts(description: Mapping[str, object]) -> Iterator[tuple[str, str]]:
     for key, value in description.items():
-        name = prefix + str(key).replace("_", " ")
-        if isinstance(value, Mapping):
-            yield from _facts(value, f"{name}: ")
-        elif isinstance(value, list | tuple):
+        name = key.removeprefix("n_").replace("_", " ")
+        if isinstance(value, list):
             more = f", and {len(value) - _MAX_LISTED:,} more" if len(value) > _MAX_LISTED else ""
             yield f"{name} ({len(value):,})", ", ".join(map(str, value[:_MAX_LISTED])) + more
         else:

@@ -12,8 +12,8 @@ from ketflow_services.cli.analyze import expressibility, quantization
 from ketflow_services.cli.demo import demo
 from ketflow_services.cli.evaluate import evaluate
 from ketflow_services.cli.inspect import inspect
-from ketflow_services.cli.quanvolve import quanvolve
 from ketflow_services.cli.operate import export, freeze, resend, rollback, unfreeze
+from ketflow_services.cli.quanvolve import quanvolve
 from ketflow_services.cli.run import run
 from ketflow_services.cli.send import send
 from ketflow_services.cli.serve import serve
