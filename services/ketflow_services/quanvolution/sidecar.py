@@ -9,7 +9,6 @@ from pathlib import Path
 
 from ketflow.data.table import MAX_FEATURES
 from ketflow.errors import InputError
-from ketflow.quanvolution.extractor import Extractor
 from ketflow.quanvolution.memo import MemoTable
 from ketflow.quanvolution.pooling import DEFAULT_GRID
 from ketflow_services.quanvolution.configure import open_bank, open_images
@@ -32,22 +31,24 @@ class Sidecar:
         self._out, self._settings, self._force = out, settings, force
         if images.resolve() == out.resolve():
             raise InputError(f"{out} is the input; --out needs another name")
-        if settings.memo and (settings.scheduler or (settings.workers or 1) > 1):
-            raise InputError("--memo keeps one table in one process: drop --workers or --scheduler")
+        self._keeps_count = settings.memo is not None or settings.budget is not None
+        if self._keeps_count and (settings.scheduler or (settings.workers or 1) > 1):
+            raise InputError("--memo and --budget need one process: drop --workers and --scheduler")
         if settings.memo and not settings.memo_mb:
             raise InputError("--memo needs a --memo-mb above 0")
         makes_rows = out == KAFKA or out.suffix.lower() == ".parquet"
         bank = open_bank(settings)
         if makes_rows and bank.recipe.pool is None:
             bank = bank.with_recipe(replace(bank.recipe, pool=DEFAULT_GRID))
-        self._extractor = Extractor(bank, settings.backend, settings.memo_mb or None)
         beside = (out, settings.sheet, settings.memo, settings.bank, settings.save_bank)
         self.source, preparation = open_images(
             images, settings, bank.recipe.max_value, [path for path in beside if path]
         )
-        self.task = Task(
-            self._extractor.bank, preparation, settings.backend, settings.memo_mb or None
-        )
+        memo_mb = settings.memo_mb or None
+        task = Task(bank, preparation, settings.backend, memo_mb, settings.job_timeout)
+        self._extractor = task.extractor(settings.budget)
+        # A device takes shots even if none were asked for, and the fingerprint must show them.
+        self.task = replace(task, bank=self._extractor.bank)
         if (count := math.prod(self.task.shape)) > MAX_FEATURES and makes_rows:
             raise InputError(
                 f"{count:,} features a row are more than the classifier's limit of "
@@ -78,7 +79,7 @@ class Sidecar:
         if settings.scheduler:
             return DaskWorkers(self.task, settings.scheduler)
         # Off the native engine circuits are the cost, and one table runs each patch just once.
-        alone = settings.memo or settings.backend != "native"
+        alone = self._keeps_count or settings.backend != "native"
         return LocalWorkers(self.task, self._extractor, settings.workers or (1 if alone else None))
 
     def _sink(self) -> Sink:

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -31,6 +32,7 @@ class FileSink:
         if path.exists():
             self._check_replaceable(force)
         self._folder.mkdir(parents=True, exist_ok=True)
+        self._lock = _lock(self._folder / "lock", path)
 
     def unfinished(self, number: int, items: list[Item]) -> list[Item]:
         content = self._task.identity.encode() + b"".join(item.digest for item in items)
@@ -62,10 +64,12 @@ class FileSink:
             if self._path.is_dir():
                 self._path.rename(whole / "replaced")
             (whole / self._path.name).replace(self._path)
+        self.close()
         shutil.rmtree(self._folder)
 
     def close(self) -> None:
         """The parts stay, for the next run."""
+        self._lock.close()
 
     def _parts(self) -> Iterator[Part]:
         return (part for part in map(_FORMAT.load, self._paths) if part.ids)
@@ -77,3 +81,15 @@ class FileSink:
         if found != ours and not force:
             holds = f"features of bank {found}, not {ours}" if found else "something else"
             raise InputError(f"{self._path} already holds {holds}; --force replaces it")
+
+
+def _lock(path: Path, output: Path) -> sqlite3.Connection:
+    """SQLite's lock is the one in the standard library that is portable and ends with a kill."""
+    try:
+        connection = sqlite3.connect(path, timeout=0)
+        connection.execute("BEGIN EXCLUSIVE")
+    except sqlite3.Error as error:
+        busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+        cause = "another job is writing it" if busy else error
+        raise InputError(f"cannot write {output}: {cause}") from None
+    return connection

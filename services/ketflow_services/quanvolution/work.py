@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass
 
 from ketflow.arrays import Floats
+from ketflow.backends.registry import make_backend
 from ketflow.data.values import Label
 from ketflow.quanvolution.bank import FilterBank
 from ketflow.quanvolution.extractor import Extractor, Tally, output_shape
@@ -39,6 +40,7 @@ class Task:
     preparation: Preparation
     backend: str
     memo_mb: float | None
+    timeout: float
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -56,8 +58,12 @@ class Task:
             f"images on background {self.preparation.background:g}"
         )
 
-    def extractor(self) -> Extractor:
-        return Extractor(self.bank, self.backend, self.memo_mb)
+    def extractor(self, budget: int | None = None) -> Extractor:
+        shots, seed = self.bank.recipe.shots, self.bank.recipe.seed
+        backend = make_backend(
+            self.backend, shots=shots, seed=seed, budget=budget, timeout=self.timeout
+        )
+        return Extractor(self.bank, backend, self.memo_mb)
 
 
 def process(task: Task, extractor: Extractor, items: list[Item]) -> Result:
@@ -74,7 +80,7 @@ _this_thread = threading.local()
 
 def process_in_worker(task: Task, items: list[Item]) -> Result:
     """Each worker thread keeps its compiled filters and its memo table from chunk to chunk."""
-    key = (task.identity, task.memo_mb)
+    key = (task.identity, task.preparation, task.memo_mb, task.timeout)
     if getattr(_this_thread, "key", None) != key:
         _this_thread.extractor, _this_thread.key = task.extractor(), key
     return process(task, _this_thread.extractor, items)

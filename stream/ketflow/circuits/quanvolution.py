@@ -92,7 +92,7 @@ def _pauli_rotation(rng: np.random.Generator, edges: Sequence[Edge], slot: int) 
     if not edges:  # A lone qubit has no partner.
         return Gate("r" + "xyz"[rng.integers(3)], (0,), slot)
     paulis = _PAULI_PAIRS[rng.integers(len(_PAULI_PAIRS))]
-    edge = edges[rng.integers(len(edges))]
+    edge = edges[int(rng.integers(len(edges)))]
     qubits = tuple(qubit for qubit, pauli in zip(edge, paulis, strict=True) if pauli != "i")
     return Gate("r" + paulis.replace("i", ""), qubits, slot)
 

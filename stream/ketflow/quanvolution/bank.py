@@ -65,7 +65,7 @@ class FilterBank:
         if self.curve is None:
             return values
         if self.recipe.levels is not None:
-            return self.curve[np.rint(values * (len(self.curve) - 1)).astype(int)].astype("f4")
+            return self.curve.take(np.rint(values * (len(self.curve) - 1)).astype(int)).astype("f4")
         return np.interp(values, np.linspace(0, 1, len(self.curve)), self.curve).astype("f4")
 
     @property

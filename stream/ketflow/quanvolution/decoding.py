@@ -51,7 +51,7 @@ class FilterProgram:
 def _ones_in_likeliest_state(probabilities: Floats) -> Floats:
     """A tie goes to the lowest basis state."""
     tied = probabilities >= probabilities.max(axis=1, keepdims=True) * (1 - _TIE_TOLERANCE)
-    return np.bitwise_count(tied.argmax(axis=1)).astype(np.float32)
+    return np.asarray(np.bitwise_count(tied.argmax(axis=1)), np.float32)
 
 
 @kernel

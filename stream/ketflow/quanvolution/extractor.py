@@ -1,5 +1,6 @@
 """Runs a filter bank over images. The transformers and the sidecar all go through here."""
 
+import math
 import threading
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ketflow.arrays import Floats
 from ketflow.backends.base import Backend
 from ketflow.backends.registry import make_backend
-from ketflow.errors import InputError
+from ketflow.errors import BackendError, InputError
 from ketflow.quanvolution.bank import FilterBank
 from ketflow.quanvolution.decoding import FilterProgram
 from ketflow.quanvolution.memo import DEFAULT_MEMO_MB, MemoTable
@@ -92,7 +93,7 @@ class Extractor:
         grid = recipe.pool if pooled else None
         sides = shape[1:] if grid is None else (grid, grid)
         features = np.empty((len(stack), shape[0], *sides), np.float32)
-        step = max(1, _GROUP_BYTES // (4 * max(np.prod(shape), np.prod(stack.shape[1:]))))
+        step = max(1, _GROUP_BYTES // (4 * max(math.prod(shape), math.prod(stack.shape[1:]))))
         with self._lock:
             for start in range(0, len(stack), step):
                 group, target = stack[start : start + step], features[start : start + step]
@@ -124,6 +125,13 @@ class Extractor:
 
     def _run_circuits(self, keys: Keys, values: Floats) -> None:
         usage, before = self._backend.usage, replace(self._backend.usage)
+        budget, needed = self._backend.budget, len(keys) * len(self._programs)
+        # A patch is of use only once every filter has run, so spend nothing on half a batch.
+        if budget is not None and usage.circuits + needed > budget:
+            raise BackendError(
+                f"the next {len(keys):,} patches need {needed:,} circuit runs, and "
+                f"{budget - usage.circuits:,} of the budget of {budget:,} are left"
+            )
         width = values.shape[1] // len(self._programs)
         for start in range(0, len(keys), _RUN_PATCHES):
             codes = self._packing.unpack(keys[start : start + _RUN_PATCHES])

@@ -16,7 +16,7 @@ from ketflow.errors import InputError
 from ketflow.quanvolution.bank import FilterBank, MappingFunction
 from ketflow.quanvolution.extractor import Extractor, Tally, output_shape
 from ketflow.quanvolution.memo import DEFAULT_MEMO_MB, MemoTable
-from ketflow.quanvolution.pixels import as_stack, dequantize, intensities, quantize
+from ketflow.quanvolution.pixels import as_pixels, as_stack, dequantize, intensities, quantize
 from ketflow.quanvolution.pooling import feature_names
 from ketflow.quanvolution.recipe import Decoding, Encoding, Padding, Recipe
 from ketflow.storage import PathLike
@@ -133,7 +133,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def quantize(self, images: ArrayLike) -> Floats:
         """The intensities that the circuits see."""
         recipe = self.filter_bank.recipe
-        values = intensities(np.asarray(images), recipe.max_value)
+        values = intensities(as_pixels(images), recipe.max_value)
         return dequantize(quantize(values, recipe.input_levels), recipe.input_levels)
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
@@ -205,8 +205,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return memo
 
     def _stack(self, images: ArrayLike) -> NDArray[Any]:
-        if self.image_shape is not None and np.ndim(images) == 2:
-            rows = np.asarray(images)
+        if self.image_shape is not None and (rows := as_pixels(images)).ndim == 2:
             if rows.shape[1] != math.prod(self.image_shape):
                 raise InputError(
                     f"rows of {rows.shape[1]} pixels do not fit image_shape={self.image_shape}"

@@ -127,7 +127,7 @@ def _insert(keys: Keys, index: NDArray[Any], stored: Keys, count: int, entries: 
     for patch in range(len(keys)):
         slot = entries[patch]
         while True:
-            entry = np.int64(index[slot]) - 1  # Zero marks an empty slot.
+            entry = int(np.int64(index[slot])) - 1  # Zero marks an empty slot.
             if entry < 0:
                 if count == len(stored):
                     return -1

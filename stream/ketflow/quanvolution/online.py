@@ -34,8 +34,8 @@ class QuanvolutionFeatures(base.Transformer):
     def transform_one(self, x: dict[Any, Any]) -> dict[Any, Any]:
         if self.on not in x:
             raise InputError(f"the row has no image in field {self.on!r}")
-        image = np.asarray(x[self.on])[None]
-        features = self.layer.fit(image).transform(image)
+        images = [x[self.on]]
+        features = self.layer.fit(images).transform(images)
         names = _cached_names(self.layer.fingerprint, self.layer.output_shape_)
         others = {name: value for name, value in x.items() if name != self.on}
-        return others | dict(zip(names, features.ravel().tolist(), strict=True))
+        return others | dict(zip(names, np.ravel(features).tolist(), strict=True))

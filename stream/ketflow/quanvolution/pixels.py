@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from PIL import Image
 
 from ketflow.arrays import Floats
 from ketflow.errors import InputError
@@ -19,14 +20,21 @@ _RANGE_TOLERANCE = 1e-5
 _ROUNDING_ALLOWANCE = 1 + 2.0**-23
 
 
-def as_stack(images: ArrayLike) -> NDArray[Any]:
-    """View a batch of images as (images, height, width, channels)."""
+def as_pixels(images: ArrayLike) -> NDArray[Any]:
+    if isinstance(images, list | tuple):
+        images = [_true_colour(image) for image in images]
     try:
-        stack = np.asarray(images)
+        pixels = np.asarray(images)
     except ValueError:
         raise InputError("the images differ in size; resize them to one size") from None
-    if stack.dtype.kind not in "buif":
-        raise InputError(f"pixels must be real numbers, not {stack.dtype}")
+    if pixels.dtype.kind not in "buif":
+        raise InputError(f"pixels must be real numbers, not {pixels.dtype}")
+    return pixels
+
+
+def as_stack(images: ArrayLike) -> NDArray[Any]:
+    """View a batch of images as (images, height, width, channels)."""
+    stack = as_pixels(images)
     if stack.ndim not in (3, 4) or 0 in stack.shape[1:]:
         raise InputError(
             "images must be shaped (N, height, width) or (N, height, width, channels), "
@@ -55,7 +63,7 @@ def intensities(pixels: NDArray[Any], max_value: float | None = None) -> Floats:
             f"{pixels.dtype} pixels must lie from 0 to {white:g}, but one is "
             f"{low if low < 0 else high:g}; rescale them, or set max_value to the value of white"
         )
-    scaled = (pixels / np.float64(white)).astype(np.float32)
+    scaled: Floats = (pixels / np.float64(white)).astype(np.float32)
     return scaled.clip(0, 1, out=scaled)
 
 
@@ -75,6 +83,13 @@ def dequantize(codes: Codes, levels: int | None) -> Floats:
     if levels is None:
         return codes.view(np.float32)
     return codes.astype(np.float32) / np.float32(levels - 1)
+
+
+def _true_colour(image: Any) -> Any:
+    """NumPy would take a Pillow image's palette indices, or its inks, for intensities."""
+    if isinstance(image, Image.Image) and image.mode in ("P", "PA", "CMYK", "YCbCr", "HSV"):
+        return image.convert("RGB")
+    return image
 
 
 def _white(dtype: np.dtype[Any]) -> float:

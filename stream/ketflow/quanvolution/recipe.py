@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 import numpy as np
@@ -20,6 +20,13 @@ MAX_KERNEL_SIZE = 32
 MAX_FILTERS = 256
 MAX_GATES = 4096
 MAX_LEVELS = 65_536
+
+_CHOICES = {
+    "encoding": get_args(Encoding),
+    "decoding": get_args(Decoding),
+    "mapping": (*get_args(NamedMapping), "or a function"),
+    "padding": (*get_args(Padding), f"or a number up to {MAX_KERNEL_SIZE}"),
+}
 
 DRAWING_FIELDS = (
     "kernel_size",
@@ -64,6 +71,8 @@ class Recipe:
         except (msgspec.ValidationError, TypeError) as error:
             problem, _, field = str(error).partition(" - at `$.")
             name = field.rstrip("`").partition("[")[0]
+            if name in _CHOICES:
+                problem = f"choose from {', '.join(_CHOICES[name])}"
             setting = f"{name}={fields[name]!r} cannot be used: " if name else ""
             raise InputError(setting + problem) from None
 

@@ -1,0 +1,87 @@
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+from ketflow import Quanvolution
+from ketflow.errors import FormatError, InputError
+from ketflow.quanvolution.bank import FilterBank
+from ketflow.storage import Format
+from tests.support.images import noise
+
+FIXTURES = Path(__file__).with_name("fixtures")
+RAMP = (np.arange(9, dtype=np.uint8) * 31).reshape(1, 3, 3)
+
+
+def test_a_bank_and_a_memo_table_of_format_1_still_open():
+    layer = Quanvolution.load(FIXTURES / "bank-v1.ketflow")
+    expected = [0.144228, 0.300911, 0.453727, 0.484726]
+    assert layer.fingerprint == "4097486d71bc"
+    np.testing.assert_allclose(layer.transform(RAMP).ravel(), expected, atol=1e-5)
+    remembering = Quanvolution.load(FIXTURES / "bank-v1.ketflow")
+    remembering.load_memo(FIXTURES / "memo-v1.ketflow")
+    np.testing.assert_allclose(remembering.transform(RAMP).ravel(), expected, atol=1e-5)
+    assert remembering.tally.circuits == 0
+
+
+def test_a_seed_draws_the_same_bank_on_another_day():
+    assert Quanvolution(seed=0).fingerprint == "1b7e02079a67"
+
+
+def test_the_circuits_come_from_the_file_and_not_from_the_seed(tmp_path):
+    images, drawn = noise(2, 5, 5), Quanvolution(seed=7)
+    replace(drawn.filter_bank, recipe=Quanvolution(seed=0).filter_bank.recipe).save(tmp_path / "b")
+    loaded = clone(Quanvolution.load(tmp_path / "b"))
+    assert loaded.seed == 0
+    assert loaded.fingerprint != Quanvolution(seed=0).fingerprint
+    np.testing.assert_array_equal(loaded.transform(images), drawn.transform(images))
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"mapping": np.sqrt, "levels": None},
+        {"encoding": "higher_order", "decoding": "qubits", "shots": 10, "stride": 2},
+        {"coupling_map": [[0, 1], [2, 3]], "padding": 2, "pool": 2, "max_value": 255},
+    ],
+)
+def test_a_saved_bank_gives_the_same_features(tmp_path, design):
+    images, layer = noise(2, 5, 5), Quanvolution(**design)
+    layer.save(tmp_path / "bank")
+    loaded = Quanvolution.load(tmp_path / "bank")
+    assert loaded.fingerprint == layer.fingerprint
+    np.testing.assert_array_equal(loaded.transform(images), layer.transform(images))
+
+
+def test_a_loaded_bank_may_run_another_way_but_keeps_its_circuits(tmp_path):
+    Quanvolution().save(tmp_path / "bank")
+    assert Quanvolution.load(tmp_path / "bank", shots=9).fingerprint == (
+        Quanvolution(shots=9).fingerprint
+    )
+    with pytest.raises(InputError, match="drawn with kernel_size=3"):
+        Quanvolution.load(tmp_path / "bank", kernel_size=2)
+
+
+def test_whatever_changes_the_features_changes_the_fingerprint():
+    changes = [
+        *({}, {"seed": 1}, {"levels": 20}, {"shots": 5}, {"stride": 2}, {"pool": 2}),
+        *({"decoding": "mode"}, {"mapping": np.sin}, {"mapping": np.cos}),
+    ]
+    assert len({Quanvolution(**change).fingerprint for change in changes}) == len(changes)
+    assert Quanvolution(memoize=False).fingerprint == Quanvolution().fingerprint
+
+
+def test_a_truncated_bank_is_refused():
+    with pytest.raises(FormatError, match="truncated"):
+        FilterBank.from_bytes(Quanvolution().filter_bank.to_bytes()[:-9])
+
+
+@pytest.mark.parametrize("field", ["kernel_size", "n_filters", "n_qubits"])
+def test_a_bank_whose_circuits_do_not_fit_its_recipe_is_refused(field):
+    stored = msgspec.to_builtins(Quanvolution().filter_bank)
+    stored["recipe"][field] = 2
+    with pytest.raises(FormatError, match="not a valid filter bank"):
+        FilterBank.from_bytes(Format("filter bank", 1, dict).dumps(stored))
