@@ -1,5 +1,6 @@
 """Checks a stream for drift, a block at a time, within a budget of false alarms."""
 
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ from ketflow.drift.centroids import LEVELS, measure_levels
 from ketflow.drift.features import FeatureWatch
 from ketflow.drift.finding import Finding
 from ketflow.drift.loss import LossWatch
+from ketflow.drift.mix import MixWatch
 from ketflow.drift.reading import Alarm, Reading, Signal, Trace
 from ketflow.drift.windows import Gatherer, Window
 from ketflow.errors import InputError
@@ -33,6 +35,7 @@ class BlockMonitor:
     measured_on: tuple[str, int | None] | None = None
     labelled: FeatureWatch = field(default_factory=FeatureWatch)
     unlabelled: FeatureWatch = field(default_factory=FeatureWatch)
+    mix: MixWatch = field(default_factory=MixWatch)
     loss: LossWatch = field(default_factory=LossWatch)
     labelled_rows: Gatherer = field(default_factory=Gatherer)
     unlabelled_rows: Gatherer = field(default_factory=Gatherer)
@@ -40,10 +43,9 @@ class BlockMonitor:
     """The latest labelled windows: the baseline for the first unlabelled one."""
 
     def __post_init__(self) -> None:
-        if not 0 < self.false_alarm_rate < 1:
-            raise InputError(
-                f"false_alarm_rate must be between 0 and 1, got {self.false_alarm_rate}"
-            )
+        rate = self.false_alarm_rate
+        if not isinstance(rate, numbers.Real) or not 0 < rate < 1:
+            raise InputError(f"false_alarm_rate must be a number between 0 and 1, got {rate!r}")
         require(self.levels.shape == (LEVELS,), "the SWAP-test results are out of shape")
 
     def check(
@@ -65,7 +67,7 @@ class BlockMonitor:
             np.zeros(len(block), np.int64) if labels is None else np.asarray(labels, np.int64),
             np.full(len(block), np.nan) if losses is None else np.asarray(losses, np.float64),
         )
-        self._use(backend)
+        self.measure_on(backend)
         self.n_rows += len(block)
         window = (self.unlabelled_rows if labels is None else self.labelled_rows).add(arrival)
         if window is None:
@@ -74,8 +76,8 @@ class BlockMonitor:
             return self._reading(self._check_unlabelled(window), ())
         return self._reading(self._check_labelled(window), classes)
 
-    def _use(self, backend: Backend) -> None:
-        """Run the SWAP tests. This is the only step that can fail, so it comes first."""
+    def measure_on(self, backend: Backend) -> None:
+        """Run the SWAP tests, if this backend has not. No other step of a check can fail."""
         if self.measured_on != (backend.name, backend.shots):
             levels = measure_levels(backend)
             if not np.allclose(levels, self.levels, atol=1e-4):
@@ -85,16 +87,18 @@ class BlockMonitor:
             self.measured_on = (backend.name, backend.shots)
 
     def _check_labelled(self, window: Window) -> dict[Signal, Finding]:
-        budget = self._budget(window) / 2
-        findings: dict[Signal, Finding] = {
-            "sse": self.labelled.update(window.rows, window.labels, self.levels, budget)
-        }
+        budget = self._budget(window)
+        features = self.labelled.update(window.rows, window.labels, self.levels, 0.4 * budget)
+        inflation = self.labelled.typical_inflation
+        mix = self.mix.update(window.labels, 0.2 * budget, inflation)
+        findings: dict[Signal, Finding] = {"sse": features.joined(mix)}
         if not np.isnan(window.losses).all():
             findings["loss"] = self.loss.update(
-                window.losses, window.labels, budget, self.labelled.typical_inflation
+                window.losses, window.labels, 0.4 * budget, inflation
             )
         if any(finding.fired for finding in findings.values()):
             self.labelled.rebase()
+            self.mix.rebase()
             self.loss.rebase()
             self.primer.clear()
         elif not self.unlabelled.n_windows:

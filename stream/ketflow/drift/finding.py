@@ -22,6 +22,13 @@ class Finding:
     def fired(self) -> bool:
         return self.statistic > self.threshold
 
+    def joined(self, other: "Finding") -> "Finding":
+        """This finding, with the other's evidence on this one's scale if that is stronger."""
+        statistic = other.statistic / other.threshold * self.threshold
+        if self.fired or statistic <= self.statistic:
+            return self
+        return Finding(self.value, statistic, self.threshold, self.movers, other.labels)
+
 
 def leaders(labels: Ints, changes: Doubles) -> tuple[int, ...]:
     """The labels that changed at least 40% as much as the most, given each row's label's change."""

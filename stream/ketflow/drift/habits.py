@@ -65,13 +65,15 @@ def _follow(
     for column in range(values.shape[1]):
         start, end = starts[column], starts[column + 1]
         is_number = end - start == NUMBER_CHANNELS
-        path, low, high, last, flips = 0.0, np.inf, -np.inf, np.nan, 0
+        lowest, highest, covered = ranges[0, column], ranges[1, column], ranges[2, column]
+        path, low, high, last, flips, strides = 0.0, np.inf, -np.inf, np.nan, 0, 0
         for row in range(len(values)):
             value, before = values[row, column], values[max(row - 1, 0), column]
             flips += (value == value) != (before == before)
             if value == value:
                 if last == last:
                     path += abs(value - last) if is_number else 1.0 * (value != last)
+                    strides += abs(value - last) > highest - lowest
                 low, high, last = min(low, value), max(high, value), value
         value_is_still = path <= _STILL_PATH * (max(high - low, 0.0) if is_number else 1.0)
         for channel in range(start, end):
@@ -80,8 +82,9 @@ def _follow(
             ignored[channel] = still and expected and stillness[channel] > 0.5
             stillness[channel] += (still - stillness[channel]) / min(n_windows + 1, 3)
         if is_number and low <= high:
-            lowest, highest, covered = ranges[0, column], ranges[1, column], ranges[2, column]
+            # Every row lies well beyond the old range, or many a step is longer than that range.
             outside = max(low - highest, lowest - high) > (highest - lowest) / 2
+            outside |= strides > len(values) / 3
             leapt[start + 1] = outside and covered >= _RANGE_WINDOWS and not value_is_still
             if covered == 0 or leapt[start + 1]:
                 lowest, highest, covered = low, high, 0.0

@@ -18,10 +18,6 @@ _MEMORY_ROWS = 2000
 _WARM_UP_ROWS = 128
 
 
-def _one_channel() -> Noise:
-    return Noise().rearranged(np.array([-1]))
-
-
 @dataclass
 class LossWatch:
     """Tests row by row, since a model that learns from every label can recover within a window.
@@ -30,7 +26,7 @@ class LossWatch:
     """
 
     statistics: Doubles = field(default_factory=lambda: np.zeros(len(_TILTS)))
-    noise: Noise = field(default_factory=_one_channel)
+    noise: Noise = field(default_factory=lambda: Noise.blank(1))
     n_rows: float = 0.0
     total: float = 0.0
     squares: float = 0.0
@@ -44,7 +40,9 @@ class LossWatch:
         fits = self.statistics.shape == _TILTS.shape and self.noise.last_totals.shape == (1,)
         require(fits, "the drift monitor's loss test is out of shape")
 
-    def update(self, losses: Doubles, labels: Ints, budget: float, floor: float) -> Finding:
+    def update(
+        self, losses: Doubles, labels: Ints, budget: float, typical_inflation: float
+    ) -> Finding:
         """Test a window, then add it to the baseline. A loss of NaN is no prediction."""
         threshold = evidence_needed(len(_TILTS) * len(losses), budget) - 3
         known = losses == losses
@@ -60,7 +58,7 @@ class LossWatch:
             inflation = max(
                 float(self.noise.inflation()[0]),
                 runs,
-                borrowed(floor, self.noise.settled[WINDOWS, 0]),
+                borrowed(typical_inflation, self.noise.settled[WINDOWS, 0]),
             )
             variance = max(self.squares / self.n_rows - mean**2, 0.0) + inflation / self.n_rows
             # The baseline is an estimate, and may have been lucky.

@@ -1,7 +1,7 @@
 """The *inflation*: how much more a channel's sum varies than it would if rows were independent.
 
 Real streams are autocorrelated, at any range. So the inflation is estimated from neighbouring
-rows, then from batches of rows, then from whole windows, and each estimate may raise the last.
+rows, then from batches of rows, then from whole windows, and each estimate corrects the last.
 """
 
 import math
@@ -21,8 +21,9 @@ _BATCHES = 16
 _MEMORY_WINDOWS = 60
 _LONGEST_HOLD = 10
 _YOUTH_WINDOWS = 3.0
-_DOUBT = 3.0
-_OVERSHOOT = 1.4
+_DOUBT = 2.8
+_OVERSHOOT = 1.5
+_SEASONED_WINDOWS = 20.0
 _REPEAT_WINDOWS = 4
 _AUTOCORRELATED = 4.0
 
@@ -50,6 +51,10 @@ class Noise:
             and self.settled.shape == self.held.shape == (N_SUMS, *channels),
             "a drift noise estimate is out of shape",
         )
+
+    @staticmethod
+    def blank(n_channels: int) -> "Noise":
+        return Noise().rearranged(np.full(n_channels, -1))
 
     def inflation(self) -> Doubles:
         """Per channel, at least 1."""
@@ -113,7 +118,7 @@ def pool(inflation: Doubles, settled: Doubles, stillness: Doubles, starts: Ints)
 @kernel
 def borrowed(typical: float, n_windows: float) -> float:
     """The least inflation to assume in a stream like this, after this much history of one's own."""
-    return math.pow(typical, min(1.0, 0.4 + 5 / (n_windows + 1)))
+    return math.pow(typical, min(1.0, 0.5 + 6 / (n_windows + 1)))
 
 
 @kernel
@@ -181,7 +186,9 @@ def _estimate(settled: Doubles, held: Doubles, inflation: Doubles) -> None:
         rho = max(sums[WINDOW_PAIRS], 0.0) / (sums[WINDOW_SQUARES] * (1 + 4 / n_windows) + tiny)
         by_window = sums[WINDOW_SQUARES] / squares * (1 + rho) / max(1 - rho, 0.01)
         finer = _step_up(max(by_row, 1.0), by_batch, _BATCHES * n_windows)
-        inflation[channel] *= _step_up(finer, by_window, n_windows)
+        # A daily cycle is smooth from row to row, yet averages out over a window.
+        ceiling = 2 * max(by_window, 1.0) * (1 + (_SEASONED_WINDOWS / n_windows) ** 2)
+        inflation[channel] *= min(_step_up(finer, by_window, n_windows), ceiling)
 
 
 @inline
