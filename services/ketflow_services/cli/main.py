@@ -10,6 +10,7 @@ import typer
 from ketflow.errors import KetflowError
 from ketflow_services.cli.analyze import expressibility, quantization
 from ketflow_services.cli.demo import demo
+from ketflow_services.cli.estimate import estimate
 from ketflow_services.cli.evaluate import evaluate
 from ketflow_services.cli.inspect import inspect
 from ketflow_services.cli.operate import export, freeze, resend, rollback, unfreeze
@@ -25,6 +26,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
 app.command()(run)
 app.command()(evaluate)
+app.command()(estimate)
 app.command()(quanvolve)
 app.command()(quantization)
 app.command()(expressibility)

@@ -44,6 +44,7 @@ class Backend(Protocol):
     name: str
     """The name that `make_backend` takes. It is saved with models, so it holds no credential."""
     shots: int | None
+    seed: int
     gradient: Gradient
     budget: int | None
     """The most that `usage.circuits` may reach."""

@@ -1,4 +1,4 @@
-"""Gradients from circuit runs alone, written once for every backend."""
+"""Gradients for programs that can only run a circuit, written once for every backend."""
 
 import dataclasses
 import math
@@ -11,6 +11,7 @@ from ketflow.arrays import Floats
 from ketflow.backends.base import Pullback
 from ketflow.backends.checks import as_matrix
 from ketflow.backends.metered import MeteredBackend
+from ketflow.backends.registry import make_backend
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.rotations import RealCircuit
 
@@ -24,6 +25,23 @@ class Evaluator(Protocol):
     def expectations(self, angles: Floats) -> Floats: ...
 
     def probabilities(self, angles: Floats) -> Floats: ...
+
+
+class NativelyTrainedProgram:
+    """Predicts on a device and trains on the native engine, which costs the device nothing."""
+
+    def __init__(self, device: Evaluator, circuit: Circuit, masks: tuple[int, ...]) -> None:
+        self._device = device
+        self._native = make_backend("native").compile(circuit, masks)
+
+    def expectations(self, angles: Floats) -> Floats:
+        return self._device.expectations(angles)
+
+    def probabilities(self, angles: Floats) -> Floats:
+        return self._device.probabilities(angles)
+
+    def differentiate(self, angles: Floats) -> tuple[Floats, Pullback]:
+        return self._native.differentiate(angles)
 
 
 class ShiftedProgram:

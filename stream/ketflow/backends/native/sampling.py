@@ -8,6 +8,7 @@ from ketflow.backends.native.jit import inline
 from ketflow.backends.native.simd import Pointer
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_LOG_FACTORIALS = np.array([math.lgamma(n + 1) for n in range(4097)])
 
 
 @inline
@@ -33,6 +34,11 @@ def row_key(seed: int, angles: Pointer, width: int) -> np.uint64:
         key = (key ^ np.uint64(bits)) * _GOLDEN
         key ^= key >> np.uint64(32)
     return _mix(key)
+
+
+@inline
+def _log_factorial(n: int) -> float:
+    return float(_LOG_FACTORIALS[n]) if n < len(_LOG_FACTORIALS) else math.lgamma(n + 1.0)
 
 
 @inline
@@ -65,8 +71,8 @@ def _by_rejection(n: int, p: float, counter: np.uint64) -> tuple[int, np.uint64]
         if margin >= 0.07 and v <= 0.92 - 4.2 / b:
             return k, counter
         mode = math.floor((n + 1) * p)
-        at_mode = math.lgamma(mode + 1.0) + math.lgamma(n - mode + 1.0)
-        at_k = math.lgamma(k + 1.0) + math.lgamma(n - k + 1.0)
+        at_mode = _log_factorial(mode) + _log_factorial(n - mode)
+        at_k = _log_factorial(k) + _log_factorial(n - k)
         height = v * (2.83 + 5.1 / b) * spread / (a / margin**2 + b)
         if math.log(height) <= at_mode - at_k + (k - mode) * math.log(p / (1 - p)):
             return k, counter

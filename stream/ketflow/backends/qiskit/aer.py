@@ -57,9 +57,10 @@ class AerProgram(QiskitProgram):
 
     @functools.cached_property
     def _simulator(self) -> AerSimulator:
-        noise = self._noisy.gate_noise
-        method = "statevector" if noise is None else "density_matrix"
-        return AerSimulator(method=method, noise_model=noise, runtime_parameter_bind_enable=True)
+        options: dict[str, Any] = {"method": "statevector"}
+        if (noise := self._noisy.gate_noise) is not None:
+            options = {"method": "density_matrix", "noise_model": noise, "fusion_threshold": 1}
+        return AerSimulator(runtime_parameter_bind_enable=True, **options)
 
     @functools.cached_property
     def _key(self) -> int:

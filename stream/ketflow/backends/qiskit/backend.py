@@ -10,12 +10,12 @@ from qiskit import QuantumCircuit
 from qiskit.transpiler import Target, generate_preset_pass_manager
 
 from ketflow.arrays import Doubles, Floats
-from ketflow.backends.base import Program, Pullback
+from ketflow.backends.base import Program
 from ketflow.backends.checks import as_matrix, check_observables
-from ketflow.backends.gradients import Evaluator, ShiftedProgram
+from ketflow.backends.gradients import Evaluator, NativelyTrainedProgram, ShiftedProgram
 from ketflow.backends.metered import MeteredBackend
 from ketflow.backends.qiskit.jobs import Deadline
-from ketflow.backends.registry import DEFAULT_TIMEOUT, make_backend
+from ketflow.backends.registry import DEFAULT_TIMEOUT
 from ketflow.circuits.circuit import Circuit
 from ketflow.errors import BackendError, InputError
 
@@ -42,7 +42,7 @@ class QiskitBackend(MeteredBackend, ABC):
     def compile(self, circuit: Circuit, observables: Sequence[int]) -> Program:
         masks = check_observables(circuit, observables)
         if self.gradient == "adjoint":
-            return _TrainedNatively(self.prepare(circuit, masks), circuit, masks)
+            return NativelyTrainedProgram(self.prepare(circuit, masks), circuit, masks)
         return ShiftedProgram(self, self.prepare, circuit, masks)
 
     def check_fits(self, n_qubits: int, target: Target | None) -> None:
@@ -65,23 +65,6 @@ class QiskitBackend(MeteredBackend, ABC):
             2, target=target, initial_layout=layout, seed_transpiler=0
         )
         return passes.run(circuit)
-
-
-class _TrainedNatively:
-    """Predicts on Qiskit and trains on the native engine, which costs the device nothing."""
-
-    def __init__(self, device: Evaluator, circuit: Circuit, masks: tuple[int, ...]) -> None:
-        self._device = device
-        self._native = make_backend("native").compile(circuit, masks)
-
-    def expectations(self, angles: Floats) -> Floats:
-        return self._device.expectations(angles)
-
-    def probabilities(self, angles: Floats) -> Floats:
-        return self._device.probabilities(angles)
-
-    def differentiate(self, angles: Floats) -> tuple[Floats, Pullback]:
-        return self._native.differentiate(angles)
 
 
 class QiskitProgram(ABC):

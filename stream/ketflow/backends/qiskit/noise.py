@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.quantum_info import Kraus
 from qiskit.transpiler import Target
-from qiskit_aer.noise import NoiseModel
+from qiskit_aer.noise import NoiseModel, QuantumError
 from qiskit_aer.noise.device import basic_device_gate_errors, basic_device_readout_errors
 
 from ketflow.arrays import Doubles
@@ -75,7 +76,8 @@ def on_used_qubits(transpiled: QuantumCircuit, target: Target) -> NoisyCircuit:
         part.add_instruction(target.operation_from_name(name), places)
     noise = NoiseModel(basis_gates=list(calibrations))
     for name, qubits, error in basic_device_gate_errors(target=part):
-        noise.add_quantum_error(error, name, qubits)
+        # Aer reads the model for each job, and reads matrices far faster than mixtures of circuits.
+        noise.add_quantum_error(QuantumError(Kraus(error.to_quantumchannel())), name, qubits)
     readout = {qubit: error for (qubit,), error in basic_device_readout_errors(target=part)}
     confusions = tuple(np.array(readout[qubit].probabilities) for qubit in measured)
     return NoisyCircuit(circuit, measured, noise, confusions)

@@ -1,0 +1,27 @@
+"""Counts what a run would spend on a backend, without touching that backend."""
+
+from collections.abc import Sequence
+
+from ketflow.backends.base import Backend, Program
+from ketflow.backends.checks import check_observables
+from ketflow.backends.gradients import NativelyTrainedProgram
+from ketflow.backends.native.backend import NativeBackend, NativeProgram
+from ketflow.circuits.circuit import Circuit
+
+
+class Rehearsal(NativeBackend):
+    """The native engine, counting circuits and shots as `backend` would, with no budget.
+
+    Run the job on it, and `usage` is the estimate. It is exact unless a device's noise changes
+    how many blocks raise a drift alarm.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(shots=backend.shots, seed=backend.seed, gradient=backend.gradient)
+        self._trains_for_free = backend.gradient == "adjoint" and backend.name != "native"
+
+    def compile(self, circuit: Circuit, observables: Sequence[int]) -> Program:
+        if not self._trains_for_free:
+            return super().compile(circuit, observables)
+        masks = check_observables(circuit, observables)
+        return NativelyTrainedProgram(NativeProgram(self, circuit, masks), circuit, masks)
