@@ -6,6 +6,7 @@ starts within 2x of a bare typer program; a warm start reaches its first predict
 """
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -57,7 +58,7 @@ class Stream:
         labels = rng.integers(n_classes, size=n_rows)
         values = (centres[labels] + rng.normal(size=(n_rows, n_features))) * scales
         frame = pl.DataFrame(values.round(4), schema=[f"f{at}" for at in range(n_features)])
-        return cls(frame, "class " + pl.Series("label", labels).cast(pl.String))
+        return cls(frame, "class " + pl.Series(labels).cast(pl.String))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -67,7 +68,7 @@ class Stream:
             yield self.features[start : start + size], self.labels[start : start + size]
 
     def write(self, path: Path) -> Path:
-        table = self.features.with_columns(self.labels)
+        table = self.features.with_columns(label=self.labels)
         writers = {".csv": "write_csv", ".jsonl": "write_ndjson", ".parquet": "write_parquet"}
         getattr(table, writers[path.suffix])(path)
         return path
@@ -123,15 +124,16 @@ def command_seconds(*command: object, repeats: int = 1) -> float:
     """The best CPU time of a whole process, over all its threads."""
 
     def once() -> float:
-        before = os.times()
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
         subprocess.run(
             list(map(str, command)),
             check=True,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""},  # a warm start has its bytecode
         )
-        after = os.times()
-        return sum(after[2:4]) - sum(before[2:4])
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
     return min(once() for _ in range(repeats))
 
@@ -186,7 +188,7 @@ def command_rows(sizes: Sequence[int], folder: Path) -> Iterator[list[object]]:
 
 def goal_rows(n_rows: int, folder: Path) -> Iterator[list[object]]:
     def row(what: str, ours: float, peer: str, theirs: float, goal: object) -> list[object]:
-        return [what, ours, peer, theirs, f"{ours / theirs:.2f}", goal]
+        return [what, ours, peer, theirs, f"{ours / theirs:.2f}", str(goal)]
 
     stream = Stream.generate(n_rows, *SHAPES[0])
     run = command_seconds(KETFLOW, "run", stream.write(folder / "long.csv"), "--label", "label")

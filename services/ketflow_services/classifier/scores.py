@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,6 +16,7 @@ from ketflow.storage import require
 from ketflow_services.classifier.batch import Scored
 from ketflow_services.classifier.predictions import (
     Prediction,
+    Predictions,
     best_classes,
     class_name,
     decode_prediction,
@@ -100,7 +102,7 @@ def log_loss(probabilities: Sequence[float]) -> float:
 
 
 def judge(
-    outcome: Outcome, truths: Sequence[Label | None]
+    outcome: Outcome | Predictions, truths: Sequence[Label | None]
 ) -> tuple[list[Label | None], list[float]]:
     """Each row's predicted class, and the probability that it gave to its true class."""
     keys = [score_key(label) for label in outcome.classes]
@@ -108,7 +110,7 @@ def judge(
     if not keys:
         return predicted, [0.0] * len(truths)
     index_of: dict[Label | None, int] = {key: index for index, key in enumerate(keys)}
-    columns = np.array([index_of.get(truth, -1) for truth in truths])
+    columns = np.fromiter(map(index_of.get, truths, repeat(-1)), np.intp, len(truths))
     given = outcome.probabilities[np.arange(len(truths)), columns]
     return predicted, np.where(columns >= 0, given, 0.0).tolist()
 

@@ -1,5 +1,6 @@
 """The entry point. Command modules import their heavy dependencies inside the command."""
 
+import gc
 import logging
 import os
 import sys
@@ -56,6 +57,8 @@ def main() -> None:
     """Run a command. Whatever the user can put right is one line on standard error."""
     # The matrices are small: more BLAS threads only spin, and cost start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and batches make objects by the hundred thousand, and hardly any cycles.
+    gc.set_threshold(200_000)
     logging.lastResort = NoteHandler(logging.WARNING)  # until a command sets up logging
     try:
         status = app(prog_name="ketflow", standalone_mode=False)
@@ -75,6 +78,7 @@ def main() -> None:
         _drop_output()
     except MemoryError:
         status = _report("out of memory")
+    gc.freeze()  # spares the exit a last search through numba's and polars' objects
     sys.exit(status)
 
 
