@@ -85,3 +85,12 @@ def test_a_bank_whose_circuits_do_not_fit_its_recipe_is_refused(field):
     stored["recipe"][field] = 2
     with pytest.raises(FormatError, match="not a valid filter bank"):
         FilterBank.from_bytes(Format("filter bank", 1, dict).dumps(stored))
+
+
+def test_a_loaded_bank_takes_back_only_its_own_mapping_function():
+    path = FIXTURES / "bank-v1.ketflow"
+    with pytest.raises(InputError, match="the function itself"):
+        Quanvolution.load(path).to_qiskit(0)
+    with pytest.raises(InputError, match="another mapping function"):
+        Quanvolution.load(path, mapping=np.sin)
+    assert Quanvolution.load(path, mapping=lambda x: x**0.5).to_qiskit(0).num_parameters == 4

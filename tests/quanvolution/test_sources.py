@@ -1,5 +1,6 @@
 """Images as people have them, through the sidecar."""
 
+import io
 import os
 import zipfile
 
@@ -9,6 +10,8 @@ from PIL import Image
 
 from ketflow import Quanvolution
 from ketflow.errors import InputError
+from ketflow_services.quanvolution.pictures import Preparation
+from ketflow_services.quanvolution.sources import Item
 from tests.support.images import noise, run_sidecar, write_folder
 
 GRAY = noise(9, 11)
@@ -65,6 +68,14 @@ def test_resizing_is_antialiased_bilinear(tmp_path):
     expected = Quanvolution(levels=None).transform(np.asarray(small)[None])
     assert output["features"].shape == (2, 8, 4, 5)
     np.testing.assert_allclose(output["features"][:1], expected, atol=1e-5)
+
+
+def test_a_photograph_shrinks_to_within_a_gray_level_of_the_exact_resize():
+    photograph, file = Image.fromarray(noise(6, 8, 3)).resize((801, 599)), io.BytesIO()
+    photograph.save(file, "TIFF")
+    items = [Item("file", None, file.getvalue()), Item("array", None, np.asarray(photograph))]
+    _, (quick, exact), _ = Preparation((12, 16, 3), resize=True).prepare(items)
+    np.testing.assert_allclose(quick, exact, atol=1 / 255)
 
 
 def test_each_unusable_file_is_named_with_its_cause(tmp_path):

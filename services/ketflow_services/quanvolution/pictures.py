@@ -21,6 +21,7 @@ MAX_PIXELS = 64_000_000
 _FORMATS = ("PNG", "JPEG", "TIFF")
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as in Pillow's own conversion
 _PROBES = 16
+_SHRINK_MARGIN = 8
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Preparation:
         if isinstance(item.content, np.ndarray):
             _check_size(*item.content.shape[:2])
             return intensities(item.content, self.max_value)
-        pixels, alpha = _decode(item.content)
+        pixels, alpha = _decode(item.content, self.shape[:2] if self.resize else (0, 0))
         values = intensities(pixels, self.max_value)
         if alpha is None:
             return values
@@ -109,8 +110,11 @@ class Preparation:
         return values if values.shape[2] == channels else values.repeat(channels, axis=2)
 
 
-def _decode(content: bytes) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    """(height, width, 1 or 3) pixels, the right way up, and their opacity if they have one."""
+def _decode(content: bytes, goal: tuple[int, int]) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """(height, width, 1 or 3) pixels, the right way up, and their opacity if they have one.
+
+    `goal` is the (height, width) that they will be resized to, or zeros.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):
             image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
@@ -121,10 +125,10 @@ def _decode(content: bytes) -> tuple[NDArray[Any], NDArray[Any] | None]:
             if image.mode.startswith(("I", "F")):
                 return np.asarray(image)[..., None], None
             mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-            if not image.has_transparency_data:
-                return np.atleast_3d(np.asarray(image.convert(mode))), None
-            pixels = np.asarray(image.convert(mode + "A"))
-            return pixels[..., :-1], pixels[..., -1:]
+            has_alpha = image.has_transparency_data
+            image = _roughly_shrunk(image.convert(mode + "A" if has_alpha else mode), *goal)
+            pixels = np.atleast_3d(np.asarray(image))
+            return (pixels[..., :-1], pixels[..., -1:]) if has_alpha else (pixels, None)
     except InputError:
         raise
     except UnidentifiedImageError:
@@ -135,6 +139,14 @@ def _decode(content: bytes) -> tuple[NDArray[Any], NDArray[Any] | None]:
         raise
     except Exception as error:  # Pillow's decoders raise many types for a damaged file.
         raise InputError(f"it is damaged: {error}") from None
+
+
+def _roughly_shrunk(image: Image.Image, height: int, width: int) -> Image.Image:
+    """A photograph goes most of the way down in 8 bits: as floats it costs ten times as much."""
+    size = (_SHRINK_MARGIN * width, _SHRINK_MARGIN * height)
+    if 0 < 2 * size[0] <= image.width and 2 * size[1] <= image.height:
+        return image.resize(size, Image.Resampling.BOX)
+    return image
 
 
 def _check_size(height: int, width: int) -> None:

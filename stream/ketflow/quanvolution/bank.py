@@ -49,7 +49,7 @@ class FilterBank:
         filters = tuple(_draw_filter(recipe, index) for index in range(recipe.n_filters))
         return cls(recipe, filters, None if function is None else _tabulate(function, recipe))
 
-    def with_recipe(self, recipe: Recipe) -> "FilterBank":
+    def with_recipe(self, recipe: Recipe, function: MappingFunction | None = None) -> "FilterBank":
         """The same circuits, applied another way: with shots, say, or another stride."""
         for name in DRAWING_FIELDS + (() if self.curve is None else ("levels",)):
             drawn, wanted = getattr(self.recipe, name), getattr(recipe, name)
@@ -58,6 +58,9 @@ class FilterBank:
                     f"the filter bank was drawn with {name}={drawn!r}; "
                     f"{name}={wanted!r} needs a new bank"
                 )
+        curve = self.curve
+        if function and curve is not None and not np.allclose(_tabulate(function, recipe), curve):
+            raise InputError("the filter bank was drawn with another mapping function")
         return replace(self, recipe=recipe)
 
     def mapped(self, values: Floats) -> Floats:

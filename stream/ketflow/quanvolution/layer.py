@@ -222,7 +222,8 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         inputs = (recipe, function, self.bank, self.backend, memo_mb)
         built: tuple[object, Extractor] | None = getattr(self, "_built", None)
         if built is None or built[0] != inputs:
-            bank = self.bank.with_recipe(recipe) if self.bank else FilterBank.draw(recipe, function)
+            make = FilterBank.draw if self.bank is None else self.bank.with_recipe
+            bank = make(recipe, function)
             built = self._built = inputs, Extractor(bank, self.backend, memo_mb)
         return built[1]
 

@@ -63,7 +63,7 @@ def intensities(pixels: NDArray[Any], max_value: float | None = None) -> Floats:
             f"{pixels.dtype} pixels must lie from 0 to {white:g}, but one is "
             f"{low if low < 0 else high:g}; rescale them, or set max_value to the value of white"
         )
-    scaled: Floats = (pixels / np.float64(white)).astype(np.float32)
+    scaled: Floats = np.divide(pixels, white, dtype=np.float32)
     return scaled.clip(0, 1, out=scaled)
 
 
