@@ -60,7 +60,8 @@ services:
   feed:
     <<: *ketflow
     entrypoint: [/bin/sh, -c]
-    command: ["ketflow demo --emit --endless --rate 500 | ketflow send -"]
+    # A drift every 70 seconds, slow enough for its dip in accuracy to span several scrapes.
+    command: ["ketflow demo --emit --endless --rate 100 --passes 3 | ketflow send -"]
     init: true # a shell as process 1 would ignore the signal to stop
     restart: unless-stopped
     depends_on:

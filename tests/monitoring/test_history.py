@@ -29,6 +29,10 @@ def test_accuracy_that_stays_down_has_not_recovered():
     assert after_alarm(labels(5000, 90), labels(9000, 80)).verdict == "lower"
 
 
+def test_harm_that_comes_late_overturns_the_verdict():
+    assert after_alarm(labels(5000, 90), labels(2000, 90) + labels(2000, 70)).verdict == "lower"
+
+
 def test_a_harmless_drift_is_told_from_a_recovery():
     assert after_alarm(labels(5000, 90), labels(2000, 89)).verdict == "held"
 

@@ -73,12 +73,17 @@ def test_an_alarm_names_its_signal_and_the_feature_that_moved(drifted):
     assert max(movers, key=movers.get) == AWKWARD_NAME
 
 
-def test_the_model_and_its_work_are_reported(drifted):
-    service, _, batches = drifted
-    value, model = scrape(service.monitor), service.pipeline.model
+def test_the_model_and_its_work_are_reported():
+    service = Service(shots=16)
+    model = service.pipeline.model
+    before = model.usage.circuits
+    batches = service.feed(shifted_events(400))
+    service.monitor.watch(service.pipeline)  # as after a restore, which must lose no count
+    value = scrape(service.monitor)
     assert value("model_version") == model.version > 0
     assert value("training_duration_seconds_count") == sum(len(b.trainings) for b in batches)
-    assert value("circuits_total") == model.usage.circuits > 0
+    assert value("circuits_total") == model.usage.circuits - before > 0
+    assert value("shots_total") == 16 * value("circuits_total")
 
 
 def test_a_failed_training_is_counted():

@@ -5,6 +5,11 @@ metadata:
   name: ketflow-sidecar
 spec:
   backoffLimit: 3 # a new pod resumes where the last one stopped
+  podFailurePolicy:
+    rules:
+      # The output is whole, but some images could not be read. Another try would not change that.
+      - action: FailJob
+        onExitCodes: {containerName: ketflow, operator: In, values: [3]}
   ttlSecondsAfterFinished: 86400
   template:
     metadata:
@@ -18,6 +23,10 @@ spec:
         - name: ketflow
           image: ketflow
           args: [quanvolve, /images, --out, /data/features.parquet, --http-port, "9464"]
+          env:
+            - name: KETFLOW_WORKERS # or it would start one for each of the node's cores
+              valueFrom:
+                resourceFieldRef: {resource: limits.cpu}
           resources:
             requests: {cpu: "2", memory: 1Gi}
             limits: {cpu: "4", memory: 2Gi}

@@ -1,6 +1,7 @@
 """What has happened so far, in plain numbers. The metrics and the live page both read this.
 
-Recording a batch only adds to these. Whatever costs more is left to the moment that they are read.
+A batch may hold a single event, so `add` does as little as it can, and `settle` does the rest for
+many batches at once.
 """
 
 import operator
@@ -15,7 +16,9 @@ from numpy.typing import ArrayLike
 from ketflow.backends.base import Usage
 from ketflow.circuits.circuit import Circuit
 from ketflow.drift.reading import Reading, Signal, Trace
+from ketflow.learning.outcome import Training
 from ketflow_services.classifier.batch import RECORD_OUTCOMES, Batch, Counts
+from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.monitoring.recovery import KEPT_ALARMS, Recovery
 
 KEPT_DEAD_LETTERS = 20
@@ -25,18 +28,21 @@ _TRAINING_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 120,
 
 
 class Durations:
-    """A histogram that takes a whole batch at once, which prometheus-client's does not."""
+    """A histogram that counts many values at once, which prometheus-client's does not."""
 
     def __init__(self, bounds: Sequence[float]) -> None:
         self.bounds = np.array([*bounds, np.inf])
         self.counts = np.zeros(len(self.bounds), dtype=np.int64)
         self.total = 0.0
+        self.uncounted: list[ArrayLike] = []
 
-    def observe(self, seconds: ArrayLike) -> None:
-        # A producer whose clock runs ahead makes a latency look negative.
-        values = np.fmax(seconds, 0.0)
-        self.counts += np.bincount(self.bounds.searchsorted(values), minlength=len(self.bounds))
-        self.total += float(values.sum())
+    def settle(self) -> None:
+        if self.uncounted:
+            # A producer whose clock runs ahead makes a latency look negative.
+            values = np.fmax(np.concatenate(self.uncounted), 0.0)
+            self.counts += np.bincount(self.bounds.searchsorted(values), minlength=len(self.bounds))
+            self.total += float(values.sum())
+            self.uncounted = []
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,6 @@ class ModelFacts:
 
 @dataclass
 class Activity:
-    records: int = 0
     counts: Counts = field(default_factory=Counter)
     lag: int | None = None
     latency: Durations = field(default_factory=lambda: Durations(_LATENCY_BOUNDS))
@@ -79,26 +84,46 @@ class Activity:
     last_alarm: dict[Signal, float] = field(default_factory=dict)
     recovery: Recovery = field(default_factory=Recovery)
 
+    _hits: bytearray = field(default_factory=bytearray)
+    """A byte for each label that `recovery` has yet to see: 1 if it was predicted."""
+
+    @property
+    def records(self) -> int:
+        return _records(self.counts)
+
     def add(self, batch: Batch) -> None:
-        now = time.time()
-        records = sum(n for pair, n in batch.counts.items() if pair in RECORD_OUTCOMES)
-        self.records += records
-        self.counts.update(batch.counts)
+        counts = self.counts
+        for pair, n in batch.counts.items():
+            counts[pair] += n
+        self._hits.extend(map(operator.eq, batch.scored.truths, batch.scored.predicted))
         if batch.dead_letters:
-            self.dead_letters.update(letter.reason for letter in batch.dead_letters)
-            for letter in batch.dead_letters[-KEPT_DEAD_LETTERS:]:
-                detail = letter.detail[:_MAX_DETAIL_LENGTH]
-                self.recent_dead_letters.append((now, letter.reason, detail))
-        if batch.trainings:
-            self.training.observe([training.seconds for training in batch.trainings])
-            for training in batch.trainings:
-                if training.failure is not None:
-                    self.training_failures += 1
-                elif training.after_drift:
-                    self.retrains.append(now)
+            self._add_dead_letters(batch.dead_letters)
+        for training in batch.trainings:
+            self._add_training(training)
         for reading in batch.readings:
             self._add_reading(reading)
-        self._follow_alarms(now, batch, records)
+        if batch.alerts:
+            self._add_alarms(batch)
+
+    def settle(self) -> None:
+        """Do the work that `add` has put off. Call this before reading."""
+        self.latency.settle()
+        self.training.settle()
+        self._score_all_but(0)
+
+    def _add_dead_letters(self, letters: list[DeadLetter]) -> None:
+        now = time.time()
+        self.dead_letters.update(map(operator.attrgetter("reason"), letters))
+        for letter in letters[-KEPT_DEAD_LETTERS:]:
+            detail = letter.detail[:_MAX_DETAIL_LENGTH]
+            self.recent_dead_letters.append((now, letter.reason, detail))
+
+    def _add_training(self, training: Training) -> None:
+        self.training.uncounted.append([training.seconds])
+        if training.failure is not None:
+            self.training_failures += 1
+        elif training.after_drift:
+            self.retrains.append(time.time())
 
     def _add_reading(self, reading: Reading) -> None:
         self.checked_blocks += 1
@@ -108,21 +133,26 @@ class Activity:
             share = trace.statistic / trace.threshold
             self.peaks[trace.signal] = max(share, self.peaks.get(trace.signal, 0.0))
 
-    def _follow_alarms(self, now: float, batch: Batch, records: int) -> None:
-        hits = bytes(map(operator.eq, batch.scored.truths, batch.scored.predicted))
+    def _add_alarms(self, batch: Batch) -> None:
+        now, records, labels = time.time(), _records(batch.counts), len(batch.scored.truths)
         alarming = (reading for reading in batch.readings if reading.alarm)
-        done = 0
         for alert, reading in zip(batch.alerts, alarming, strict=True):
             # Labels are taken to lie evenly among the batch's records.
-            before = len(hits) * (alert.source + 1) // records
-            self.recovery.score(hits[done:before])
-            done = before
+            self._score_all_but(labels - labels * (alert.source + 1) // records)
             self.recovery.alarm(now, alert.alarm, reading.movers)
             self.alarms[alert.alarm.signal] += 1
             self.last_alarm[alert.alarm.signal] = now
-        self.recovery.score(hits[done:])
+
+    def _score_all_but(self, latest: int) -> None:
+        count = len(self._hits) - latest
+        self.recovery.score(bytes(self._hits[:count]))
+        del self._hits[:count]
 
     def forget_model(self) -> None:
         """Another instance has taken over, so what describes the present is no longer true."""
         self.model = self.lag = None
         self.pending, self.traces, self.movers = {}, {}, ()
+
+
+def _records(counts: Counts) -> int:
+    return sum(counts[pair] for pair in RECORD_OUTCOMES)

@@ -17,6 +17,7 @@ _MEDIA_TYPES = {
     ".svg": "image/svg+xml",
 }
 _NAMED = 5
+_CLASSES = 8
 _MAX_NAME_LENGTH = 120
 
 
@@ -41,7 +42,7 @@ def page_data(activity: Activity, scores: Scores) -> dict[str, object]:
         "lag": activity.lag,
         "pending_labels": activity.pending.get("waiting", 0),
         "scores": {name: value for name, value in vars(scores).items() if name != "predicted_mix"},
-        "predicted_mix": _named(tuple(scores.predicted_mix.items())),
+        "predicted_mix": _named(tuple(scores.predicted_mix.items()), _CLASSES),
         "model": model and {**vars(model), "age": now - model.since},
         "circuits": activity.usage.circuits,
         "shots": activity.usage.shots,
@@ -68,8 +69,8 @@ def _alarm(episode: Episode) -> dict[str, object]:
     }
 
 
-def _named(amounts: tuple[tuple[str, float], ...]) -> list[tuple[str, float]]:
-    return [(_short(name), float(amount)) for name, amount in amounts[:_NAMED]]
+def _named(amounts: tuple[tuple[str, float], ...], most: int = _NAMED) -> list[tuple[str, float]]:
+    return [(_short(name), float(amount)) for name, amount in amounts[:most]]
 
 
 def _short(name: str) -> str:

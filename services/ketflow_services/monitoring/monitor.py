@@ -23,7 +23,7 @@ _SPAN_AT = {f"/live/{span}.json": span for span in SPANS}
 
 
 class Monitor:
-    """Call `watch` and `record` between batches. Any thread may call the rest at any time."""
+    """Any thread may call any method. HTTP requests come on threads of their own."""
 
     def __init__(self, role: str = "all") -> None:
         self.role = role
@@ -33,8 +33,9 @@ class Monitor:
         self._history = History()
         self._metrics = Metrics(role)
         self._pipeline: Pipeline | None = None
-        self._usage_seen = Usage()
-        self._scores: Scores | None = None
+        self._usage = self._usage_seen = Usage()
+        self._scores = Scores()
+        self._is_behind = False
         self._next_point = 0.0
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -43,20 +44,22 @@ class Monitor:
     def watch(self, pipeline: Pipeline) -> None:
         """Follow this pipeline. Call again when its model has been replaced."""
         with self._lock:
-            self._pipeline, self._usage_seen = pipeline, replace(pipeline.model.usage)
-            self._read(pipeline)
+            self._count_usage()
+            self._pipeline, self._usage = pipeline, pipeline.model.usage
+            self._usage_seen = replace(self._usage)
+            self._is_behind = True
 
     def record(self, batch: Batch) -> None:
         """Count a batch, once its outputs have been committed."""
         with self._lock:
             self._activity.add(batch)
-            if self._pipeline is not None:
-                self._read(self._pipeline)
+            self._is_behind = True
         self.heartbeat()
 
     def observe_latency(self, seconds: ArrayLike) -> None:
+        """Take a batch's latencies, as a list or an array that will not be changed later."""
         with self._lock:
-            self._activity.latency.observe(seconds)
+            self._activity.latency.uncounted.append(seconds)
 
     def set_lag(self, records: int) -> None:
         self._activity.lag = records
@@ -65,7 +68,7 @@ class Monitor:
         with self._lock:
             self.health.state = state
             if state == "standby":
-                self._pipeline = self._scores = None
+                self._pipeline, self._scores = None, Scores()
                 self._activity.forget_model()
 
     def heartbeat(self) -> None:
@@ -73,53 +76,59 @@ class Monitor:
         self.health.beat()
         if self.health.last_beat >= self._next_point:
             with self._lock:
-                self._add_point()
+                self._catch_up()
 
     def collect(self) -> list[Metric]:
         with self._lock:
-            return self._metrics.build(self._activity, self._latest_scores(), self.health)
+            self._catch_up()
+            return self._metrics.build(self._activity, self._scores, self.health)
 
     def resource(self, path: str) -> tuple[str, bytes] | None:
         if path not in _SPAN_AT:
             return page_files().get(path)
         with self._lock:
-            self._add_point()
-            data = page_data(self._activity, self._latest_scores())
+            self._catch_up()
+            data = page_data(self._activity, self._scores)
             series = self._history.columns(_SPAN_AT[path], time.time())
         data |= {"role": self.role, "state": self.health.status, "series": series}
         return "application/json", msgspec.json.encode(data, enc_hook=float)
 
-    def _read(self, pipeline: Pipeline) -> None:
-        activity, model = self._activity, pipeline.model
-        self._scores = None
-        activity.pending = {"waiting": pipeline.waiting, "early": pipeline.early_labels}
-        usage, seen = model.usage, self._usage_seen
-        activity.usage.circuits += max(0, usage.circuits - seen.circuits)
-        activity.usage.shots += max(0, usage.shots - seen.shots)
-        seen.circuits, seen.shots = usage.circuits, usage.shots
-        known = activity.model
-        activity.model = ModelFacts(
-            model.version,
-            known.since if known and known.version == model.version else time.time(),
-            pipeline.frozen,
-            model.block_size if model.retrain == "always" and self.role != "scorer" else None,
-            model.backend if isinstance(model.backend, str) else model.backend.name,
-            model.circuit,
-        )
-
-    def _latest_scores(self) -> Scores:
-        if self._scores is None:
-            self._scores = self._pipeline.scores.summary() if self._pipeline else Scores()
-        return self._scores
-
-    def _add_point(self) -> None:
-        self._next_point = time.monotonic() + _POINT_SECONDS
-        activity, scores = self._activity, self._latest_scores()
+    def _catch_up(self) -> None:
+        """Bring the activity up to date, and give the charts a point."""
+        activity = self._activity
+        activity.settle()
+        self._count_usage()
+        if self._is_behind and self._pipeline:
+            self._read(self._pipeline)
+        self._is_behind = False
         point = {
             "events": activity.records,
             "lag": activity.lag,
-            "accuracy": scores.accuracy,
-            "baseline": scores.baseline_accuracy,
+            "accuracy": self._scores.accuracy,
+            "baseline": self._scores.baseline_accuracy,
         }
         self._history.add(time.time(), point | activity.peaks)
         activity.peaks = {}
+        self._next_point = time.monotonic() + _POINT_SECONDS
+
+    def _count_usage(self) -> None:
+        """A restored model brings a count from before this process, so only the rise is taken."""
+        total, before, now = self._activity.usage, self._usage_seen, replace(self._usage)
+        total.circuits += max(0, now.circuits - before.circuits)
+        total.shots += max(0, now.shots - before.shots)
+        self._usage_seen = now
+
+    def _read(self, pipeline: Pipeline) -> None:
+        activity, model = self._activity, pipeline.model
+        self._scores = pipeline.scores.summary()
+        activity.pending = {"waiting": pipeline.waiting, "early": pipeline.early_labels}
+        known, version = activity.model, model.version
+        trains_by_count = model.retrain == "always" and self.role != "scorer"
+        activity.model = ModelFacts(
+            version=version,
+            since=known.since if known and known.version == version else time.time(),
+            frozen=pipeline.frozen,
+            training_interval=model.block_size if trains_by_count else None,
+            backend=model.backend if isinstance(model.backend, str) else model.backend.name,
+            circuit=model.circuit,
+        )

@@ -14,6 +14,8 @@ KEPT_ALARMS = 200
 # An alarm comes some way into its drift, so the last labels before it do not count as "before".
 _DETECTION_DELAY = 400
 _MEMORY = 3 * WINDOW + _DETECTION_DELAY
+# A gradual drift can do its harm well after the alarm, so a good verdict is not final at once.
+_FOLLOWED = 5 * WINDOW
 # A dip may begin and end inside one large batch.
 _STEP = WINDOW // 4
 
@@ -22,7 +24,7 @@ Verdict = Literal["no_labels", "watching", "held", "recovered", "lower"]
 
 @dataclass
 class Episode:
-    """An alarm, and accuracy from then until it recovered or the next alarm came."""
+    """An alarm, and accuracy from then until it has settled or the next alarm comes."""
 
     time: float
     alarm: Alarm
@@ -51,9 +53,11 @@ class Recovery:
     def _step(self, hits: bytes) -> None:
         self._hits += hits
         del self._hits[:-_MEMORY]
-        if not self.episodes or self.episodes[-1].verdict in ("held", "recovered"):
+        if not self.episodes:
             return
         episode = self.episodes[-1]
+        if episode.labels_since >= _FOLLOWED and episode.verdict != "lower":
+            return
         episode.labels_since += len(hits)
         episode.latest = latest = _share(self._hits[-WINDOW:]) or 0.0
         episode.lowest = lowest = latest if episode.lowest is None else min(episode.lowest, latest)

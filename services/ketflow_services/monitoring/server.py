@@ -88,7 +88,7 @@ class _Handler(MetricsHandler):
 
     def _host_is_allowed(self) -> bool:
         """Keep a web site from reading a loopback server by pointing its own name at it."""
-        if not ipaddress.ip_address(self.server.server_address[0]).is_loopback:
+        if not ipaddress.ip_address(self.server.socket.getsockname()[0]).is_loopback:
             return True
         try:
             name = urlsplit(f"//{self.headers.get('Host', 'localhost')}").hostname or ""

@@ -27,7 +27,7 @@ export function drawCharts({ now, series, alarms, retrains }) {
   const area = (name, y, tone) =>
     line(name, y, tone, { fill: "tozeroy", fillcolor: `${colour(tone)}22` });
   const rule = (place, style) => ({
-    type: "line", ...place, line: { color: colour("bad"), width: 1.5, ...style },
+    type: "line", layer: "below", ...place, line: { color: colour("bad"), width: 1.5, ...style },
   });
   const alarmRules = alarms.map(({ time }) =>
     rule({ x0: date(time), x1: date(time), yref: "paper", y0: 0, y1: 1 }));
@@ -39,7 +39,7 @@ export function drawCharts({ now, series, alarms, retrains }) {
 
   plot(
     "accuracy",
-    [line("repeat the last label", series.baseline, "baseline"), line("model", series.accuracy, "first")],
+    [line("no-change", series.baseline, "baseline"), line("model", series.accuracy, "first")],
     { tickformat: ".0%", hoverformat: ".1%" },
     [...alarmRules, ...retrainMarks],
   );

@@ -9,7 +9,6 @@ import { OUTCOMES, STATES, judge } from "./verdict.js";
 
 const POLL_MILLISECONDS = 1000;
 const TIMEOUT_MILLISECONDS = 5000;
-const BARS = 5;
 
 function toned(node, tone) {
   node.dataset.tone = tone ?? "";
@@ -29,7 +28,7 @@ function showFigures({ scores, model, series, events, lag, pending_labels }) {
   const figure = (name, value, note) =>
     element("div", { className: "card" },
       element("dt", {}, name), element("dd", {}, value, element("small", {}, note)));
-  const beside = (baseline) => (baseline == null ? "needs labels" : `${percent(baseline)} by last label`);
+  const beside = (baseline) => (baseline == null ? "needs labels" : `no-change: ${percent(baseline)}`);
   show(
     "figures",
     figure("Accuracy", percent(scores.accuracy), beside(scores.baseline_accuracy)),
@@ -43,7 +42,7 @@ function showFigures({ scores, model, series, events, lag, pending_labels }) {
 }
 
 function showBars(id, pairs, full, toneOf = () => undefined) {
-  show(id, ...pairs.slice(0, BARS).map(([name, share]) => {
+  show(id, ...pairs.map(([name, share]) => {
     const fill = toned(element("div", { className: "fill" }), toneOf(name));
     fill.style.width = `${Math.min(100, (100 * share) / full)}%`;
     const amount = share < 10 ? `${count(100 * share)}%` : `${compact(share)}×`;
@@ -55,9 +54,16 @@ function showMovers({ alarms, movers }) {
   // An alarm resets the evidence, so the latest block would hide what set it off.
   const last = alarms.at(-1);
   const pairs = (last?.movers ?? movers).filter(([, share]) => share >= 0.005);
-  show("movers-when", last ? `at the ${clock(last.time)} alarm` : pairs.length ? "share of the threshold" : "");
+  const when = last ? `at ${clock(last.time)}` : "now";
+  show("movers-when", pairs.length ? `share of the threshold ${when}` : "");
   const full = Math.max(1, ...pairs.map(([, share]) => share));
   showBars("movers", pairs, full, (name) => (last?.features.includes(name) ? "bad" : undefined));
+}
+
+function showClasses({ predicted_mix }) {
+  const rest = 1 - predicted_mix.reduce((sum, [, share]) => sum + share, 0);
+  const others = predicted_mix.length && rest > 1e-6 ? [["(all others)", rest]] : [];
+  showBars("classes", [...predicted_mix, ...others], 1);
 }
 
 function showLogs({ alarms, dead_letters, dead_letter_count }) {
@@ -106,7 +112,7 @@ async function refresh() {
   showVerdict(live.state, STATES[live.state].tone, judge(live));
   showFigures(live);
   showMovers(live);
-  showBars("classes", live.predicted_mix, 1);
+  showClasses(live);
   showLogs(live);
   showCircuit(live);
   drawCharts(live);

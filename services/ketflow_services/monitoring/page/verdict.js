@@ -52,5 +52,5 @@ export function judge({ state, role, now, events, checked_blocks, alarms }) {
   if (tone === "good" && now - last.time > RECENT_SECONDS) {
     return ["good", `No drift for ${ago}`, `The last alarm was at ${clock(last.time)}. `, whatFollowed(last)];
   }
-  return [tone, `Drift ${ago} ago: ${words}`, ...whatMoved(last), whatFollowed(last)];
+  return [tone, `Drift ${ago} ago: ${words}`, ...whatMoved(last), "\n", whatFollowed(last)];
 }

@@ -1,0 +1,42 @@
+"""Fill numba's cache by running ketflow's commands on small inputs. The image's build runs this."""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+COMMANDS = (
+    "demo --http-port 0",
+    "run events.jsonl",
+    "run events.jsonl --shots 64",
+    "quanvolve bytes.npy --out rows.parquet",
+    "quanvolve floats.npy --out maps.npz --shots 64",
+)
+
+
+def write_inputs(folder: Path) -> None:
+    """Events with every kind of cell and a drift half-way, and images of two pixel types."""
+    rng = np.random.default_rng(0)
+    with (folder / "events.jsonl").open("w") as file:
+        for at in range(12_000):
+            label = int(rng.integers(3))
+            x = rng.normal(label + 5 * (at >= 6000))
+            event = {"x": x, "y": x if at % 9 else None, "kind": "abc"[at % 3]}
+            print(json.dumps(event | {"label": label if at % 2 else None}), file=file)
+    images = rng.integers(256, size=(4, 12, 12), dtype=np.uint8)
+    np.save(folder / "bytes.npy", images)
+    np.save(folder / "floats.npy", images / 255)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        write_inputs(Path(folder))
+        for command in COMMANDS:
+            arguments = ["ketflow", *command.split()]
+            subprocess.run(arguments, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+
+
+if __name__ == "__main__":
+    main()
