@@ -71,6 +71,11 @@ def test_quoted_cells_keep_separators_quotes_and_line_breaks(read, chunk_bytes):
     assert [row["features"]["wrapped\nname"] for row in rows] == ['a,"b"\n\nc', '5" disk']
 
 
+def test_commas_in_names_do_not_hide_the_separator(read):
+    rows = read("Weight, net, kg;label\n1,5;a\n")
+    assert rows[0]["features"] == {"Weight, net, kg": 1.5}
+
+
 def test_integers_turn_to_decimals_after_100_000_rows(read):
     rows = read("x;label\n" + "7;a\n" * 100_000 + "7,5;b\n", chunk_bytes=2**16)
     assert [row["features"]["x"] for row in rows] == [7] * 100_000 + [7.5]
@@ -122,6 +127,8 @@ def test_headers_take_a_loaded_models_spelling(read):
         ('x,label\n1,a\n"2,b\n3,c\n', {}, "line 3 opens a quote"),
         ("1.5,2.5,a\n3.5,4.5,b\n", {}, "line 1 holds data such as '1.5'"),
         ("x,label\n1,a\n1," + "b" * 300, {}, "line 3: a label of 300 characters"),
+        ("id,x\n1,1\n" + "2" * 300 + ",1", {}, "line 3: an id is over the limit"),
+        ("x" * 1025 + ",label\n", {}, "the name of column 1 is over"),
         ("x,label\n1,a\nSão,b\n".encode("latin-1"), {}, "line 3 is not UTF-8"),
         (CLEAN.encode("utf-16"), {}, "line 1 is not UTF-8"),
         (CLEAN.encode("utf-16-le"), {}, "not UTF-8"),

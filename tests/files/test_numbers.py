@@ -70,7 +70,8 @@ def test_doubt_is_refused_with_the_value_and_the_fix(read, cells, separator, mes
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["5", "about 7"], "'about 7' (line 3, column 'x') is not a plain number"),
+        (["5", "about 7"], "'about 7' (line 3, column 'x') is text among numbers"),
+        (["USD 1,250.50"], "'USD 1,250.50' (line 2, column 'x') is not a plain number"),
         (["12kg"], "'12kg' (line 2, column 'x') is not a plain number"),
         (["1 kg", "900 g"], "'900 g' (line 3, column 'x') is not in the column's unit, 'kg'"),
         (["10", "09"], "'09' (line 3, column 'x') has a leading zero"),

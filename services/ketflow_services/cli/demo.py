@@ -97,6 +97,7 @@ def _show(stream: "DriftingStream", rate: float, settings: Settings) -> None:
         if console.is_interactive and console.encoding.startswith("utf"):
             screen = Screen(story, 2 * stream.era_length, f"{footer}  Ctrl-C stops.".strip())
             live = stack.enter_context(Live(screen, console=console, auto_refresh=False))
+            stack.callback(setattr, screen, "footer", "")  # the page goes when the demo ends
         elif footer and rate:
             typer.echo(footer)
         stack.enter_context(suppress(KeyboardInterrupt))

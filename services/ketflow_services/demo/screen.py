@@ -24,11 +24,11 @@ class Screen:
     """A rich renderable that always shows the story as it now stands."""
 
     def __init__(self, story: Story, span: int, footer: str) -> None:
-        self._story, self._span, self._footer = story, span, footer
+        self._story, self._span, self.footer = story, span, footer
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         width = max(10, min(options.max_width, 120) - _MARGIN - 1)
-        height = max(4, min(console.height - _OTHER_LINES - 4, 12))
+        height = max(4, min(console.height - _OTHER_LINES - 4, 12)) | 1  # odd, for a 50% row
         for line in self._lines(width, height):
             line.truncate(options.max_width, overflow="ellipsis")
             yield line
@@ -59,7 +59,7 @@ class Screen:
         shown = list(story.moments)[-_MOMENTS_SHOWN:]
         yield from map(_describe, shown)
         yield from (Text() for _ in range(_MOMENTS_SHOWN - len(shown)))
-        yield Text(self._footer, "dim")
+        yield Text(self.footer, "dim")
 
     def _figures(self) -> Text:
         story = self._story
@@ -68,7 +68,7 @@ class Screen:
         point, model = story.points[-1], story.pipeline.model
         line = Text.assemble(f"Accuracy, last {WINDOW}: ", (f"█ {point.accuracy:.0%}", "bold cyan"))
         if point.frozen is not None:
-            line.append(f"  █ {point.frozen:.0%} had it stopped learning", "blue")
+            line.append(f"  ░ {point.frozen:.0%} had it stopped learning", "cyan")
         line.append(f"  {model.circuit.n_qubits} qubits, version {model.version}", "dim")
         return line
 
@@ -102,14 +102,10 @@ def conclusion(story: Story) -> str:
 
 
 def _accuracy_cell(point: Point, row: int, height: int) -> tuple[str, str]:
-    """The frozen copy's area lies in front of the learning model's."""
-    live, frozen = (
-        max(0, min(8, round((share * height - row) * 8)))
-        for share in (point.accuracy, min(point.frozen or 0, point.accuracy))
-    )
-    if frozen and live == 8:
-        return _BLOCKS[frozen], "blue on cyan"
-    return _BLOCKS[live], "blue" if 2 * frozen > live else "cyan"
+    """The frozen copy's area is shaded, so that it shows without colour too."""
+    eighths = max(0, min(8, round((point.accuracy * height - row) * 8)))
+    is_frozen = eighths == 8 and (point.frozen or 0) * height - row >= 0.5
+    return "░" if is_frozen else _BLOCKS[eighths], "cyan"
 
 
 def _level_cell(point: Point) -> tuple[str, str]:

@@ -9,6 +9,7 @@ import random
 import time
 from collections.abc import Iterator
 from itertools import count, islice
+from typing import Any
 
 from ketflow_services.classifier.events import Event
 
@@ -31,7 +32,7 @@ class DriftingStream:
     def __init__(self, seed: int, *, endless: bool = False, passes: int = 1) -> None:
         from river.datasets import ImageSegments
 
-        self._segments = list(ImageSegments())  # type: ignore[no-untyped-call]
+        self._segments: list[Any] = list(ImageSegments())
         self._seed, self._passes = seed, passes
         self.era_length = passes * len(self._segments)
         self.length = None if endless else 2 * self.era_length

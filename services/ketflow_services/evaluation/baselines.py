@@ -4,7 +4,8 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from ketflow.data.table import MAX_FEATURES
 from ketflow.data.values import Label, read_cell
@@ -14,42 +15,43 @@ from ketflow_services.evaluation.protocol import Features, Round
 from ketflow_services.evaluation.tally import Forecast
 
 MAX_LEVELS = 200
+
+_ROWS_THAT_CHOOSE_TREES = 1000
 # Squares of anything larger overflow in River's running variances.
 _LARGEST = 1e100
+
+
+class Cleaned(NamedTuple):
+    numbers: dict[str, float]
+    levels: dict[str, int]
+    """Each category, numbered in order of first appearance."""
 
 
 class FeatureCleaner:
     """Reads cells as ketflow does. A missing value is left out, which is how River takes it.
 
-    A category becomes a nominal feature, or an indicator if `one_hot`. Past its first
-    `MAX_LEVELS` values, the rest of a feature's values count as one.
+    Past its first `MAX_LEVELS` categories, the rest of a feature's count as one.
     """
 
-    def __init__(self, *, one_hot: bool) -> None:
-        self._one_hot = one_hot
-        self._levels: defaultdict[str, dict[float, str]] = defaultdict(dict)
+    def __init__(self) -> None:
+        self._levels: defaultdict[str, dict[float, int]] = defaultdict(dict)
         self._names: set[str] = set()
 
-    def __call__(self, features: Features) -> tuple[Features, Features]:
-        """The numbers, and the categories."""
-        numbers: Features = {}
-        categories: Features = {}
+    def __call__(self, features: Features) -> Cleaned:
+        row = Cleaned({}, {})
         for name, cell in features.items():
             value, is_category = read_cell(name, cell)
             if math.isnan(value) or not self._admit(name):
                 continue
-            if not is_category:
-                numbers[name] = max(-_LARGEST, min(value, _LARGEST))
-                continue
-            levels = self._levels[name]
-            if value not in levels and len(levels) < MAX_LEVELS:
-                levels[value] = str(len(levels))
-            level = levels.get(value, "other")
-            if self._one_hot:
-                categories[f"{name}\0{level}"] = 1.0
+            if is_category:
+                levels = self._levels[name]
+                if len(levels) < MAX_LEVELS:
+                    levels.setdefault(value, len(levels))
+                # The mark keeps it apart from the numbers of a feature that holds both.
+                row.levels[f"{name}\0"] = levels.get(value, MAX_LEVELS)
             else:
-                categories[f"{name}\0"] = level
-        return numbers, categories
+                row.numbers[name] = max(-_LARGEST, min(value, _LARGEST))
+        return row
 
     def _admit(self, name: str) -> bool:
         if len(self._names) < MAX_FEATURES:
@@ -58,17 +60,17 @@ class FeatureCleaner:
 
 
 class RiverContender:
-    """Any River classifier. Its time leaves out the cleaning of features."""
+    """Any River classifier. It gets features as they are, or as `prepare` gives them, untimed."""
 
     def __init__(
         self,
         model: Any,
-        prepare: Callable[[Features], Any] | None = None,
+        prepare: Callable[[Features], Any] = dict,
         *,
         has_probabilities: bool = True,
     ) -> None:
         self._model, self._has_probabilities = model, has_probabilities
-        self._prepare = prepare or _with_nominal_features()
+        self._prepare = prepare
         # Learners sort their classes, which text beside numbers does not allow.
         self._codes: dict[Label | None, int] = {}
 
@@ -102,18 +104,15 @@ def make_baseline(name: str, seed: int) -> RiverContender:
     if name == "majority":
         from river.dummy import PriorClassifier
 
-        return RiverContender(PriorClassifier(), _no_features)  # type: ignore[no-untyped-call]
+        return RiverContender(PriorClassifier(), _no_features)
     if name == "no-change":
         from river.dummy import NoChangeClassifier
 
-        model = NoChangeClassifier()  # type: ignore[no-untyped-call]
-        return RiverContender(model, _no_features, has_probabilities=False)
+        return RiverContender(NoChangeClassifier(), _no_features, has_probabilities=False)
     if name == "linear":
-        return RiverContender(_ScaledSoftmax(), FeatureCleaner(one_hot=True))
+        return RiverContender(_ScaledSoftmax(), FeatureCleaner())
     if name == "arf":
-        from river.forest import ARFClassifier
-
-        return RiverContender(ARFClassifier(seed=seed))
+        return RiverContender(_Forest(seed), FeatureCleaner())
     raise InputError(f"{name!r} is not a baseline; choose from majority, no-change, linear, arf")
 
 
@@ -126,25 +125,51 @@ class _ScaledSoftmax:
         self._scaler: Any = preprocessing.StandardScaler()
         self._softmax: Any = linear_model.SoftmaxRegression()
 
-    def predict_proba_one(self, x: tuple[Features, Features]) -> Any:
-        return self._softmax.predict_proba_one(self._scaled(*x))
+    def predict_proba_one(self, row: Cleaned) -> Any:
+        return self._softmax.predict_proba_one(self._inputs(row))
 
-    def learn_one(self, x: tuple[Features, Features], y: int) -> None:
-        self._scaler.learn_one(x[0])
-        self._softmax.learn_one(self._scaled(*x), y)
+    def learn_one(self, row: Cleaned, y: int) -> None:
+        self._scaler.learn_one(row.numbers)
+        self._softmax.learn_one(self._inputs(row), y)
 
-    def _scaled(self, numbers: Features, indicators: Features) -> Features:
-        return {**self._scaler.transform_one(numbers), **indicators, "\0": 1.0}
+    def _inputs(self, row: Cleaned) -> Features:
+        indicators = {f"{name}{level}": 1.0 for name, level in row.levels.items()}
+        return {**self._scaler.transform_one(row.numbers), **indicators, "\0": 1.0}
 
 
-def _with_nominal_features() -> Callable[[Features], Features]:
-    clean = FeatureCleaner(one_hot=False)
+class _Forest:
+    """River's compiled trees take only numbers, and its slower ones split on categories too.
 
-    def prepare(features: Features) -> Features:
-        numbers, categories = clean(features)
-        return numbers | categories
+    So the forest starts compiled, and is regrown if a category turns up among its first rows.
+    One that turns up later is given as its number.
+    """
 
-    return prepare
+    def __init__(self, seed: int) -> None:
+        from river.forest import ARFClassifier
+
+        self._grow: Callable[..., Any] = partial(ARFClassifier, seed=seed)
+        self._forest = self._grow()
+        self._is_nominal = False
+        self._first_rows: list[tuple[Cleaned, int]] = []
+
+    def predict_proba_one(self, row: Cleaned) -> Any:
+        return self._forest.predict_proba_one(self._inputs(row))
+
+    def learn_one(self, row: Cleaned, y: int) -> None:
+        if not self._is_nominal and len(self._first_rows) < _ROWS_THAT_CHOOSE_TREES:
+            if row.levels:
+                self._forest = self._grow(nominal_attributes=list(row.levels))
+                self._is_nominal = True
+                for earlier, label in self._first_rows:
+                    self._forest.learn_one(earlier.numbers, label)
+            self._first_rows.append((row, y))
+        self._forest.learn_one(self._inputs(row), y)
+
+    def _inputs(self, row: Cleaned) -> Features:
+        if not row.levels:
+            return row.numbers
+        kind = str if self._is_nominal else float
+        return row.numbers | {name: kind(level) for name, level in row.levels.items()}
 
 
 def _no_features(features: Features) -> Features:

@@ -36,6 +36,8 @@ class DriftLog:
                 for point in points:
                     self._keep(signal, point)
         for trace in reading.traces:
+            if not (trace.value or trace.statistic):
+                continue  # this block set the centroids, and was not measured against any
             level = trace.statistic / trace.threshold if trace.threshold > 0 else 0.0
             self._keep(trace.signal, Point(row, float(trace.value), float(level)))
 

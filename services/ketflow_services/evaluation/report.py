@@ -38,8 +38,9 @@ def render_report(summary: Summary, evaluation: Evaluation, ketflow: PipelineCon
             for name, each in evaluation.tallies.items()
         ],
         "signals": [
-            {"key": signal, "title": SIGNAL_TITLES[signal], "points": points}
-            for signal, points in ketflow.drift.points.items()
+            {"key": signal, "title": title, "points": ketflow.drift.points[signal]}
+            for signal, title in SIGNAL_TITLES.items()
+            if signal in ketflow.drift.points
         ],
         "alarms": [alarm.row for alarm in summary.alarms],
     }

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ketflow.data.table import MAX_FEATURES
 from ketflow.errors import InputError
+from ketflow_services.classifier.events import MAX_NAME_LENGTH
 from ketflow_services.classifier.files.notes import listed, quoted
 from ketflow_services.classifier.files.options import ReadOptions
 
@@ -46,6 +47,8 @@ def assign_roles(header: Sequence[str], options: ReadOptions) -> Roles:
         if at in ignored or at in (label, row_id):
             continue
         name = name if name in known else spellings.get(fold(name), name)
+        if len(name) > MAX_NAME_LENGTH:
+            raise InputError(f"the name of column {at + 1} is over {MAX_NAME_LENGTH} characters")
         if positions.setdefault(name, at) != at:
             raise _duplicate(name, positions[name], at)
     if not positions:

@@ -11,7 +11,7 @@ from ketflow_services.classifier.files.columns import assign_roles
 from ketflow_services.classifier.files.decimal_mark import MarkFinder
 from ketflow_services.classifier.files.features import FeatureBuilder
 from ketflow_services.classifier.files.header import Header, find_header
-from ketflow_services.classifier.files.labels import LabelReader, read_ids
+from ketflow_services.classifier.files.keys import KeyReader
 from ketflow_services.classifier.files.notes import Notes, quoted
 from ketflow_services.classifier.files.options import ReadOptions
 from ketflow_services.classifier.files.records import Records, Splitter
@@ -36,7 +36,7 @@ def read_delimited(
     if title := "".join(head[: header.first_line - 1]).strip():
         message = f"the header is on line {header.first_line}; skipped {quoted(title)} above it"
         notes.add("title", message)
-    splitter, rows = Splitter(header, notes), _RowReader(header, options, notes)
+    rows, splitter = _RowReader(header, options, notes), Splitter(header, notes)
     for text in filter(None, chain(["".join(head[header.last_line :])], texts)):
         for records in splitter.split(text):
             yield from rows.read(records)
@@ -66,9 +66,8 @@ class _RowReader:
         self._roles = assign_roles(header.names, options)
         self._marks = MarkFinder(options.decimal, header.separator)
         self._features = FeatureBuilder(len(self._roles.features), notes)
-        self._labels = LabelReader(notes, is_typed=False)
+        self._keys = KeyReader(notes, is_typed=False)
         self._waiting: Records | None = None
-        self._n_read = 0
 
     def read(self, records: Records, *, is_last: bool = False) -> Iterator[TableBatch]:
         if self._waiting:
@@ -81,22 +80,17 @@ class _RowReader:
         )
         self._features.drop_foreign_units(cells)
         n_rows, error = self._marks.settle(cells, is_last=is_last)
-        labels, bad_label = self._labels.read(
-            None if roles.label is None else columns[roles.label][:n_rows], records.lines[:n_rows]
+        ids, labels = (
+            None if at is None else columns[at][:n_rows] for at in (roles.id, roles.label)
         )
-        n_rows, error = len(labels), bad_label or error
+        keys = self._keys.read(ids, labels, records.lines[:n_rows])
+        n_rows, error = len(keys.ids), keys.error or error
         self._waiting = records[n_rows:] if n_rows < len(records) else None
         if n_rows:
             self._note_totals(records)
             values = cells.with_comma if self._marks.mark == "comma" else cells.with_point
-            ids = None if roles.id is None else columns[roles.id][:n_rows]
-            yield TableBatch(
-                self._features.build(cells, values, n_rows),
-                read_ids(ids, self._n_read, n_rows),
-                labels,
-                records.lines[:n_rows],
-            )
-            self._n_read += n_rows
+            features = self._features.build(cells, values, n_rows)
+            yield TableBatch(features, keys.ids, keys.labels, records.lines[:n_rows])
         if error:
             raise error
 

@@ -9,9 +9,11 @@ from ketflow.arrays import Doubles
 from ketflow_services.classifier.files.cells import CODE, Cells, Mask
 from ketflow_services.classifier.files.notes import Notes, quoted
 
-# 12kg, <5, ~3.5, approx. 12; but not a date, a time or a name such as user17.
+# 12kg, <5, USD 1,250.50; but not a date, a time or a name such as user17.
 _NEARLY_A_NUMBER = (
-    r"^(?:[<>~≈≤≥]=? ?|\p{L}+\.? |\p{Sc} ?)?[+-]?\d+(?:[.,]\d+)?(?: ?[\p{L}\p{Sc}%°+][\p{L}/]*)?$"
+    r"^(?:[<>~≈≤≥]=? ?|[A-Z]{3} |[A-Z]{0,2}\p{Sc} ?)?"
+    r"[+-]?\d+(?:[, ]\d{3})*(?:\.\d{3},\d+|[.,]\d+)?"
+    r"(?: ?[\p{L}\p{Sc}%°+][\p{L}/]*)?$"
 )
 
 

@@ -32,6 +32,9 @@ class Header:
     def n_named(self) -> int:
         return sum(bool(name.strip()) for name in self.names)
 
+    def has(self, folded_name: str) -> bool:
+        return len(self.names) > 1 and folded_name in map(fold, self.names)
+
 
 def find_header(lines: Iterator[str], options: ReadOptions) -> Header:
     """The first line that names the label or, failing that, the first that looks like a header.
@@ -40,8 +43,8 @@ def find_header(lines: Iterator[str], options: ReadOptions) -> Header:
     """
     label = fold(options.label or DEFAULT_LABEL)
     seen: list[Header] = []
-    for line in _split_lines(lines):
-        if len(line.names) > 1 and label in map(fold, line.names) and not _is_row(line, seen):
+    for line in _split_lines(lines, label):
+        if line.has(label) and not _is_row(line, seen):
             return line
         seen.append(line)
         if options.label is None and _shows_a_table(seen, options):
@@ -57,7 +60,7 @@ def find_header(lines: Iterator[str], options: ReadOptions) -> Header:
     return header
 
 
-def _split_lines(lines: Iterator[str]) -> Iterator[Header]:
+def _split_lines(lines: Iterator[str], label: str) -> Iterator[Header]:
     """Each line that is not blank, read as if it were the header."""
     number = 0
     while number <= MAX_TITLE_LINES and (text := next(lines, None)) is not None:
@@ -66,7 +69,7 @@ def _split_lines(lines: Iterator[str]) -> Iterator[Header]:
         while _is_in_quotes(text) and number <= MAX_TITLE_LINES and (more := next(lines, None)):
             text, number = text + more, number + 1
         splits = [Header(_split(text, mark), mark, first, number) for mark in SEPARATORS]
-        line = max(splits, key=lambda split: len(split.names))
+        line = max(splits, key=lambda split: (split.has(label), len(split.names)))
         if len(line.names) == 1:
             line = splits[-1]
         if line.n_named and not _EXCEL_HINT.fullmatch(text):

@@ -8,7 +8,7 @@ import polars as pl
 from ketflow.errors import InputError
 from ketflow_services.classifier.files.batches import TableBatch
 from ketflow_services.classifier.files.columns import assign_roles
-from ketflow_services.classifier.files.labels import LabelReader, read_ids
+from ketflow_services.classifier.files.keys import KeyReader
 from ketflow_services.classifier.files.notes import Notes, quoted
 from ketflow_services.classifier.files.options import ReadOptions
 
@@ -33,21 +33,20 @@ def _read(table: pl.LazyFrame, options: ReadOptions, notes: Notes) -> Iterator[T
     columns = [_as_feature(_plain(at, names[at], types[at]), types[at]) for at in features]
     extras = [_plain(at, names[at], types[at]) for at in (roles.label, roles.id) if at is not None]
     n_rows = table.select(pl.len()).collect().item()
-    reader = LabelReader(notes, is_typed=True)
+    reader = KeyReader(notes, is_typed=True)
     first = 0
     for frame in _frames(table.select(*columns, *extras), n_rows, len(columns) + len(extras)):
         rows = range(first + 1, first + len(frame) + 1)
-        labels, error = reader.read(
-            None if roles.label is None else frame[names[roles.label]], rows
-        )
-        ids = read_ids(None if roles.id is None else frame[names[roles.id]], first, len(frame))
+        ids, labels = (None if at is None else frame[names[at]] for at in (roles.id, roles.label))
+        keys = reader.read(ids, labels, rows)
         values = frame[:, : len(features)]
         values.columns = list(features.values())
         first += len(frame)
-        if labels:
-            yield TableBatch(values, ids, labels, rows, first / n_rows).slice(0, len(labels))
-        if error:
-            raise error
+        if keys.ids:
+            batch = TableBatch(values, keys.ids, keys.labels, rows, first / n_rows)
+            yield batch.slice(0, len(keys.ids))
+        if keys.error:
+            raise keys.error
 
 
 def _frames(table: pl.LazyFrame, n_rows: int, width: int) -> Iterator[pl.DataFrame]:

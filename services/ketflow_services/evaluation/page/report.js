@@ -55,14 +55,22 @@ function drawRolling(score) {
   draw("rolling", traces.reverse(), score === "log_loss" ? { rangemode: "tozero" } : {});
 }
 
-function signalLine({ key, title, points }, field) {
-  return line(key, title, points.map((point) => point[0]), points.map((point) => point[field]));
+// A statistic can pass its threshold many times over, so it is drawn no higher than `ceiling`.
+function signalLine({ key, title, points }, field, ceiling = Infinity) {
+  const values = points.map((point) => point[field]);
+  return {
+    ...line(key, title, points.map(([row]) => row), values.map((value) => Math.min(value, ceiling))),
+    customdata: values,
+    hovertemplate: "%{customdata:.3f}",
+  };
 }
 
 drawRolling("accuracy");
 document.getElementById("score").addEventListener("change", (event) => drawRolling(event.target.value));
 draw("sse", data.signals.filter(({ key }) => key !== "loss").map((signal) => signalLine(signal, 1)), {});
-draw("page-hinkley", data.signals.map((signal) => signalLine(signal, 2)), { range: [0, 2.05], dtick: 0.5 }, [{
+draw("page-hinkley", data.signals.map((signal) => signalLine(signal, 2, 2)), {
+  range: [-0.06, 2.08], tickvals: [0, 1, 2], ticktext: ["0", "1", "2+"],
+}, [{
   type: "line", xref: "paper", x0: 0, x1: 1, y0: 1, y1: 1,
   line: { color: colour("alarm"), width: 1, dash: "dash" },
   label: { text: "threshold", textposition: "start", font: { color: colour("alarm"), size: 11 } },

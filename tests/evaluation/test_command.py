@@ -1,0 +1,106 @@
+import json
+import random
+import re
+from itertools import pairwise
+
+import pytest
+
+from tests.support.browser import browser as browser
+from tests.support.command import error_of, ketflow
+
+MARKUP = "</script><img src=x onerror=document.title=1><b>[bold]"
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    """The first feature decides the class, and moves far at row 3,000."""
+    chance, lines = random.Random(0), [f"{MARKUP},Noise_2,noiseA,city,label"]
+    for row in range(4000):
+        x = chance.gauss(0, 1)
+        cells = [x + 4 * (row >= 3000), chance.random(), chance.random(), chance.choice("ab?")]
+        lines.append(",".join(map(str, [*cells, MARKUP if x > 0 else "plain"])))
+    path = tmp_path_factory.mktemp("evaluate") / "<i>table.csv"
+    path.write_text("\n".join(lines))
+    return path
+
+
+@pytest.fixture(scope="module")
+def summary(table):
+    result = ketflow("evaluate", table, "--json", "--report", table.with_suffix(".html"))
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_json_scores_the_predictions_that_run_makes(table, summary):
+    predicted = [json.loads(line) for line in ketflow("run", table).stdout.splitlines()][1:]
+    truths = [line.rpartition(",")[2] for line in table.read_text().splitlines()][2:]
+    hits = [each["prediction"] == truth for each, truth in zip(predicted, truths, strict=True)]
+    models = summary["models"]
+    assert (summary["rows"], summary["scored_rows"]) == (4000, 3999)
+    assert models["ketflow"]["accuracy"] == pytest.approx(sum(hits) / len(hits))
+    repeats = [a == b for a, b in pairwise(truths)]
+    assert models["no-change"]["accuracy"] == pytest.approx(sum(repeats) / 3998, abs=1e-3)
+    assert models["no-change"]["log_loss"] is None
+    assert models["majority"]["accuracy"] < 0.6 < models["linear"]["accuracy"]
+    assert any(3000 < alarm["row"] <= 3400 for alarm in summary["alarms"])
+
+
+def test_a_spreadsheets_copy_on_standard_input_gives_the_same_table(table, summary):
+    header, _, rows = table.read_text().partition("\n")
+    copy = f"Export\n\n{header.upper()}\n{rows}".replace(",", ";").replace(".", ",")
+    result = ketflow("evaluate", "-", "--baselines", "majority", input=copy)
+    (line,) = (line for line in result.stdout.splitlines() if line.startswith("ketflow"))
+    ours = summary["models"]["ketflow"]
+    assert line.split()[1:4] == [f"{ours[key]:.3f}" for key in ("accuracy", "macro_f1", "log_loss")]
+    assert "forest" not in result.stdout
+
+
+def test_the_report_draws_its_charts_and_keeps_text_as_text(table, summary, browser):
+    browser.get_log("browser")
+    browser.get(table.with_suffix(".html").as_uri())
+
+    def ask(expression):
+        return browser.execute_script(f"return {expression}")
+
+    def texts(selector):
+        return ask(f"[...document.querySelectorAll({selector!r})].map((node) => node.textContent)")
+
+    assert browser.title == "ketflow on <i>table.csv"
+    assert texts("img, b") == []
+    assert MARKUP in texts("#confusion bdi")
+    assert MARKUP in texts("#alarms bdi")
+    counts = texts("#confusion .right, #confusion .wrong")
+    assert sum(int(count.replace(",", "")) for count in counts) == summary["scored_rows"]
+    assert len(texts("#rolling .legendtext")) == 5
+    for chart in ("rolling", "sse", "page-hinkley"):
+        marks = ask(f"document.getElementById('{chart}').data.at(-1).x")
+        assert marks[::3] == [alarm["row"] for alarm in summary["alarms"]]
+        assert len(texts(f"#{chart} .js-line")) > len(summary["alarms"])
+    assert "q_0" in texts("pre")[0]
+    assert ask("performance.getEntriesByType('resource').length") == 0
+    assert browser.get_log("browser") == []
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "message"),
+    [
+        ("x,class\n1,a\n", [], "the columns are 'x', 'class'"),
+        ("x,label\n", [], "the file has no rows"),
+        ("x,label\n1,\n", [], "no row has a label"),
+        ("x,label\n1,a\n2,b\n", ["--label-delay", "5"], "none of the 2 rows is scored"),
+        ("x,label\n1,a\n", ["--labelled-share", "75"], "from 0 to 1"),
+        ("x,label\n1,a\n", ["--label-delay", "200000"], "raise --max-pending"),
+        ("x,label\n1,a\n", ["--baselines", "svm"], "'svm' is not a baseline"),
+        ("x,label\n1,a\n", ["--report", "absent/report.html"], "No such file"),
+        pytest.param(
+            "x,label\n" + "".join(f"1,{n}\n" for n in range(5000)),
+            [],
+            "is --label the right column",
+            id="a class per row",
+        ),
+    ],
+)
+def test_mistakes_get_one_line(content, arguments, message, tmp_path):
+    result = ketflow("evaluate", "-", *arguments, input=content, cwd=tmp_path)
+    result.stderr = re.sub("ketflow: first run: compiling.*\n", "", result.stderr)
+    assert message in error_of(result)

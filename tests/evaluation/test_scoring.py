@@ -1,0 +1,165 @@
+"""The protocol and the scores, with River and scikit-learn as oracles."""
+
+import json
+import random
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from river import datasets, evaluate, forest, metrics
+from sklearn.metrics import f1_score, log_loss
+
+from ketflow import HybridQuantumClassifier
+from ketflow.drift.reading import Reading, Trace
+from ketflow_services.classifier.files.options import ReadOptions
+from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.evaluation.baselines import MAX_LEVELS, FeatureCleaner, make_baseline
+from ketflow_services.evaluation.contender import PipelineContender
+from ketflow_services.evaluation.drift_log import MAX_POINTS, DriftLog
+from ketflow_services.evaluation.evaluation import score
+from ketflow_services.evaluation.protocol import Protocol, Referee, Rows
+from ketflow_services.evaluation.stream import FileStream
+from ketflow_services.evaluation.tally import MAX_SPANS, Forecast, Tally
+from ketflow_services.settings import Settings
+
+PHISHING = list(datasets.Phishing().take(700))
+
+
+def pieces(pairs, size):
+    for start in range(0, len(pairs), size):
+        features, labels = zip(*pairs[start : start + size], strict=True)
+        yield Rows(pl.DataFrame(features, infer_schema_length=None), labels)
+
+
+def play(protocol, labels, size):
+    """The steps as text: 3 predicts row 3, +3 learns it. Then which rows are scored."""
+    referee, steps, truths = Referee(protocol), [], []
+    for rows in pieces([({"x": 0}, label) for label in labels], size):
+        round = referee.next_round(rows)
+        truths += round.truths
+        for step in round.steps:
+            steps += [str(step.position)] * (not step.is_late)
+            steps += [f"+{step.position}"] * (step.label is not None)
+    return " ".join(steps), [at for at, truth in enumerate(truths) if truth is not None]
+
+
+@pytest.mark.parametrize(
+    ("protocol", "steps", "scored"),
+    [
+        (Protocol(), "0 +0 1 +1 2 3 +3 4 +4", [1, 3, 4]),
+        (Protocol(label_delay=3), "0 1 2 +0 3 +1 4", [3, 4]),
+        (Protocol(label_batch=2), "0 1 +0 +1 2 3 +3 4", [3, 4]),
+        (Protocol(warm_up=4), "0 +0 1 +1 2 3 +3 4 +4", [4]),
+        (Protocol(labelled_share=0), "0 1 2 3 4", []),
+    ],
+)
+def test_when_labels_are_given_and_which_rows_are_scored(protocol, steps, scored):
+    assert play(protocol, ["a", "b", None, "a", "b"], 2) == (steps, scored)
+
+
+@given(
+    st.builds(Protocol, st.integers(0, 9), st.integers(1, 6), st.floats(0, 1), st.integers(0, 9)),
+    st.lists(st.sampled_from(["a", "b", None]), min_size=1, max_size=30),
+    st.integers(1, 8),
+)
+def test_rounds_do_not_depend_on_how_the_stream_is_cut(protocol, labels, size):
+    assert play(protocol, labels, size) == play(protocol, labels, 100)
+
+
+def test_withheld_labels_are_still_scored():
+    steps, scored = play(Protocol(labelled_share=0.25), ["a"] * 2000, 300)
+    assert 430 < steps.count("+") < 570
+    assert len(scored) > 1980
+
+
+@pytest.mark.parametrize("delay", [0, 25])
+def test_scores_equal_rivers_progressive_validation(delay):
+    contenders = {
+        "ketflow": PipelineContender(Pipeline(Settings())),
+        "arf": make_baseline("arf", 0),
+    }
+    results = score(pieces(PHISHING, 256), contenders, Protocol(label_delay=delay))
+    for name, model in (
+        ("ketflow", HybridQuantumClassifier()),
+        ("arf", forest.ARFClassifier(seed=0)),
+    ):
+        both = metrics.Accuracy() + metrics.MacroF1()
+        evaluate.progressive_val_score(PHISHING, model, both, delay=delay or None)
+        assert [results[name].accuracy, results[name].macro_f1] == pytest.approx(both.get())
+
+
+def test_tally_agrees_with_scikit_learn_and_stays_small():
+    chance = random.Random(0)
+    truths = chance.choices([0, 1, 2], k=30_000)
+    shares = [chance.choice([[0.7, 0.2, 0.1], [0.25, 0.5, 0.25], [0.1, 0.1, 0.8]]) for _ in truths]
+    predicted = [row.index(max(row)) for row in shares]
+    given = [row[truth] for row, truth in zip(shares, truths, strict=True)]
+    tally = Tally()
+    for at in range(0, len(truths), 777):
+        rows = slice(at, at + 777)
+        tally.add(at, truths[rows], Forecast(predicted[rows], given[rows], 0.0))
+    assert tally.total().macro_f1 == pytest.approx(f1_score(truths, predicted, average="macro"))
+    assert tally.total().log_loss == pytest.approx(log_loss(truths, shares))
+    assert len(tally.spans) <= MAX_SPANS
+    assert {span.n for span in tally.spans[:-1]} == {tally.width}
+
+
+def test_drift_log_stays_small_and_keeps_the_peak():
+    log = DriftLog()
+    for row in range(1, 50_000):
+        log.add(row, Reading(row, (Trace("sse", 1.0, 9.0 if row == 777 else 1.0, 10.0),)))
+    assert len(log.points["sse"]) <= MAX_POINTS + 1
+    assert max(log.points["sse"], key=lambda point: point.level) == (777, 1.0, 0.9)
+
+
+@pytest.mark.parametrize("name", ["linear", "arf"])
+def test_baselines_learn_from_categories_among_missing_and_huge_values(name):
+    chance = random.Random(0)
+    features = [
+        {
+            "city": chance.choice(["Udine", "Oslo", "Lima"]),
+            "noise": chance.choice([None, "?", float("nan"), "high", chance.random(), 1e300]),
+            "token": f"t{row}",
+        }
+        for row in range(1500)
+    ]
+    labels = [1 if row["city"] == "Oslo" else "other" for row in features]
+    results = score([Rows(features, labels)], {name: make_baseline(name, 0)}, Protocol(warm_up=750))
+    assert results[name].accuracy > 0.95
+
+
+def test_a_unique_text_in_every_row_makes_few_categories():
+    clean = FeatureCleaner()
+    levels = {level for row in range(1000) for level in clean({"id": f"t{row}"}).levels.values()}
+    assert len(levels) == MAX_LEVELS + 1
+
+
+@pytest.mark.parametrize("first_row", [50, 1200])
+def test_the_forest_uses_a_category_that_turns_up_late(first_row):
+    labels = random.Random(0).choices("ab", k=2500)
+    features = [{"x": 1, "hint": y if at >= first_row else None} for at, y in enumerate(labels)]
+    contenders = {"arf": make_baseline("arf", 0)}
+    assert (
+        score([Rows(features, labels)], contenders, Protocol(warm_up=2000))["arf"].accuracy > 0.95
+    )
+
+
+def test_late_labels_in_a_file_come_no_sooner_than_it_gives_them(tmp_path):
+    events = [
+        {"id": "early", "label": "z"},
+        {"id": "a", "x": 0},
+        {"id": "never", "x": 1},
+        {"id": "early", "x": 2},
+        {"id": "a", "label": "y"},
+        {"id": "a", "label": "second"},
+        [],
+        {"id": "b", "x": 3, "label": "y"},
+    ]
+    path = tmp_path / "events.jsonl"
+    path.write_text("\n".join(map(json.dumps, events)))
+    stream, referee = FileStream(path, ReadOptions(), Settings()), Referee(Protocol())
+    rounds = [referee.next_round(rows) for rows in stream]
+    steps = [(step.position, step.label) for round in rounds for step in round.steps]
+    assert steps == [(0, None), (1, None), (2, None), (0, "y"), (2, "z"), (3, "y")]
+    assert stream.n_unusable == 1
