@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ketflow.arrays import Doubles, Floats, Ints
+from ketflow.arrays import Bools, Doubles, Floats, Ints
 from ketflow.backends.native import simd, simd_math
 from ketflow.backends.native.jit import kernel
 from ketflow.data.table import Column, Columns, Table
 
 MAX_CATEGORIES = 2048
 
-_RAMP_BUDGET = 64
+_RAMP_BUDGET = 128
 _RAMPS_PER_COLUMN = 6
 _RAMP_HEIGHT = 0.6
 _FLAG_HEIGHT = 1.5
@@ -59,6 +59,10 @@ class Encoder:
     @cached_property
     def columns(self) -> Columns:
         return tuple(sorted({each.column for each in self.inputs}))
+
+    @cached_property
+    def is_continuous(self) -> Bools:
+        return self._plan[0][:, 1] <= Kind.RAMP
 
     def refit(self, sample: Table, memory: Table) -> "Encoder":
         """An encoder for `sample`, which keeps the inputs that rows in `memory` still use."""

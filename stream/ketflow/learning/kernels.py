@@ -59,15 +59,16 @@ def affine(inputs: Floats, weights: Floats) -> Floats:
 
 
 @kernel
-def jittered(inputs: Floats, rows: Ints, noise: Floats, starts: Ints, strength: float) -> Floats:
-    """The chosen rows, each plus the stretch of `noise` that begins at its start."""
+def jittered(inputs: Floats, rows: Ints, noise: Floats, starts: Ints, strength: Floats) -> Floats:
+    """The chosen rows, each plus the stretch of `noise` at its start, scaled input by input."""
     width = inputs.shape[1]
     out = np.empty((len(rows), width), np.float32)
     for i in range(len(rows)):
         for at in range(0, width, LANES):
             value = simd.load_first(inputs, rows[i] * width + at, width - at)
             jitter = simd.load_first(noise, starts[i] + at, width - at)
-            simd.store_first(out, i * width + at, simd.fma(jitter, strength, value), width - at)
+            value = simd.fma(jitter, simd.load_first(strength, at, width - at), value)
+            simd.store_first(out, i * width + at, value, width - at)
     return out
 
 

@@ -20,9 +20,9 @@ from ketflow.storage import require
 
 _MAX_OBSERVABLES = 255
 # A model this many rows old trains twice as long as an old one.
-_YOUNG = 2000
+_YOUNG = 4000
 _MIN_ROWS = 200
-_JITTER = 0.25
+_JITTER = 0.22
 _REFIT_EVERY = 2000
 _DRIFT_EFFORT = 2.0
 _SCOUT_PASSES = 12

@@ -13,12 +13,14 @@ from ketflow.learning.encoding import Encoder
 from ketflow.storage import require
 
 _BATCH = 96
-_ANGLE_RATE = 0.008
-_READOUT_RATE = 0.06
+_ANGLE_RATE = 0.007
+_READOUT_RATE = 0.1
 _ANGLE_DECAY = 0.05
-_READOUT_DECAY = 0.05
-_SPARSITY = 0.03
+_READOUT_DECAY = 0.03
+_SPARSITY = 0.1
 _FIRST_SPREAD = 0.3
+_NARROW = 16
+_USUAL_WIDTH = 64
 _NOISE_STARTS = 1 << 14
 
 
@@ -88,11 +90,16 @@ class Network:
         inputs, targets = self.encoder.encode(rows), labels[order]
         noise = _noise(inputs.shape[1] // _NOISE_STARTS + 2)
         starts = rng.integers(_NOISE_STARTS, size=len(order))
+        continuous = self.encoder.is_continuous
+        strength = continuous * np.float32(jitter)
+        # Adam moves every weight by about the rate, so a wide row would spin the angles.
+        width = max(int(continuous.sum()), len(self.encoder.columns), _NARROW) / _USUAL_WIDTH
+        rate, sparsity = _ANGLE_RATE * width**-0.5, _SPARSITY * width ** (1 / 3)
         angle_weights, readout_weights = self.to_angles[0], self.readout[0]
         n_steps = -(-len(order) // _BATCH)
         for step in range(n_steps):
             part = slice(step * len(order) // n_steps, (step + 1) * len(order) // n_steps)
-            batch = kernels.jittered(inputs, order[part], noise, starts[part], jitter)
+            batch = kernels.jittered(inputs, order[part], noise, starts[part], strength)
             expectations, pullback = program.differentiate(kernels.affine(batch, angle_weights))
             slopes = kernels.affine(expectations, readout_weights)
             turns = pullback(kernels.cross_entropy_slopes(slopes, targets[part], readout_weights))
@@ -101,7 +108,7 @@ class Network:
                 self.readout, expectations, slopes, _READOUT_RATE * pace, _READOUT_DECAY, 0.0
             )
             kernels.adam_step(
-                self.to_angles, batch, turns, _ANGLE_RATE * pace, _ANGLE_DECAY, _SPARSITY
+                self.to_angles, batch, turns, rate * pace, _ANGLE_DECAY, sparsity
             )
 
 
