@@ -89,7 +89,10 @@ class Bench:
             cpu = _cpu_seconds(processes)
             producer.commit_transaction()
             started = time.perf_counter()
-            wait_until(lambda: committed(self._topics, name) >= WARM_UP + count, name, 900)
+            while committed(self._topics, name) < WARM_UP + count:
+                if time.perf_counter() - started > 900:
+                    raise TimeoutError(f"{name} has not cleared its backlog")
+                time.sleep(0.02)
             seconds, cpu = time.perf_counter() - started, _cpu_seconds(processes) - cpu
         answers = self._topics.read(f"{name}-predictions", WARM_UP + count)
         if len(answers) != WARM_UP + count:

@@ -8,7 +8,7 @@ from confluent_kafka import TopicPartition
 
 from ketflow import HybridQuantumClassifier
 from ketflow.errors import BackendError, InputError
-from ketflow_services.classifier.kafka import learner
+from ketflow_services.classifier.kafka import journal, learner
 from ketflow_services.classifier.kafka.checkpoint import CHECKPOINT
 from ketflow_services.classifier.kafka.clients.port import Interrupted, Refused
 from ketflow_services.classifier.pipeline import Pipeline
@@ -59,12 +59,14 @@ def test_the_order_across_partitions_is_replayed(app, crashing, monkeypatch):
     live, process = [], Pipeline.process
     monkeypatch.setattr(Pipeline, "process", lambda self, r: live.append(self) or process(self, r))
     app.create_topics(partitions=3)
-    service = app.serve(batch_size=7).wait_for("active")
-    for number, event in enumerate(EVENTS[:300]):
-        app.send([event], partition=number % 3)
-    wait_until(lambda: sum(app.stored().positions.values()) == 300)
+    monkeypatch.setattr(journal, "_PAGE_SPANS", 2)
+    service = app.serve().wait_for("active")
+    events = list(drifting_events(300))
+    for turn, partition in enumerate([2, 0, 1, 0, 2]):
+        app.send(events[60 * turn : 60 * (turn + 1)], partition=partition)
+        app.predictions(60 * (turn + 1))
     service.stop()
-    assert len(app.stored().journal) > 32  # more than one page
+    assert len(app.stored().journal) == 5
     assert app.pipeline().model.to_bytes() == live[0].model.to_bytes()
 
 
@@ -132,15 +134,24 @@ def test_a_training_that_outlasts_every_timeout(app, monkeypatch, caplog):
 def test_aer_with_shots_trains_without_eviction_and_is_never_replayed(default_app, caplog):
     pytest.importorskip("qiskit_aer")
     app = default_app
-    small = {"qubits": 2, "layers": 1, "block_size": 20}
-    app.send(drifting_events(60))
+    small = {"qubits": 2, "layers": 1, "block_size": 10, "epochs": 1}
+    app.send(drifting_events(25))
     service = app.serve(backend="aer", shots=64, session_timeout=4, transaction_timeout=4, **small)
-    predictions = app.predictions(60)
-    assert [each["id"] for each in predictions] == [f"e{i}" for i in range(60)]
+    predictions = app.predictions(25)
+    assert [each["id"] for each in predictions] == [f"e{i}" for i in range(25)]
     assert predictions[-1]["model_version"] >= 2
     assert service.state == "active" and "interrupted" not in caplog.text
     assert not app.stored().journal
-    assert app.pipeline().model.usage.shots > 0
+    assert service.metric("ketflow_shots_total") > 0
+
+
+def test_a_journal_is_replayed_on_the_engine_that_wrote_it(default_app, crashing):
+    engine = {"shots": 32, "gradient": "adjoint"}
+    serve_all(default_app, EVENTS[:250], **engine)
+    default_app.serve().wait_for("active")
+    restored, expected = default_app.pipeline().model, undisturbed(EVENTS[:250], **engine)[0].model
+    rows = [event["features"] for event in EVENTS[:5] if "features" in event]
+    assert (restored.angles(rows) == expected.angles(rows)).all()
 
 
 def test_a_snapshot_over_5_mb_restores(app):

@@ -58,8 +58,7 @@ def test_scorers_share_the_events_and_the_learner_scores_what_they_emitted(app):
     assert_answered_once(app, 3000)
     version = app.pipeline().model.version
     for scorer in scorers:
-        registry = scorer.monitor.registry
-        wait_until(lambda r=registry: r.get_sample_value("ketflow_model_version") == version)
+        wait_until(lambda each=scorer: each.metric("ketflow_model_version") == version)
 
 
 def test_scorers_go_on_after_their_group_offsets_have_expired(app):

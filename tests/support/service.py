@@ -33,6 +33,9 @@ class Service:
             self._run.result()
         return self.monitor.health.state
 
+    def metric(self, name):
+        return self.monitor.registry.get_sample_value(name, {"role": self.monitor.role})
+
     def wait_for(self, state):
         wait_until(lambda: self.state == state, state)
         return self

@@ -28,11 +28,11 @@ _QUIET = {"log_level": 0, "reconnect.backoff.max.ms": 500}
 
 
 def wait_until(condition: Callable[[], T], what: str = "", seconds: float = 120) -> T:
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what or condition}")
-        time.sleep(0.02)
+        time.sleep(pause := min(1.1 * pause, 0.2))
     return result
 
 

@@ -1,7 +1,7 @@
 """The learning state as it is kept in Kafka: a snapshot, and the journal that follows it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import islice
 
 from ketflow.errors import FormatError
@@ -39,9 +39,23 @@ class Wiring:
 
 
 @dataclass(frozen=True)
+class Engine:
+    """The settings of the native engine while the journal was written."""
+
+    shots: int | None
+    seed: int
+    gradient: str | None
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Engine":
+        return cls(settings.shots, settings.seed, settings.gradient)
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     serial: int
     wiring: Wiring
+    engine: Engine
     pipeline: bytes
     positions: list[tuple[Partition, int]] = field(default_factory=list)
     origins: list[bytes] = field(default_factory=list)
@@ -75,8 +89,12 @@ class StoredState:
         return dict(self.checkpoint.positions) | {span.partition: span.end for span in self.journal}
 
     def rebuild(self, cluster: Cluster, settings: Settings, pulse: Pulse) -> Pipeline:
-        """Load the snapshot and replay the journal. Those outputs are already committed."""
-        pipeline = self.checkpoint.wiring.restore(self.checkpoint.pipeline, settings)
+        """Load the snapshot and replay the journal. Those outputs are already committed.
+
+        The result runs on the engine of that time, whatever backend the settings name today.
+        """
+        then = Settings(**asdict(self.checkpoint.engine))
+        pipeline = self.checkpoint.wiring.restore(self.checkpoint.pipeline, then)
         if self.journal:
             starts, group = dict(self.checkpoint.positions), settings.application_id
             records = replay(cluster, group, starts, self.journal, settings.accept_gaps, pulse)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain
 
+import msgspec
+
 from ketflow.errors import InputError, KetflowError
 from ketflow_services.classifier.files.batches import Batch, TableBatch
 from ketflow_services.classifier.kafka.clients.connection import connect
@@ -36,7 +38,7 @@ def feed_topic(batches: Iterator[Batch], topic: str, settings: Settings) -> int:
 def _chunks(batches: Iterator[Batch], settings: Settings) -> Iterator[list[Message]]:
     for batch in batches:
         chunk: list[Message] = []
-        for row, event in enumerate(batch.events(settings.id, settings.label)):
+        for row, event in enumerate(_events(batch, settings)):
             if len(event) > MAX_RECORD_BYTES:
                 yield chunk
                 raise InputError(
@@ -50,3 +52,17 @@ def _chunks(batches: Iterator[Batch], settings: Settings) -> Iterator[list[Messa
                 yield chunk
                 chunk = []
         yield chunk
+
+
+def _events(batch: Batch, settings: Settings) -> list[bytes]:
+    """A table's id and label go under their usual names, and under their columns' names too.
+
+    The service then finds them whether or not it was given the same --id and --label.
+    """
+    events = batch.events()
+    if isinstance(batch, TableBatch):
+        for name, cells in ((settings.id, batch.ids), (settings.label, batch.labels)):
+            if name not in ("id", "features", "label"):
+                added = (msgspec.json.encode({name: cell})[1:] for cell in cells)
+                events = [b"%s,%s" % (e[:-1], more) for e, more in zip(events, added, strict=True)]
+    return events

@@ -159,9 +159,8 @@ class _Leader:
         )
 
     def _can_replay(self, batch: Batch) -> bool:
-        """Only the native engine gives the same results twice, and at no cost."""
-        backend = self._state.pipeline.model.backend
-        native = getattr(backend, "name", backend) == "native"
+        """Jobs on another backend may cost time or money, and a device never repeats a result."""
+        native = self._session.settings.backend == "native"
         return self._inputs_last and native and not any(t.failure for t in batch.trainings)
 
     def _snapshot(self) -> Outputs:

@@ -8,6 +8,7 @@ from ketflow.errors import InputError
 from ketflow_services.classifier.kafka.checkpoint import (
     SNAPSHOT_BLOB,
     Checkpoint,
+    Engine,
     StoredState,
     Wiring,
 )
@@ -44,6 +45,7 @@ def recover(session: Session) -> Recovered:
     wiring = Wiring(
         settings.role, names.events, names.labels, names.predictions if learner else None
     )
+    engine = Engine.of(settings)
     state = read_compacted(cluster, names.state, names.learner, session.pulse)
     models = read_compacted(cluster, names.models, names.learner, session.pulse)
     progress = {} if learner else read_progress(cluster, names, session.pulse)
@@ -51,11 +53,12 @@ def recover(session: Session) -> Recovered:
 
     if stored := StoredState.read(state, names.state):
         _check_agrees(session, stored.checkpoint, origins)
-        with session.computing():
-            pipeline = stored.rebuild(cluster, settings, session.pulse)
         checkpoint, known = stored.checkpoint, stored.positions
-        if checkpoint.wiring != wiring:
-            pipeline = wiring.restore(pipeline.snapshot(), settings)
+        snapshot = checkpoint.pipeline
+        if stored.journal:
+            with session.computing():
+                snapshot = stored.rebuild(cluster, settings, session.pulse).snapshot()
+        pipeline = wiring.restore(snapshot, settings)
         if learner and checkpoint.wiring.role == "all":
             known |= cluster.end_offsets(partitions_of(cluster, names.predictions))
         replayed = sum(span.records for span in stored.journal)
@@ -74,13 +77,15 @@ def recover(session: Session) -> Recovered:
             label_topic=wiring.labels,
             prediction_topic=wiring.predictions,
         )
-        checkpoint, known = Checkpoint(0, wiring, b"", origins=origins), progress
+        checkpoint, known = Checkpoint(0, wiring, engine, b"", origins=origins), progress
         log.info("no stored state", extra=fields(model=str(settings.model or "new")))
 
     positions = starting_positions(session, partitions_of(cluster, *wiring.topics), known)
     return Recovered(
         pipeline,
-        replace(checkpoint, wiring=wiring, pipeline=b"", positions=list(known.items())),
+        replace(
+            checkpoint, wiring=wiring, engine=engine, pipeline=b"", positions=list(known.items())
+        ),
         positions,
         _answered(session, progress, known),
         Blob(SNAPSHOT_BLOB, state),

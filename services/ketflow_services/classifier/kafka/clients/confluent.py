@@ -204,6 +204,8 @@ class _Reader:
                 "fetch.max.bytes": 8 << 20,
                 "fetch.queue.backoff.ms": 10,
                 "fetch.wait.max.ms": 100,
+                # Unused without a subscription, but checked against a max.poll.interval.ms.
+                "session.timeout.ms": int(clients.settings.session_timeout * 1000),
             },
             {
                 "group.id": group,

@@ -354,6 +354,12 @@ class _Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
             ],
         )
         self._consumer.subscribe([topic], listener=self)
+        # Without the topic's metadata, a group's first leader would hand out nothing.
+        try:
+            clients.call(self._consumer.partitions_for_topic, topic)
+        except BaseException:
+            self.close()
+            raise
 
     def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
         self._consumer.pause(*assigned)
