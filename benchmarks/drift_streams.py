@@ -22,6 +22,9 @@ class Stream:
     losses: np.ndarray
     categories: tuple[int, ...] = ()
 
+    def head(self, n: int) -> "Stream":
+        return Stream(self.values[:n], self.labels[:n], self.losses[:n], self.categories)
+
     def blocks(self, size: int) -> Iterator[tuple[Table, np.ndarray, np.ndarray]]:
         width = self.values.shape[1]
         columns = tuple(Column(f"x{i:03}", i in self.categories) for i in range(width))

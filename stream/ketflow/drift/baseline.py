@@ -7,6 +7,7 @@ import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Floats, Ints
 from ketflow.backends.native.jit import inline, kernel
+from ketflow.drift.noise import trust
 from ketflow.storage import require
 
 COUNT, TOTAL, SQUARES = range(3)
@@ -50,9 +51,20 @@ class Baseline:
         largest: Doubles = (np.abs(excess) / np.sqrt(weight + 1e-9)).max(axis=1)
         return largest
 
-    def absorb(self, window: Doubles, weights: Doubles) -> None:
-        self.moments *= 1 - 1 / _MEMORY_WINDOWS
-        self.moments += window * weights
+    def absorb(self, window: Doubles, suspect: Bools) -> None:
+        """Add a window. On `suspect` channels it counts for less, so as not to hide a change."""
+        _absorb(self.moments, window, suspect)
+
+
+@kernel
+def _absorb(moments: Doubles, window: Doubles, suspect: Bools) -> None:
+    for group in range(moments.shape[1]):
+        for channel in range(len(suspect)):
+            n_windows = moments[COUNT, group, channel] / max(window[COUNT, group, channel], 1.0)
+            weight = trust(n_windows) if suspect[channel] else 1.0
+            for index in range(3):
+                moments[index, group, channel] *= 1 - 1 / _MEMORY_WINDOWS
+                moments[index, group, channel] += weight * window[index, group, channel]
 
 
 @kernel

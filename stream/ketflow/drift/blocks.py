@@ -1,6 +1,5 @@
 """Checks a stream for drift, a block at a time, within a budget of false alarms."""
 
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -44,7 +43,7 @@ class BlockMonitor:
 
     def __post_init__(self) -> None:
         rate = self.false_alarm_rate
-        if not isinstance(rate, numbers.Real) or not 0 < rate < 1:
+        if not isinstance(rate, float | int | np.floating) or not 0 < rate < 1:
             raise InputError(f"false_alarm_rate must be a number between 0 and 1, got {rate!r}")
         require(self.levels.shape == (LEVELS,), "the SWAP-test results are out of shape")
 

@@ -26,7 +26,7 @@ _LARGEST = 1e150
 
 def measure_levels(backend: Backend) -> Floats:
     """The squared distance between two states that are 0, 1, 2, ... steps apart."""
-    angles = np.arange(LEVELS)[:, None] * (2 * np.pi / LEVELS)
+    angles = np.linspace(0, 2 * np.pi, LEVELS, endpoint=False, dtype=np.float64)[:, None]
     return squared_distances(angles, np.zeros_like(angles), backend).astype(np.float32)
 
 

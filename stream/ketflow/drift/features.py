@@ -78,7 +78,8 @@ class FeatureWatch:
             self.habits.excused |= ringing
             self.noise.note_alarm(ringing, inflation)
         else:
-            self.baseline.absorb(moments, self.noise.settle(peaks))
+            self.noise.settle(peaks == 0)
+            self.baseline.absorb(moments, suspect=peaks > 1)
         self.n_windows += 1
         self.age += 1
         return finding

@@ -90,7 +90,7 @@ class LossWatch:
             centre = min(own, self.total / self.n_rows)
             column = errors.astype(np.float32).reshape(-1, 1)
             self.noise.hold(column, np.zeros(len(errors), np.int64), np.array([[centre]]))
-            self.noise.settle(np.maximum(self.statistics[1:2] - 3, 0.0))
+            self.noise.settle(self.statistics[1:2] < 3)
         kept = _MEMORY_ROWS / (_MEMORY_ROWS + len(errors))
         self.n_rows = kept * self.n_rows + len(errors)
         self.total = kept * self.total + total

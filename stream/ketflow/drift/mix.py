@@ -63,7 +63,8 @@ class MixWatch:
         self.noise.hold(distances, one_group, centres)
         self.age += 1
         if (statistic := float(peaks.max())) <= threshold:
-            self.baseline.absorb(moments, self.noise.settle(np.maximum(peaks - 0.5, 0.0)))
+            self.noise.settle(peaks < 0.5)
+            self.baseline.absorb(moments, suspect=peaks > 1.5)
             return Finding(0.0, statistic, threshold)
         ringing = peaks > threshold / 2
         self.noise.note_alarm(ringing, inflation)

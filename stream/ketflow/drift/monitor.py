@@ -1,7 +1,6 @@
 """The drift monitor on its own, beside any model."""
 
 import math
-import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -91,7 +90,7 @@ class DriftMonitor(base.DriftDetector):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        if not isinstance(block_size, numbers.Integral) or not 1 <= block_size <= MAX_BLOCK_SIZE:
+        if not isinstance(block_size, int | np.integer) or not 1 <= block_size <= MAX_BLOCK_SIZE:
             raise InputError(
                 f"block_size must be a whole number from 1 to {MAX_BLOCK_SIZE}, got {block_size!r}"
             )

@@ -68,18 +68,15 @@ class Noise:
         self.caution *= 1 - 1 / _MEMORY_WINDOWS
         self.wary_for -= 1
 
-    def settle(self, suspicions: Doubles) -> Doubles:
-        """Settle the channels whose suspicion is 0. Return the weight that each one's window has."""
-        weights = np.ones(len(suspicions))
-        _settle(self.settled, self.held, suspicions, weights)
-        return weights
+    def settle(self, calm: Bools) -> None:
+        _settle(self.settled, self.held, calm)
 
     def note_alarm(self, ringing: Bools, inflation: Doubles) -> None:
         """What rings again at once, or was hard to judge, may be noisier than was thought."""
         doubts = 2 * (self.wary_for >= 0) + (inflation > _AUTOCORRELATED)
         self.caution = np.minimum(self.caution + math.log(2) * doubts * ringing, 10.0)
         self.wary_for[ringing] = _REPEAT_WINDOWS
-        self.settle(1.0 * ringing)
+        self.settle(~ringing)
         self.discard_held()
 
     def discard_held(self) -> None:
@@ -155,12 +152,9 @@ def _add_sums(
 
 
 @kernel
-def _settle(settled: Doubles, held: Doubles, suspicions: Doubles, weights: Doubles) -> None:
-    for channel in range(len(suspicions)):
-        if suspicions[channel] > 0 and held[WINDOWS, channel] <= _LONGEST_HOLD:
-            # Mild suspicion is common, and leaving those windows out would bias the baseline.
-            if suspicions[channel] > 1:
-                weights[channel] = _trust(settled[WINDOWS, channel])
+def _settle(settled: Doubles, held: Doubles, calm: Bools) -> None:
+    for channel in range(len(calm)):
+        if not calm[channel] and held[WINDOWS, channel] <= _LONGEST_HOLD:
             continue
         kept = _MEMORY_WINDOWS / (_MEMORY_WINDOWS + held[WINDOWS, channel])
         for index in range(N_SUMS):
@@ -172,9 +166,9 @@ def _settle(settled: Doubles, held: Doubles, suspicions: Doubles, weights: Doubl
 def _estimate(settled: Doubles, held: Doubles, inflation: Doubles) -> None:
     sums = np.zeros(N_SUMS)
     for channel in range(len(inflation)):
-        trust = _trust(settled[WINDOWS, channel])
+        weight = trust(settled[WINDOWS, channel])
         for index in range(N_SUMS):
-            sums[index] = settled[index, channel] + trust * held[index, channel]
+            sums[index] = settled[index, channel] + weight * held[index, channel]
         squares, batches, n_windows = sums[ROW_SQUARES], sums[BATCH_SQUARES], sums[WINDOWS]
         if not squares > 0:
             continue
@@ -202,6 +196,6 @@ def _step_up(finer: float, coarser: float, n_samples: float) -> float:
 
 
 @inline
-def _trust(n_windows: float) -> float:
+def trust(n_windows: float) -> float:
     """The weight of a suspicious window. With little history, it is more likely just noise."""
     return min(1.0, _YOUTH_WINDOWS**2 / (n_windows * n_windows + 1e-9))
