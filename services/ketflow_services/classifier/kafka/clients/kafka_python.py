@@ -122,7 +122,7 @@ class _Clients:
             if "CERTIFICATE_VERIFY_FAILED" in str(cause):
                 return connection.untrusted(self.settings, cause)
         # A broker refuses, then hangs up. If both arrive together, the client drops the refusal.
-        if sum(map(_came_during_login, set(causes))) > 1:
+        if len({id(cause) for cause in causes if _came_during_login(cause)}) > 1:
             return connection.login_refused(self.settings, "the broker hangs up on every attempt")
         return connection.unreachable(self.settings, causes[-1])
 
