@@ -5,6 +5,7 @@ file. Polars alone is the floor: it trusts the file, and checks nothing that ket
 """
 
 import csv
+import multiprocessing
 import tempfile
 from collections import deque
 from collections.abc import Iterator
@@ -57,11 +58,32 @@ def results(path: Path, scale: int) -> Iterator[list[object]]:
         yield [name, f"{len(table):,}", ours, polars, plain, f"{ours / polars:.1f}x"]
 
 
+def peak_megabytes(path: Path) -> float:
+    """Run in a new process. Linux only: `ru_maxrss` would start from the parent's size."""
+    deque(read_batches(path, ReadOptions()), maxlen=0)
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+def memory(folder: Path, scale: int) -> Iterator[list[object]]:
+    piece = make_table(10 * scale, 8)
+    for kind in ("csv", "ndjson", "parquet"):
+        for n_pieces in (10, 100):
+            path = folder / f"table.{kind}"
+            getattr(pl.concat([piece.lazy()] * n_pieces), f"sink_{kind}")(path)
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                peak = pool.apply(peak_megabytes, [path])
+            yield [kind, f"{len(piece) * n_pieces:,}", path.stat().st_size / 2**20, peak]
+            path.unlink()
+
+
 def main() -> None:
-    arguments = argument_parser(__doc__).parse_args()
+    scale = 2000 if argument_parser(__doc__).parse_args().quick else 10_000
     header = ["Columns", "Rows", "ketflow, us/row", "polars", "csv.DictReader", "ketflow / polars"]
     with tempfile.TemporaryDirectory() as folder:
-        print_table(header, results(Path(folder, "table.csv"), 2000 if arguments.quick else 10_000))
+        print_table(header, results(Path(folder, "table.csv"), scale))
+        print_table(
+            ["Format", "Rows", "File, MiB", "Peak memory, MiB"], memory(Path(folder), scale)
+        )
 
 
 if __name__ == "__main__":

@@ -137,12 +137,16 @@ def test_a_unique_text_in_every_row_makes_few_categories():
 
 @pytest.mark.parametrize("first_row", [50, 1200])
 def test_the_forest_uses_a_category_that_turns_up_late(first_row):
-    labels = random.Random(0).choices("ab", k=2500)
-    features = [{"x": 1, "hint": y if at >= first_row else None} for at, y in enumerate(labels)]
-    contenders = {"arf": make_baseline("arf", 0)}
-    assert (
-        score([Rows(features, labels)], contenders, Protocol(warm_up=2000))["arf"].accuracy > 0.95
+    chance = random.Random(0)
+    labels = chance.choices("ab", k=4000)
+    features = [
+        {"x": chance.gauss(y == "a", 1), "hint": y if at >= first_row else None}
+        for at, y in enumerate(labels)
+    ]
+    results = score(
+        [Rows(features, labels)], {"arf": make_baseline("arf", 0)}, Protocol(warm_up=3500)
     )
+    assert results["arf"].accuracy > 0.85  # x alone allows 0.69
 
 
 def test_late_labels_in_a_file_come_no_sooner_than_it_gives_them(tmp_path):

@@ -160,8 +160,10 @@ class _Forest:
             if row.levels:
                 self._forest = self._grow(nominal_attributes=list(row.levels))
                 self._is_nominal = True
+                # A leaf picks its features from its first row, so these must have them all.
+                absent = dict.fromkeys(row.levels, "")
                 for earlier, label in self._first_rows:
-                    self._forest.learn_one(earlier.numbers, label)
+                    self._forest.learn_one(earlier.numbers | absent, label)
             self._first_rows.append((row, y))
         self._forest.learn_one(self._inputs(row), y)
 

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 Features = dict[str, Any]
 
-ROUND_ROWS = 1000
+# More than the limit on classes, so a label that is new in every row stops the first round.
+ROUND_ROWS = 1024
 
 
 @dataclass(frozen=True)
