@@ -11,10 +11,7 @@ scrape_configs:
     static_configs:
       - targets: [ketflow:9464]
 
-  # Found by name, so that it is a target only while its job runs.
+  # Down except while its job runs.
   - job_name: quanvolution
-    dns_sd_configs:
-      - names: [sidecar]
-        type: A
-        port: 9464
-        refresh_interval: 5s
+    static_configs:
+      - targets: [sidecar:9464]

@@ -74,8 +74,8 @@ def test_composes_services_find_each_other(services):
     assert not settings.http_host.startswith("127."), "other containers could not reach it"
     service, sidecar = read("deploy/prometheus/prometheus.yml")["scrape_configs"]
     assert service["static_configs"][0]["targets"] == [f"ketflow:{DEFAULT_PORT}"]
-    (lookup,) = sidecar["dns_sd_configs"]
-    assert services[lookup["names"][0]]["command"][-2:] == ["--http-port", str(lookup["port"])]
+    name, port = sidecar["static_configs"][0]["targets"][0].split(":")
+    assert services[name]["command"][-2:] == ["--http-port", port]
 
 
 def test_grafana_is_given_the_dashboard_and_a_way_to_prometheus(services):

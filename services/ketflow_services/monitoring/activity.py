@@ -77,13 +77,12 @@ class Activity:
 
     checked_blocks: int = 0
     traces: dict[Signal, Trace] = field(default_factory=dict)
-    peaks: dict[str, float] = field(default_factory=dict)
-    """Each signal's highest share of its threshold since the charts last took a point."""
     movers: tuple[tuple[str, float], ...] = ()
     alarms: Counter[Signal] = field(default_factory=Counter)
     last_alarm: dict[Signal, float] = field(default_factory=dict)
     recovery: Recovery = field(default_factory=Recovery)
 
+    _peaks: dict[str, float] = field(default_factory=dict)
     _hits: bytearray = field(default_factory=bytearray)
     """A byte for each label that `recovery` has yet to see: 1 if it was predicted."""
 
@@ -111,6 +110,11 @@ class Activity:
         self.training.settle()
         self._score_all_but(0)
 
+    def take_peaks(self) -> dict[str, float]:
+        """Each signal's highest share of its threshold since the last call, or else its latest."""
+        peaks, self._peaks = self._peaks, {}
+        return {signal: peaks.get(signal, _share(trace)) for signal, trace in self.traces.items()}
+
     def _add_dead_letters(self, letters: list[DeadLetter]) -> None:
         now = time.time()
         self.dead_letters.update(map(operator.attrgetter("reason"), letters))
@@ -130,8 +134,7 @@ class Activity:
         self.movers = reading.movers
         for trace in reading.traces:
             self.traces[trace.signal] = trace
-            share = trace.statistic / trace.threshold
-            self.peaks[trace.signal] = max(share, self.peaks.get(trace.signal, 0.0))
+            self._peaks[trace.signal] = max(_share(trace), self._peaks.get(trace.signal, 0.0))
 
     def _add_alarms(self, batch: Batch) -> None:
         now, records, labels = time.time(), _records(batch.counts), len(batch.scored.truths)
@@ -152,6 +155,10 @@ class Activity:
         """Another instance has taken over, so what describes the present is no longer true."""
         self.model = self.lag = None
         self.pending, self.traces, self.movers = {}, {}, ()
+
+
+def _share(trace: Trace) -> float:
+    return trace.statistic / trace.threshold
 
 
 def _records(counts: Counts) -> int:

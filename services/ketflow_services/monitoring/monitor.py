@@ -35,7 +35,7 @@ class Monitor:
         self._pipeline: Pipeline | None = None
         self._usage = self._usage_seen = Usage()
         self._scores = Scores()
-        self._is_behind = False
+        self._scores_are_old = False
         self._next_point = 0.0
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -47,13 +47,13 @@ class Monitor:
             self._count_usage()
             self._pipeline, self._usage = pipeline, pipeline.model.usage
             self._usage_seen = replace(self._usage)
-            self._is_behind = True
+            self._scores_are_old = True
 
     def record(self, batch: Batch) -> None:
         """Count a batch, once its outputs have been committed."""
         with self._lock:
             self._activity.add(batch)
-            self._is_behind = True
+            self._scores_are_old = True
         self.heartbeat()
 
     def observe_latency(self, seconds: ArrayLike) -> None:
@@ -98,17 +98,15 @@ class Monitor:
         activity = self._activity
         activity.settle()
         self._count_usage()
-        if self._is_behind and self._pipeline:
+        if self._pipeline:
             self._read(self._pipeline)
-        self._is_behind = False
         point = {
             "events": activity.records,
             "lag": activity.lag,
             "accuracy": self._scores.accuracy,
             "baseline": self._scores.baseline_accuracy,
         }
-        self._history.add(time.time(), point | activity.peaks)
-        activity.peaks = {}
+        self._history.add(time.time(), point | activity.take_peaks())
         self._next_point = time.monotonic() + _POINT_SECONDS
 
     def _count_usage(self) -> None:
@@ -120,7 +118,8 @@ class Monitor:
 
     def _read(self, pipeline: Pipeline) -> None:
         activity, model = self._activity, pipeline.model
-        self._scores = pipeline.scores.summary()
+        if self._scores_are_old:
+            self._scores, self._scores_are_old = pipeline.scores.summary(), False
         activity.pending = {"waiting": pipeline.waiting, "early": pipeline.early_labels}
         known, version = activity.model, model.version
         trains_by_count = model.retrain == "always" and self.role != "scorer"

@@ -22,12 +22,12 @@ export function drawCharts({ now, series, alarms, retrains }) {
   const x = series.time.map(date);
   const start = Math.min(series.time[0] ?? now, now - 10);
   const line = (name, y, tone, style) => ({
-    name, x, y, mode: "lines", connectgaps: true, line: { color: colour(tone), width: 2 }, ...style,
+    name, x, y, mode: "lines", line: { color: colour(tone), width: 2 }, ...style,
   });
   const area = (name, y, tone) =>
     line(name, y, tone, { fill: "tozeroy", fillcolor: `${colour(tone)}22` });
   const rule = (place, style) => ({
-    type: "line", layer: "below", ...place, line: { color: colour("bad"), width: 1.5, ...style },
+    type: "line", ...place, line: { color: colour("bad"), width: 1.5, ...style },
   });
   const alarmRules = alarms.map(({ time }) =>
     rule({ x0: date(time), x1: date(time), yref: "paper", y0: 0, y1: 1 }));

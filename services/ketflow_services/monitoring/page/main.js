@@ -54,8 +54,7 @@ function showMovers({ alarms, movers }) {
   // An alarm resets the evidence, so the latest block would hide what set it off.
   const last = alarms.at(-1);
   const pairs = (last?.movers ?? movers).filter(([, share]) => share >= 0.005);
-  const when = last ? `at ${clock(last.time)}` : "now";
-  show("movers-when", pairs.length ? `share of the threshold ${when}` : "");
+  show("movers-when", pairs.length ? `vs. threshold, ${last ? clock(last.time) : "now"}` : "");
   const full = Math.max(1, ...pairs.map(([, share]) => share));
   showBars("movers", pairs, full, (name) => (last?.features.includes(name) ? "bad" : undefined));
 }
@@ -88,7 +87,7 @@ function showCircuit({ model, circuits, shots }) {
     plural(model.circuit.gates.length, "gate"),
     `${model.backend} backend`,
     `${compact(circuits)} runs`,
-    shots ? `${compact(shots)} shots` : "exact",
+    ...(shots ? [`${compact(shots)} shots`] : []),
   ];
   show("circuit-facts", facts?.join(" · ") ?? "");
   show("circuit", ...(model ? [drawCircuit(model.circuit)] : []));
