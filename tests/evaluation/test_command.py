@@ -76,6 +76,12 @@ def test_the_report_draws_its_charts_and_keeps_text_as_text(table, summary, brow
         marks = ask(f"document.getElementById('{chart}').data.at(-1).x")
         assert marks[::3] == [alarm["row"] for alarm in summary["alarms"]]
         assert len(texts(f"#{chart} .js-line")) > len(summary["alarms"])
+    browser.execute_script("document.querySelector('[value=log_loss]').click()")
+    assert len(texts("#rolling .legendtext")) == 4  # no-change has no log loss
+    browser.execute_script(
+        "return Plotly.relayout('sse', {'xaxis.range': [10, 900]}).then(() => 0)"
+    )
+    assert ask("document.getElementById('rolling').layout.xaxis.range") == [10, 900]
     assert "q_0" in texts("pre")[0]
     assert ask("performance.getEntriesByType('resource').length") == 0
     assert browser.get_log("browser") == []

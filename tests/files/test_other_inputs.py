@@ -51,6 +51,12 @@ def test_parquet_rows_stay_in_order_across_batches(tmp_path):
     assert batches[-1].done == 1
 
 
+def test_numbers_left_as_text_in_parquet_are_noted(read, caplog):
+    read(parquet(pl.DataFrame({"plain": ["1.5", None], "price": ["7", "12,5"]})))
+    (note,) = caplog.messages
+    assert "column 'price' is text, so '12,5' is read as a category" in note
+
+
 def test_bad_parquet_is_refused(read):
     data = parquet(pl.DataFrame({"x": [1], "tags": [["a"]]}))
     with pytest.raises(InputError, match=r"column 'tags' holds List values.*--ignore"):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _WATCHABLE_RATE = 250.0
 
 
-@with_settings("seed", "qubits", "layers", "block_size", "backend", "http")
+@with_settings("seed", "qubits", "layers", "block_size", "http")
 def demo(
     settings: Settings,
     rate: Annotated[
@@ -80,7 +80,14 @@ def _show(stream: "DriftingStream", rate: float, settings: Settings) -> None:
     from ketflow_services.monitoring.monitor import Monitor
     from ketflow_services.monitoring.server import serve_http
 
-    console, story = Console(highlight=False), Story(settings, stream.era_length)
+    # Variables meant for a service, such as a device to run on, must not reach the demo's model.
+    shape = Settings(
+        seed=settings.seed,
+        qubits=settings.qubits,
+        layers=settings.layers,
+        block_size=settings.block_size,
+    )
+    console, story = Console(highlight=False), Story(shape, stream.era_length)
     monitor = Monitor(role="demo")
     load_kernels()
     monitor.watch(story.pipeline)

@@ -18,7 +18,7 @@ from ketflow_services.evaluation.summary import COLUMNS, SIGNAL_TITLES, TITLES, 
 from ketflow_services.evaluation.tally import Span, Tally
 
 MAX_CLASSES_SHOWN = 40
-_WINDOWS_PER_STREAM = 32
+_WINDOWS_PER_STREAM = 25
 _SHORTEST_WINDOW = 100
 
 

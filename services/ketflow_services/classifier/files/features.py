@@ -10,7 +10,7 @@ from ketflow_services.classifier.files.cells import CODE, Cells, Mask
 from ketflow_services.classifier.files.notes import Notes, quoted
 
 # 12kg, <5, USD 1,250.50; but not a date, a time or a name such as user17.
-_NEARLY_A_NUMBER = (
+NEARLY_A_NUMBER = (
     r"^(?:[<>~≈≤≥]=? ?|[A-Z]{3} |[A-Z]{0,2}\p{Sc} ?)?"
     r"[+-]?\d+(?:[, ]\d{3})*(?:\.\d{3},\d+|[.,]\d+)?"
     r"(?: ?[\p{L}\p{Sc}%°+][\p{L}/]*)?$"
@@ -61,7 +61,7 @@ class FeatureBuilder:
 
     def _look_at_text(self, cells: Cells, column: int, text: pl.Series, is_text: Mask) -> None:
         self._first_text.setdefault(column, cells.describe(column, int(is_text.argmax())))
-        suspects = text.str.contains(_NEARLY_A_NUMBER).to_numpy() & is_text
+        suspects = text.str.contains(NEARLY_A_NUMBER).to_numpy() & is_text
         if suspects.any():
             row = int(suspects.argmax())
             if re.match(CODE, text[row]):

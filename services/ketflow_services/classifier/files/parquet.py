@@ -8,6 +8,7 @@ import polars as pl
 from ketflow.errors import InputError
 from ketflow_services.classifier.files.batches import TableBatch
 from ketflow_services.classifier.files.columns import assign_roles
+from ketflow_services.classifier.files.features import NEARLY_A_NUMBER
 from ketflow_services.classifier.files.keys import KeyReader
 from ketflow_services.classifier.files.notes import Notes, quoted
 from ketflow_services.classifier.files.options import ReadOptions
@@ -41,12 +42,23 @@ def _read(table: pl.LazyFrame, options: ReadOptions, notes: Notes) -> Iterator[T
         keys = reader.read(ids, labels, rows)
         values = frame[:, : len(features)]
         values.columns = list(features.values())
+        if not first:
+            _note_numbers_in_text(values, notes)
         first += len(frame)
         if keys.ids:
             batch = TableBatch(values, keys.ids, keys.labels, rows, first / n_rows)
             yield batch.slice(0, len(keys.ids))
         if keys.error:
             raise keys.error
+
+
+def _note_numbers_in_text(features: pl.DataFrame, notes: Notes) -> None:
+    """Text stays as the file typed it, but a conversion from CSV may have left numbers in it."""
+    for text in features.select(pl.col(pl.String)):
+        is_plain = text.str.strip_chars().cast(pl.Float64, strict=False).is_not_null()
+        for cell in text.filter(text.str.contains(NEARLY_A_NUMBER) & ~is_plain).head(1):
+            message = f"column {quoted(text.name)} is text, so {quoted(cell)} is read as a category"
+            notes.add(text.name, message)
 
 
 def _frames(table: pl.LazyFrame, n_rows: int, width: int) -> Iterator[pl.DataFrame]:
