@@ -32,6 +32,7 @@ PEER_STREAMS = (
     "autocorrelated, 0.95",
     "heavy-tailed",
     "3% positives",
+    "labels in runs of 20",
     "counters, dates and ids",
 )
 
@@ -48,7 +49,7 @@ def peer_rows(make, series) -> list[int]:
 
 def classify(rows, labels):
     """The default classifier's alarms and, row by row, its errors."""
-    outcome = HybridQuantumClassifier().process_many(pd.DataFrame(rows), list(labels))
+    outcome = HybridQuantumClassifier().process_many(rows, list(labels))
     predicted = np.array(outcome.classes)[outcome.probabilities.argmax(axis=1)]
     alarms = [reading.alarm for _, reading in outcome.readings if reading.alarm]
     return alarms, predicted != np.asarray(labels)
@@ -83,22 +84,18 @@ def false_alarms(n_runs):
 
 def peer_false_alarms(n_blocks):
     def rate(stream, name):
-        blocks = n_blocks // 50 if name == "KSWIN" else n_blocks  # it is 500 times as slow
+        blocks = n_blocks // 100 if name == "KSWIN" else n_blocks  # it is 500 times as slow
         columns = stream.values[: blocks * BLOCK].T
         rung = {(row - 1) // BLOCK for each in columns for row in peer_rows(PEERS[name], each)}
         return round(1000 * len(rung) / blocks)
 
-    print("\nBlocks in 1,000 with a false alarm, with one River detector on each feature")
-    make = (
-        streams.QUIET[name](np.random.default_rng(0), n_blocks * BLOCK) for name in PEER_STREAMS
-    )
-    print_table(
-        ["Quiet stream", *PEERS],
-        (
-            [name, *(rate(stream, peer) for peer in PEERS)]
-            for name, stream in zip(PEER_STREAMS, make, strict=True)
-        ),
-    )
+    def row(name):
+        stream = streams.QUIET[name](np.random.default_rng(0), n_blocks * BLOCK)
+        alarms, _ = classify(next(stream.blocks(n_blocks * BLOCK))[0], stream.labels)
+        return [name, 1000 * len(alarms) // n_blocks, *(rate(stream, peer) for peer in PEERS)]
+
+    print(f"\nBlocks in 1,000 with a false alarm, over {n_blocks}. River's watch every feature")
+    print_table(["Quiet stream", "ketflow's classifier", *PEERS], map(row, PEER_STREAMS))
 
 
 def planted(make, plant, change, n_runs, blocks_after=2):
@@ -146,7 +143,7 @@ def sea(first, second, noise, seed, change):
 def concept_changes(n_runs):
     change = 20 * BLOCK
     swapped = planted(streams.independent, streams.swap_labels, change, n_runs, 14)
-    cases = {"label swap": [classify(run.values, run.labels) for run in swapped]}
+    cases = {"label swap": [classify(pd.DataFrame(run.values), run.labels) for run in swapped]}
     for noise in (0.0, 0.1):
         for first, second, name in ((0, 1, "8 to 9"), (2, 3, "7 to 9.5")):
             runs = (sea(first, second, noise, seed, change) for seed in range(n_runs))
@@ -215,8 +212,8 @@ def cost():
 def main():
     arguments = argument_parser(__doc__).parse_args()
     quick = arguments.quick
-    false_alarms(1 if quick else 6)
-    peer_false_alarms(100 if quick else 500)
+    false_alarms(1 if quick else 4)
+    peer_false_alarms(200 if quick else 1000)
     feature_changes(20 if quick else 200)
     concept_changes(5 if quick else 20)
     if arguments.data:

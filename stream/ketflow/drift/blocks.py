@@ -19,6 +19,7 @@ from ketflow.drift.windows import Gatherer, Window
 from ketflow.errors import InputError
 from ketflow.storage import require
 
+_CALM = 0.35
 _PRIMER_WINDOWS = 4
 _PRIMER_CELLS = 1 << 20
 
@@ -38,6 +39,8 @@ class BlockMonitor:
     loss: LossWatch = field(default_factory=LossWatch)
     labelled_rows: Gatherer = field(default_factory=Gatherer)
     unlabelled_rows: Gatherer = field(default_factory=Gatherer)
+    last_look: bool = False
+    """After an alarm in which no feature moved, the old centroids judge one more window."""
     primer: list[Window] = field(default_factory=list)
     """The latest labelled windows: the baseline for the first unlabelled one."""
 
@@ -46,6 +49,7 @@ class BlockMonitor:
         if not isinstance(rate, float | int | np.floating) or not 0 < rate < 1:
             raise InputError(f"false_alarm_rate must be a number between 0 and 1, got {rate!r}")
         require(self.levels.shape == (LEVELS,), "the SWAP-test results are out of shape")
+        require(all(len(each.labels) for each in self.primer), "a remembered window is empty")
 
     def check(
         self,
@@ -87,8 +91,9 @@ class BlockMonitor:
 
     def _check_labelled(self, window: Window) -> dict[Signal, Finding]:
         budget = self._budget(window)
-        features = self.labelled.update(window.rows, window.labels, self.levels, 0.4 * budget)
-        inflation = self.labelled.typical_inflation
+        features = self._check_features(window, 0.4 * budget)
+        # Slow features make labels and errors come in spells, though less so than themselves.
+        inflation = self.labelled.typical_inflation**0.65
         mix = self.mix.update(window.labels, 0.2 * budget, inflation)
         findings: dict[Signal, Finding] = {"sse": features.joined(mix)}
         if not np.isnan(window.losses).all():
@@ -96,7 +101,9 @@ class BlockMonitor:
                 window.losses, window.labels, 0.4 * budget, inflation
             )
         if any(finding.fired for finding in findings.values()):
-            self.labelled.rebase()
+            self.last_look = features.statistic < _CALM * features.threshold
+            if not self.last_look:
+                self.labelled.rebase()
             self.mix.rebase()
             self.loss.rebase()
             self.primer.clear()
@@ -104,6 +111,14 @@ class BlockMonitor:
             room = min(_PRIMER_WINDOWS, _PRIMER_CELLS // max(window.rows.values.size, 1))
             self.primer = [*self.primer, window.copy()][-room:] if room else []
         return findings
+
+    def _check_features(self, window: Window, budget: float) -> Finding:
+        finding = self.labelled.update(window.rows, window.labels, self.levels, budget)
+        if self.last_look and not finding.fired:
+            self.labelled.rebase()
+            self.labelled.update(window.rows, window.labels, self.levels, budget)
+        self.last_look = False
+        return finding
 
     def _check_unlabelled(self, window: Window) -> dict[Signal, Finding]:
         for each in (*self.primer, window):
@@ -121,6 +136,7 @@ class BlockMonitor:
         traces = tuple(
             Trace(signal, each.value, each.statistic, each.threshold)
             for signal, each in findings.items()
+            if each.value is not None
         )
         movers = next(iter(findings.values())).movers
         for signal, each in findings.items():

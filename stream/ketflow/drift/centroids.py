@@ -63,14 +63,15 @@ class Centroids:
 
     def _fit(self, values: Doubles, groups: Ints) -> None:
         """Fill in from these rows whatever is not yet known."""
-        values = values.clip(-_LARGEST, _LARGEST)
-        lacking = np.isnan(self.medians[groups]) & ~np.isnan(values)
+        lacking = np.isnan(self.medians)[groups] & ~np.isnan(values)
         for group in np.unique(groups[lacking.any(axis=1)]):
-            known = self.medians[group]
-            np.copyto(known, _quantile(values[groups == group], 0.5), where=np.isnan(known))
+            rows = groups == group
+            columns = lacking[rows].any(axis=0)
+            medians = _quantile(values[:, columns][rows], 0.5)
+            self.medians[group, columns] = medians.clip(-_LARGEST, _LARGEST)
         new = np.isnan(self.scales) & lacking.any(axis=0)
         if new.any():
-            gaps = np.abs(values[:, new] - self.medians[:, new][groups])
+            gaps = np.abs(values[:, new].clip(-_LARGEST, _LARGEST) - self.medians[:, new][groups])
             # Outliers are trimmed, unless they are all the spread that a sparse column has.
             typical = np.nanmean(np.minimum(gaps, _quantile(gaps, 0.95)), axis=0)
             scales = np.where(typical > 0, typical, np.nanmax(gaps, axis=0))

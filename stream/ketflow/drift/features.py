@@ -105,7 +105,7 @@ class FeatureWatch:
         self, moments: Doubles, peaks: Doubles, threshold: float, labels: Ints, groups: Ints
     ) -> Finding:
         if not self.columns:
-            return Finding(0.0, 0.0, threshold)
+            return Finding(None, 0.0, threshold)
         starts = channel_starts(self.columns)[:-1]
         n_cells, sse = moments[:2].take(starts + 1, axis=2).sum(axis=(1, 2)).tolist()
         by_column = np.maximum.reduceat(peaks, starts)
@@ -118,7 +118,8 @@ class FeatureWatch:
         moved: tuple[int, ...] = ()
         if largest[0] > threshold:
             moved = leaders(labels, self.baseline.changes(moments, peaks > threshold)[groups])
-        return Finding(sse / max(n_cells, 1), largest[0], threshold, tuple(movers.items()), moved)
+        value = sse / n_cells if n_cells else None
+        return Finding(value, largest[0], threshold, tuple(movers.items()), moved)
 
     def _admit_classes(self, labels: Ints) -> Ints:
         """Each row's group. A class has its own, until the arrays would outgrow their limit."""

@@ -11,7 +11,8 @@ MAX_NAMED = 10
 
 @dataclass(frozen=True)
 class Finding:
-    value: float
+    value: float | None
+    """None if no row of the window could be measured."""
     statistic: float
     threshold: float
     movers: tuple[tuple[str, float], ...] = ()

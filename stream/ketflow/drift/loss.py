@@ -8,7 +8,7 @@ import numpy as np
 from ketflow.arrays import Doubles, Ints
 from ketflow.backends.native.jit import kernel
 from ketflow.drift.finding import Finding, leaders
-from ketflow.drift.noise import WINDOWS, Noise, borrowed
+from ketflow.drift.noise import Noise
 from ketflow.drift.page_hinkley import evidence_needed
 from ketflow.storage import require
 
@@ -38,28 +38,24 @@ class LossWatch:
 
     def __post_init__(self) -> None:
         fits = self.statistics.shape == _TILTS.shape and self.noise.last_totals.shape == (1,)
+        counts = (self.n_rows - (self.age > 0), self.total, self.label_changes, self.chance_changes)
+        fits = fits and all(0 <= count < math.inf for count in counts)
         require(fits, "the drift monitor's loss test is out of shape")
 
     def update(
         self, losses: Doubles, labels: Ints, budget: float, typical_inflation: float
     ) -> Finding:
-        """Test a window, then add it to the baseline. A loss of NaN is no prediction."""
+        """Test a window, then add it to the baseline. NaN is no prediction, and not all are."""
         threshold = evidence_needed(len(_TILTS) * len(losses), budget) - 3
         known = losses == losses
         losses, labels = losses[known].clip(0.0, 100.0), labels[known]
-        if not len(losses):
-            return Finding(0.0, float(self.statistics.max()), threshold)
         errors = np.expm1(-losses) ** 2
         self._count_runs(labels)
         statistic, moved = 0.0, tuple[int, ...]()
         if self.n_rows >= _WARM_UP_ROWS:
             mean = self.total / self.n_rows
             runs = 2 * (self.chance_changes + 1) / (self.label_changes + 1) - 1
-            inflation = max(
-                float(self.noise.inflation()[0]),
-                runs,
-                borrowed(typical_inflation, self.noise.settled[WINDOWS, 0]),
-            )
+            inflation = max(float(self.noise.inflation(typical_inflation)[0]), runs)
             variance = max(self.squares / self.n_rows - mean**2, 0.0) + inflation / self.n_rows
             # The baseline is an estimate, and may have been lucky.
             mean += math.sqrt(variance * inflation / self.n_rows)
@@ -68,7 +64,7 @@ class LossWatch:
                 rises = np.bincount(labels, errors - mean) / np.sqrt(np.bincount(labels) + 1)
                 moved = leaders(labels, rises[labels])
         if statistic <= threshold:
-            self._absorb(errors)
+            self._absorb(errors, calm=statistic < threshold / 2)
         return Finding(float(losses.sum()) / len(losses), statistic, threshold, labels=moved)
 
     def rebase(self) -> None:
@@ -82,7 +78,7 @@ class LossWatch:
         chance = len(labels) - int(counts @ counts) / len(labels)
         self.chance_changes = 0.98 * self.chance_changes + chance
 
-    def _absorb(self, errors: Doubles) -> None:
+    def _absorb(self, errors: Doubles, calm: bool) -> None:
         total = float(errors.sum())
         own = total / len(errors)
         # A model learns quickly at first and after a drift. That fall is not noise.
@@ -90,7 +86,7 @@ class LossWatch:
             centre = min(own, self.total / self.n_rows)
             column = errors.astype(np.float32).reshape(-1, 1)
             self.noise.hold(column, np.zeros(len(errors), np.int64), np.array([[centre]]))
-            self.noise.settle(self.statistics[1:2] < 3)
+            self.noise.settle(np.array([calm]))
         kept = _MEMORY_ROWS / (_MEMORY_ROWS + len(errors))
         self.n_rows = kept * self.n_rows + len(errors)
         self.total = kept * self.total + total

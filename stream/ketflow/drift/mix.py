@@ -12,7 +12,7 @@ from ketflow.arrays import Doubles, Ints
 from ketflow.drift import page_hinkley
 from ketflow.drift.baseline import COUNT, TOTAL, Baseline
 from ketflow.drift.finding import Finding
-from ketflow.drift.noise import WINDOWS, Noise, borrowed
+from ketflow.drift.noise import Noise
 from ketflow.storage import require
 
 N_CLASSES = 8
@@ -43,8 +43,7 @@ class MixWatch:
         distances = _DISTANCES.take(labels, axis=0, mode="clip")
         one_group = np.zeros(len(labels), np.int64)
         moments = self.baseline.summarise(distances, one_group)
-        least = borrowed(typical_inflation, self.noise.settled[WINDOWS, 0])
-        inflation = np.maximum(self.noise.inflation(), least)
+        inflation = self.noise.inflation(typical_inflation)
         surprises, centres = self.baseline.compare(moments, inflation, n_tests=1)
         n_rows, totals = self.baseline.moments[COUNT, 0, 0], self.baseline.moments[TOTAL, 0]
         counts = zip(
@@ -65,11 +64,11 @@ class MixWatch:
         if (statistic := float(peaks.max())) <= threshold:
             self.noise.settle(peaks < 0.5)
             self.baseline.absorb(moments, suspect=peaks > 1.5)
-            return Finding(0.0, statistic, threshold)
+            return Finding(None, statistic, threshold)
         ringing = peaks > threshold / 2
         self.noise.note_alarm(ringing, inflation)
         order = np.argsort(-peaks, kind="stable")
-        return Finding(0.0, statistic, threshold, labels=tuple(order[ringing[order]].tolist()))
+        return Finding(None, statistic, threshold, labels=tuple(order[ringing[order]].tolist()))
 
     def rebase(self) -> None:
         self.baseline.moments[:] = self.statistics[:] = self.age = 0

@@ -56,10 +56,10 @@ class Noise:
     def blank(n_channels: int) -> "Noise":
         return Noise().rearranged(np.full(n_channels, -1))
 
-    def inflation(self) -> Doubles:
-        """Per channel, at least 1."""
+    def inflation(self, typical: float = 1.0) -> Doubles:
+        """Per channel, at least 1, and at least what it borrows from a `typical` inflation."""
         inflation = np.exp(self.caution)
-        _estimate(self.settled, self.held, inflation)
+        _estimate(self.settled, self.held, typical, inflation)
         return inflation
 
     def hold(self, distances: Floats, groups: Ints, centres: Doubles) -> None:
@@ -106,15 +106,15 @@ def pool(inflation: Doubles, settled: Doubles, stillness: Doubles, starts: Ints)
             count += 1
     typical = math.exp(logs / max(count, 1))
     for column in range(len(starts) - 1):
-        floor = borrowed(typical, settled[WINDOWS, starts[column] + 1])
+        floor = _borrowed(typical, settled[WINDOWS, starts[column] + 1])
         for channel in range(starts[column] + 1, starts[column + 1]):
             inflation[channel] = max(inflation[channel], floor)
     return typical
 
 
-@kernel
-def borrowed(typical: float, n_windows: float) -> float:
-    """The least inflation to assume in a stream like this, after this much history of one's own."""
+@inline
+def _borrowed(typical: float, n_windows: float) -> float:
+    """The least inflation to assume in such a stream, after this much history of one's own."""
     return math.pow(typical, min(1.0, 0.5 + 6 / (n_windows + 1)))
 
 
@@ -163,14 +163,16 @@ def _settle(settled: Doubles, held: Doubles, calm: Bools) -> None:
 
 
 @kernel
-def _estimate(settled: Doubles, held: Doubles, inflation: Doubles) -> None:
+def _estimate(settled: Doubles, held: Doubles, typical: float, inflation: Doubles) -> None:
     sums = np.zeros(N_SUMS)
     for channel in range(len(inflation)):
         weight = trust(settled[WINDOWS, channel])
         for index in range(N_SUMS):
             sums[index] = settled[index, channel] + weight * held[index, channel]
         squares, batches, n_windows = sums[ROW_SQUARES], sums[BATCH_SQUARES], sums[WINDOWS]
+        floor = _borrowed(typical, settled[WINDOWS, channel])
         if not squares > 0:
+            inflation[channel] *= floor
             continue
         # For a first-order autoregression the inflation is (1 + rho) / (1 - rho), which equals
         # 4 squares / steps - 1.
@@ -182,7 +184,7 @@ def _estimate(settled: Doubles, held: Doubles, inflation: Doubles) -> None:
         finer = _step_up(max(by_row, 1.0), by_batch, _BATCHES * n_windows)
         # A daily cycle is smooth from row to row, yet averages out over a window.
         ceiling = 2 * max(by_window, 1.0) * (1 + (_SEASONED_WINDOWS / n_windows) ** 2)
-        inflation[channel] *= min(_step_up(finer, by_window, n_windows), ceiling)
+        inflation[channel] *= max(floor, min(_step_up(finer, by_window, n_windows), ceiling))
 
 
 @inline
