@@ -32,26 +32,26 @@ def main():
     def accuracy(model):
         return float(np.mean(model.predict_many(rows[-SCORED:]) == labels[-SCORED:]))
 
-    exact = train()
+    exact, prepared = train(), {shots: train(shots=shots, gradient="adjoint") for shots in SHOTS}
 
-    def moved(name, shots=None):
-        return exact.from_bytes(exact.to_bytes(), make_backend(name, shots=shots))
+    def moved(model, name, shots=None):
+        return model.from_bytes(model.to_bytes(), make_backend(name, shots=shots))
 
     def by_shots(shots):
         models = [train(shots=shots, gradient=rule) for rule in ("parameter-shift", "spsa")]
-        runs = [model.usage.circuits for model in models]
-        scores = map(accuracy, [moved("native", shots), *models])
-        return [shots or "exact", *scores, *(f"{count / 1e6:.1f}" for count in runs)]
+        runs = [f"{model.usage.circuits / 1e6:.1f}" for model in models]
+        scores = map(accuracy, [moved(exact, "native", shots), prepared[shots], *models])
+        return [shots or "exact", *scores, *runs]
 
     def by_device(device):
-        name, sample = f"aer:{device}", rows[-100:]
-        error = np.abs(moved(name).expectations(sample) - exact.expectations(sample)).mean()
-        return [device, float(error), accuracy(moved(name, 1024)), accuracy(moved(name, 64))]
+        name, sample, model = f"aer:{device}", rows[-100:], prepared[1024]
+        noisy, ideal = (moved(model, each).expectations(sample) for each in (name, "native"))
+        scores = (accuracy(moved(prepared[shots], name, shots)) for shots in (1024, 64))
+        return [device, float(np.abs(noisy - ideal).mean()), *scores]
 
-    print(
-        f"Always predicting the commoner class scores {labels[-SCORED:].value_counts().max() / SCORED}."
-    )
-    trainings = ["Trained exactly", "By parameter shift", "By SPSA"]
+    commoner = labels[-SCORED:].value_counts(normalize=True).max()
+    print(f"Accuracy. Always predicting the commoner class scores {commoner:.3f}.")
+    trainings = ["Trained without shots", "Adjoint", "Parameter shift", "SPSA"]
     runs = ["Million runs, shift", "Million runs, SPSA"]
     print_table(["Shots", *trainings, *runs], map(by_shots, SHOTS))
     print_table(

@@ -3,6 +3,8 @@
 `forward` gives each row's parity, and `gradient` the slope of their sum in each weight.
 """
 
+from importlib import import_module
+
 import numpy as np
 import pennylane as qml
 import qulacs
@@ -12,6 +14,9 @@ from qiskit_machine_learning.neural_networks import EstimatorQNN
 from ketflow.backends.registry import make_backend
 from ketflow.circuits.classifier import parity
 from ketflow.circuits.to_qiskit import to_qiskit
+
+# From 12 qubits PennyLane turns to tensordot, which fails on a batch of angles under autograd.
+import_module("pennylane.devices.qubit.apply_operation").EINSUM_STATE_WIRECOUNT_PERF_THRESHOLD = 99
 
 
 class Ketflow:
@@ -61,7 +66,6 @@ class QiskitML:
 
 
 class Broadcast:
-    batched = True
     device, method = "default.qubit", "backprop"
 
     def __init__(self, circuit, weights):
@@ -78,6 +82,8 @@ class Broadcast:
             return qml.expval(qml.prod(*map(qml.Z, range(n))))
 
         self.node, self.weights = node, weights
+        # Backpropagation keeps every gate's states: 2 GB for all the rows at 12 qubits.
+        self.batched = self.method == "backprop" and n < 12
 
     def forward(self, features):
         return self.node(features, self.weights)
@@ -88,7 +94,6 @@ class Broadcast:
 
 
 class Lightning(Broadcast):
-    batched = False
     device, method = "lightning.qubit", "adjoint"
 
 

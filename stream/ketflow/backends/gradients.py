@@ -28,11 +28,18 @@ class Evaluator(Protocol):
 
 
 class NativelyTrainedProgram:
-    """Predicts on a device and trains on the native engine, which costs the device nothing."""
+    """Predicts on a device and trains on the native engine, which costs the device nothing.
 
-    def __init__(self, device: Evaluator, circuit: Circuit, masks: tuple[int, ...]) -> None:
+    Training takes the device's number of shots: a model that has met no shot noise leans on
+    expectations too small to measure.
+    """
+
+    def __init__(
+        self, backend: MeteredBackend, device: Evaluator, circuit: Circuit, masks: tuple[int, ...]
+    ) -> None:
         self._device = device
-        self._native = make_backend("native").compile(circuit, masks)
+        trainer = make_backend("native", shots=backend.shots, seed=backend.seed, gradient="adjoint")
+        self._native = trainer.compile(circuit, masks)
 
     def expectations(self, angles: Floats) -> Floats:
         return self._device.expectations(angles)

@@ -24,4 +24,4 @@ class Rehearsal(NativeBackend):
         if not self._trains_for_free:
             return super().compile(circuit, observables)
         masks = check_observables(circuit, observables)
-        return NativelyTrainedProgram(NativeProgram(self, circuit, masks), circuit, masks)
+        return NativelyTrainedProgram(self, NativeProgram(self, circuit, masks), circuit, masks)

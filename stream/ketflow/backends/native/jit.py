@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,11 +27,26 @@ def kernel(function: Function) -> Function:
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     # With no writable folder for the cache, each process compiles for itself.
     with contextlib.suppress(RuntimeError):
-        compiled.enable_caching()
-        # numba stamps a cache with the kernel's own file, and would miss a change in a helper.
-        index = compiled._cache._cache_file
-        index._source_stamp = (index._source_stamp, _helpers_digest())
+        compiled._cache = _Cache(function)
     return cast(Function, compiled)
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # numba stamps a cache with the kernel's own file, and would miss a change in a helper.
+        index = self._cache_file
+        index._source_stamp = (index._source_stamp, _helpers_digest())
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # numba would first import its whole compiler, which only a miss needs.
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs time, and must not stop a stream
+            super().save_overload(sig, data)
 
 
 @functools.cache

@@ -42,7 +42,7 @@ class QiskitBackend(MeteredBackend, ABC):
     def compile(self, circuit: Circuit, observables: Sequence[int]) -> Program:
         masks = check_observables(circuit, observables)
         if self.gradient == "adjoint":
-            return NativelyTrainedProgram(self.prepare(circuit, masks), circuit, masks)
+            return NativelyTrainedProgram(self, self.prepare(circuit, masks), circuit, masks)
         return ShiftedProgram(self, self.prepare, circuit, masks)
 
     def check_fits(self, n_qubits: int, target: Target | None) -> None:
