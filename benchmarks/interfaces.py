@@ -29,7 +29,7 @@ from ketflow_services.settings import Settings
 
 SHAPES = ((8, 2), (8, 20), (200, 2), (200, 20))
 KETFLOW = Path(sys.executable).with_name("ketflow")
-BLOCK, POLL, ARF_ROWS = 200, 2000, 600
+BLOCK, POLL = 200, 2000
 FIRST_PREDICTION = """
 import sys
 from ketflow import HybridQuantumClassifier
@@ -83,7 +83,8 @@ class Stream:
         return [Record(msgspec.json.encode(event)) for event in events]
 
 
-def single_rows(model, rows: Sequence[dict], labels: pl.Series) -> None:
+def single_rows(make_model: Callable, rows: Sequence[dict], labels: pl.Series) -> None:
+    model = make_model()
     for row, label in zip(rows, labels.to_list(), strict=True):
         model.predict_one(row)
         model.learn_one(row, label)
@@ -140,16 +141,12 @@ def command_seconds(*command: object, repeats: int = 1) -> float:
 
 def library_rows(sizes: Sequence[int]) -> Iterator[list[object]]:
     for shape in SHAPES:
-        start = Stream.generate(ARF_ROWS, *shape)
-        arf = partial(
-            single_rows, forest.ARFClassifier(seed=0), start.features.to_dicts(), start.labels
-        )
-        arf_cost = best_seconds(arf, 1) / ARF_ROWS * 1e6
         for size in sizes:
             stream = Stream.generate(size, *shape)
             rows = stream.features.to_dicts()
             jobs = (
-                lambda rows=rows, y=stream.labels: single_rows(HybridQuantumClassifier(), rows, y),
+                partial(single_rows, partial(forest.ARFClassifier, seed=0), rows, stream.labels),
+                partial(single_rows, HybridQuantumClassifier, rows, stream.labels),
                 partial(mini_batches, stream),
                 partial(in_step, stream),
                 partial(through_pipeline, stream.records()),
@@ -157,7 +154,7 @@ def library_rows(sizes: Sequence[int]) -> Iterator[list[object]]:
             )
             repeats = 3 if size == sizes[0] else 1
             costs = [best_seconds(job, repeats) / size * 1e6 for job in jobs]
-            yield ["{} x {}".format(*shape), f"{size:,}", arf_cost, *costs]
+            yield ["{} x {}".format(*shape), f"{size:,}", *costs]
 
 
 def command_rows(sizes: Sequence[int], folder: Path) -> Iterator[list[object]]:

@@ -47,7 +47,7 @@ class Settings:
     )
 
     model: Path | None = setting("model", None, "Start from this saved model.")
-    seed: int = setting("model", 0, "Seed of a new model.", low=0, high=2**32 - 1)
+    seed: int = setting("model", 0, "Seed of a new model or filter bank.", low=0, high=2**32 - 1)
     qubits: int | None = setting("model", None, "Qubits of a new model.", low=1, high=16)
     layers: int | None = setting("model", None, "Layers of a new model's circuit.", low=1)
     block_size: int | None = setting(

@@ -106,6 +106,11 @@ def test_a_labelled_event_displaces_a_waiting_one_with_its_id():
     assert (batch.counts["truth", "learned"], batch.counts["label", "repeated"]) == (1, 1)
 
 
+def test_an_event_with_a_huge_integer_can_wait():
+    _, batch = feed({"id": 1, "a": 2**80, "b": True}, {"id": 1, "label": "ok"})
+    assert batch.counts["truth", "learned"] == 1
+
+
 def test_a_label_topic_joins_by_key():
     pipeline = Pipeline(Settings(), label_topic="labels")
     event = Record(b'{"a": 1}', key=b"k", topic="events")

@@ -98,3 +98,5 @@ class Batch:
     trainings: list[Training] = field(default_factory=list)
     counts: Counts = field(default_factory=Counter)
     scored: Scored = field(default_factory=Scored)
+    overheard: list[Label | None] = field(default_factory=list)
+    """On a learner, the classes that the scorers' records in this batch predicted."""

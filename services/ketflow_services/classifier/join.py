@@ -20,9 +20,9 @@ class Waiting(msgspec.Struct, array_like=True, gc=False):
     """What its emitted prediction is kept under."""
 
 
-_encode = msgspec.json.Encoder().encode
-_decode_waiting = msgspec.json.Decoder(Waiting).decode
-_decode_label = msgspec.json.Decoder(Label).decode
+_encode = msgspec.msgpack.Encoder().encode
+_decode_waiting = msgspec.msgpack.Decoder(Waiting).decode
+_decode_label = msgspec.msgpack.Decoder(Label).decode
 
 
 @dataclass
@@ -43,7 +43,13 @@ class LabelJoin:
         self.closed.put(key, True)
 
     def add_unlabelled(self, key: str, event: Waiting, counts: Counts) -> None:
-        for evicted in self.waiting.put(key, _encode(event)):
+        try:
+            packed = _encode(event)
+        except OverflowError:  # MessagePack's integers have 64 bits; as text they read the same
+            cells = event.features.items()
+            event.features = {name: str(x) if type(x) is int else x for name, x in cells}
+            packed = _encode(event)
+        for evicted in self.waiting.put(key, packed):
             self.closed.put(evicted, False)
             counts["waiting", "evicted"] += 1
 

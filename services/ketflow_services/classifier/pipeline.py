@@ -4,32 +4,31 @@ Its outputs and its state depend on the order of the input alone, not on how tha
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
-from ketflow.learning.classifier import HybridQuantumClassifier
 
 from ketflow.data.table import empty_table
-from ketflow.data.values import Label, read_label
+from ketflow.data.values import Label
 from ketflow.errors import InputError
+from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow.learning.outcome import Outcome
 from ketflow_services.classifier.batch import Alert, Batch, Counts
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.events import (
-    SOURCE_HEADER,
     Event,
     EventDecoder,
     Id,
     Record,
     RecordLike,
-    Rejected,
     source_of,
 )
+from ketflow_services.classifier.intake import Intake
 from ketflow_services.classifier.models import model_from_bytes, open_model
-from ketflow_services.classifier.predictions import Predictions, decode_prediction
+from ketflow_services.classifier.predictions import Predictions
 from ketflow_services.classifier.scores import LiveScores
 from ketflow_services.classifier.state import SNAPSHOT, Rules, Snapshot, State
 from ketflow_services.classifier.work import (
@@ -67,15 +66,15 @@ class Pipeline:
         self.model = open_model(settings) if model is None else model
         self.role = role
         self.counts: Counts = Counter()
-        self._label_topic, self._prediction_topic = label_topic, prediction_topic
-        self._read: list[Label | None] = []  # the scorers' predictions in this batch
+        self._intake = Intake(label_topic, prediction_topic, is_learner=role == "learner")
         self._state = State.empty(Rules.of(settings))
         self._adopt(self._state.rules)
 
     def process(self, records: Sequence[RecordLike]) -> Batch:
         """Raw records, in order."""
         batch = Batch()
-        return self._process(self._decode(records, batch), batch, records.__getitem__)
+        events = self._intake.events(records, self._decoder, self._state.pairing, batch)
+        return self._process(events, batch, records.__getitem__)
 
     def process_events(self, events: Sequence[Event]) -> Batch:
         """Events that are already decoded."""
@@ -168,39 +167,6 @@ class Pipeline:
         """Labels that wait for their event."""
         return len(self._state.join.early.entries)
 
-    def _decode(self, records: Sequence[RecordLike], batch: Batch) -> Iterator[tuple[int, Event]]:
-        """Lazy, so that a learner meets predictions and labels in the order that they came."""
-        decode, label_topic = self._decoder.decode, self._label_topic
-        prediction_topic = self._prediction_topic
-        for source, record in enumerate(records):
-            value, topic = record.value, record.topic
-            if value is None:
-                batch.counts["tombstone", "skipped"] += 1
-            elif topic == prediction_topic:
-                self._read_prediction(value, record, batch)
-            else:
-                try:
-                    yield source, decode(value, record, topic == label_topic)
-                except Rejected as error:
-                    batch.counts["invalid", "dead_letter"] += 1
-                    # Scorers write the dead letters of the topic that they read.
-                    if self.role != "learner" or topic == label_topic:
-                        letter = DeadLetter(source, error.reason, str(error), record)
-                        batch.dead_letters.append(letter)
-
-    def _read_prediction(self, message: bytes, record: RecordLike, batch: Batch) -> None:
-        ticket = dict(record.headers or ()).get(SOURCE_HEADER)
-        try:
-            predicted = read_label(decode_prediction(message).prediction)
-        except (msgspec.DecodeError, ValueError, RecursionError):
-            ticket = None
-        if not ticket:
-            batch.counts["prediction", "skipped"] += 1
-            return
-        batch.counts["prediction", "read"] += 1
-        self._state.pairing.add_prediction(ticket.decode(errors="replace"), message, batch.scored)
-        self._read.append(predicted)
-
     def _process(
         self, events: Iterable[tuple[int, Event]], batch: Batch, record_of: _RecordOf
     ) -> Batch:
@@ -246,8 +212,7 @@ class Pipeline:
         batch.counts["event", "labelled"] += len(work.ids) - len(work.late) - unlabelled
         batch.counts = +batch.counts
         self.counts.update(batch.counts)
-        self.scores.add(batch.scored, self._read or batch.predictions.predicted)
-        self._read = []
+        self.scores.add(batch.scored, batch.overheard or batch.predictions.predicted)
         return batch
 
     def _adopt(self, rules: Rules) -> None:

@@ -1,9 +1,9 @@
 """Predictions as JSON. Every transport writes these same bytes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import repeat
+from itertools import chain, repeat
 
 import msgspec
 import numpy as np
@@ -13,6 +13,7 @@ from ketflow.data.values import Label
 from ketflow.learning.outcome import Outcome
 from ketflow_services.classifier.events import Id
 
+_CELLS_PER_PART = 16_384
 _encoder = msgspec.json.Encoder()
 
 
@@ -66,21 +67,28 @@ class Predictions:
 
     def lines(self) -> bytes:
         """JSON Lines."""
-        return self._lines
+        return b"".join(self.parts())
 
     def messages(self) -> list[bytes]:
         """One JSON object each."""
-        return self._lines.split(b"\n")[:-1]
+        return self._messages
+
+    def parts(self) -> Iterator[bytes]:
+        """JSON Lines, a few at a time: as Python objects, many classes take much memory."""
+        names = [class_name(label) for label in self.classes]
+        step = _CELLS_PER_PART // (len(names) + 1)
+        for start in range(0, len(self), step):
+            part = slice(start, start + step)
+            rows, n_classes = self.probabilities[part].tolist(), self.n_classes[part]
+            for row in np.flatnonzero(n_classes < len(names)).tolist():
+                del rows[row][n_classes[row] :]  # classes that had not been seen by then
+            shares = map(dict, map(zip, repeat(names), rows))
+            columns = self.ids[part], self.predicted[part], shares, self.versions[part].tolist()
+            yield _encoder.encode_lines(map(Prediction, *columns))
 
     @cached_property
-    def _lines(self) -> bytes:
-        names = [class_name(label) for label in self.classes]
-        rows = self.probabilities.tolist()
-        for row in np.flatnonzero(self.n_classes < len(names)).tolist():
-            del rows[row][self.n_classes[row] :]  # classes that had not been seen by then
-        shares = map(dict, map(zip, repeat(names), rows))
-        versions = self.versions.tolist()
-        return _encoder.encode_lines(map(Prediction, self.ids, self.predicted, shares, versions))
+    def _messages(self) -> list[bytes]:
+        return list(chain.from_iterable(map(bytes.splitlines, self.parts())))
 
 
 def best_classes(

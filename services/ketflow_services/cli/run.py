@@ -49,7 +49,7 @@ def run(
                         note(
                             f"a training failed, and the model stays as it was: {training.failure}"
                         )
-                sys.stdout.buffer.write(batch.predictions.lines())
+                sys.stdout.buffer.writelines(batch.predictions.parts())
                 sys.stdout.buffer.flush()
         _sum_up(pipeline, settings, dead_letters)
     except BaseException:
