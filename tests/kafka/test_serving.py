@@ -4,9 +4,13 @@ import json
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
+from confluent_kafka.admin import NewPartitions
 
+from ketflow_services.classifier.kafka.intake import MAX_BATCH_BYTES
+from ketflow_services.classifier.pipeline import Pipeline
 from tests.support.service import undisturbed
 from tools.kafka.harness import KETFLOW, drifting_events, wait_until
 
@@ -102,9 +106,24 @@ def test_labels_from_their_own_topic_join_across_a_restart(app):
     assert pipeline.model.to_bytes() == undisturbed(events + labels)[0].model.to_bytes()
 
 
-def test_a_partition_added_later_is_read(default_app):
-    from confluent_kafka.admin import NewPartitions
+def test_a_backlog_of_labels_is_not_read_far_ahead_of_its_events(app):
+    count, topic = 15_000, f"{app.names.events}-labels"
+    app.create_topics()
+    app.topics.create(topic)
+    now, produce = time.time_ns() // 10**6, app.topics.producer.produce
+    for id in range(count):
+        event = b'{"id": %d, "x": 1, "padding": "%s"}' % (id, b"y" * 1000)
+        produce(app.names.events, event, timestamp=now - count + id)
+        produce(topic, b'{"id": %d, "label": 1}' % id, timestamp=now - count + id + 1)
+    app.topics.flush()
+    service = app.serve(label_topic=topic, max_pending=4000, freeze=True, ignore=("padding",))
+    app.predictions(count)
+    wait_until(lambda: app.stored().positions[topic, 0] == count)
+    service.stop()
+    assert app.pipeline().counts["truth", "frozen"] == count
 
+
+def test_a_partition_added_later_is_read(default_app):
     app = default_app
     app.serve().wait_for("active")
     app.topics.admin.create_partitions([NewPartitions(app.names.events, 2)])[
@@ -117,9 +136,6 @@ def test_a_partition_added_later_is_read(default_app):
 
 
 def test_a_backlog_is_taken_in_bounded_batches(app, monkeypatch):
-    from ketflow_services.classifier.kafka.intake import MAX_BATCH_BYTES
-    from ketflow_services.classifier.pipeline import Pipeline
-
     batches, process = [], Pipeline.process
 
     def measured(self, records):

@@ -5,7 +5,14 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 
 from ketflow_services.classifier.batch import Batch
-from ketflow_services.classifier.kafka.clients.port import Partition, Positions, Record, Refused
+from ketflow_services.classifier.kafka.clients.port import (
+    Interrupted,
+    Partition,
+    Positions,
+    Record,
+    Refused,
+)
+from ketflow_services.classifier.kafka.merge import MergedReader
 from ketflow_services.classifier.kafka.session import Every, Session
 from ketflow_services.classifier.pipeline import Pipeline
 
@@ -60,8 +67,10 @@ class Intake:
         self._closed_at = time.monotonic()
         self._gather_seconds = 0.0
         self._lag_check = Every(1)
-        self._reader = session.cluster.reader(group)
-        self._reader.assign(positions)
+        self._lag_known_at = time.monotonic()
+        ends = session.cluster.end_offsets(positions)
+        self._reader = MergedReader(session.cluster, group, positions)
+        self._note_lag(ends)
 
     @property
     def credentials(self) -> object:
@@ -73,12 +82,11 @@ class Intake:
         records = self._gather()
         last = {(record.topic, record.partition): record.offset for record in records}
         moved = {Partition(*place): offset + 1 for place, offset in last.items()}
-        if self._lag_check.due():
-            moved = self._past_markers() | moved
-            ends = self._session.cluster.end_offsets(self.positions)
-            read = self.positions | moved
-            self._session.monitor.set_lag(sum(max(0, ends[each] - read[each]) for each in ends))
         self.positions |= moved
+        if self._lag_check.due():
+            moved |= self._past_markers()
+            self.positions |= moved
+            self._check_lag()
         return records, moved
 
     def process(self, pipeline: Pipeline, records: Sequence[Record]) -> Batch:
@@ -117,6 +125,21 @@ class Intake:
         self._closed_at = time.monotonic()
         self._gather_seconds = self._closed_at - started
         return records
+
+    def _check_lag(self) -> None:
+        """On a quiet topic, this is also what notices that the broker has gone."""
+        try:
+            self._note_lag(self._session.cluster.end_offsets(self.positions))
+        except Interrupted:
+            # One failure may be no more than a partition that is changing its leader.
+            if time.monotonic() - self._lag_known_at > self._session.settings.request_timeout:
+                raise
+
+    def _note_lag(self, ends: Positions) -> None:
+        lags = {each: max(0, end - self.positions[each]) for each, end in ends.items()}
+        self._lag_known_at = time.monotonic()
+        self._reader.note_lag(lags)
+        self._session.monitor.set_lag(sum(lags.values()))
 
     def _past_markers(self) -> Positions:
         """Transaction markers take offsets, and would otherwise count as lag, or as a gap."""
