@@ -205,7 +205,7 @@ class Settings:
     save_bank: Path | None = setting("job", None, "Save the filter bank here.")
     memo: Path | None = setting("job", None, "Keep the memo table in this file between jobs.")
     memo_mb: float = setting("job", 64.0, "MiB for each worker's memo table. 0 is none.", low=0)
-    workers: int | None = setting("job", None, "Processes. Default: all cores.", low=1, high=1024)
+    workers: int | None = setting("job", None, "Threads. Default: one per core.", low=1, high=1024)
     scheduler: str | None = setting("job", None, "Run on the Dask cluster at this address.")
     chunk_images: int | None = setting(
         "job", None, "Images in a chunk, the most that a kill loses per worker.", low=1, high=10_000

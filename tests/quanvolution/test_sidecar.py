@@ -1,4 +1,3 @@
-import contextlib
 import subprocess
 
 import numpy as np
@@ -98,7 +97,7 @@ def test_a_resumed_job_skips_whole_parts_and_redoes_changed_or_damaged_ones(tmp_
 
 def test_parts_of_another_bank_are_not_resumed(source, tmp_path):
     interrupt(source, tmp_path / "out.npz", 2, chunk_images=5, seed=1)
-    _, output = run_sidecar(source, tmp_path / "out.npz", chunk_images=5)
+    _, output = run_sidecar(source, tmp_path / "out.npz", chunk_images=5, workers=3)
     np.testing.assert_array_equal(output["features"], EXPECTED)
 
 
@@ -148,8 +147,7 @@ def test_a_job_that_overruns_its_budget_keeps_what_it_paid_for(source, tmp_path)
     np.testing.assert_array_equal(output["features"], EXPECTED)
 
 
-def test_a_killed_job_leaves_no_output_or_worker_and_resumes_to_the_same_result(tmp_path):
-    psutil = pytest.importorskip("psutil")
+def test_a_killed_job_leaves_no_output_and_resumes_to_the_same_result(tmp_path):
     images, out, parts = noise(600, 4, 4), tmp_path / "out.npz", tmp_path / ".out.npz.parts"
     np.save(tmp_path / "in.npy", images)
     flags = ["--out", out, "--shots", "100", "--chunk-images", "2", "--http-port", "0"]
@@ -159,19 +157,10 @@ def test_a_killed_job_leaves_no_output_or_worker_and_resumes_to_the_same_result(
         url = job.stderr.readline().split()[-1]
         wait_until(lambda: len(list(parts.glob("[0-9a-f]*"))) > 5, "some parts")
         metrics = Scrape(get(url)[1])
-        workers = psutil.Process(job.pid).children()
         job.kill()
     assert metrics("quanvolution_job_images") == 600
     assert metrics("quanvolution_shots_total") > 0
-    assert len(workers) >= 2
     assert not out.exists()
-
-    def is_gone(worker):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return worker.status() == psutil.STATUS_ZOMBIE
-        return True
-
-    wait_until(lambda: all(map(is_gone, workers)), "the workers to end")
     resumed = ketflow(*arguments)
     assert resumed.returncode == 0
     assert "(0 done earlier)" not in resumed.stderr
@@ -224,10 +213,19 @@ def test_the_command_writes_nothing_if_no_image_can_be_used(tmp_path):
         ("out.npz", {"size": "8000"}, "over the limit of 512 MiB"),
         ("out.npz", {"coupling_map": "0,1"}, "write it like"),
         ("out.npz", {"padding": "full"}, "choose from same, valid"),
-        ("out.npz", {"budget": 9, "workers": 2}, "need one process"),
+        ("out.npz", {"budget": 9, "workers": 2}, "need one worker"),
     ],
 )
 def test_unusable_settings_are_refused_before_any_work(source, tmp_path, name, settings, cause):
     with pytest.raises(InputError, match=cause):
         run_sidecar(source, tmp_path / name, **settings)
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_dear_circuits_come_in_small_chunks(tmp_path):
+    np.save(tmp_path / "in.npy", np.zeros((40, 28, 28)))
+    cheap, dear = [], []
+    run_sidecar(tmp_path / "in.npy", tmp_path / "a.npz", cheap.append)
+    wide = {"encoding": "rotational", "kernel_size": 4}
+    run_sidecar(tmp_path / "in.npy", tmp_path / "b.npz", dear.append, **wide)
+    assert len(cheap) == 1 < 10 < len(dear)

@@ -107,7 +107,7 @@ def expressibility(
         from ketflow_services.quanvolution.plots import plot_expressibility
 
         size = asked.kernel_size
-        plot_expressibility(plot, panels, f"Expressibility of {size}x{size} filters")
+        plot_expressibility(plot, panels, f"Filters of {size}x{size}: higher is more expressive")
     if as_json:
         _print_json([sweep for sweeps in panels.values() for sweep in sweeps])
         return

@@ -13,6 +13,9 @@ from ketflow_services.quanvolution.workers import Pending, Workers
 
 _CHUNK_BYTES = 12 << 20
 _CHUNK_IMAGES = 512
+# In amplitude updates, of which the native engine does some ten billion a second.
+_CHUNK_WORK = 50_000_000_000
+_QISKIT_CIRCUIT_WORK = 400_000
 
 
 class Sink(Protocol):
@@ -48,13 +51,17 @@ class Progress:
 
 
 def chunk_size(task: Task, source: Source) -> int:
-    """Images per chunk. It depends on the input alone, so every run cuts the same chunks."""
-    maps = 4 * math.prod(output_shape(task.bank.recipe, *task.preparation.shape))
-    sample = (source.read(index).content for index in range(0, len(source), len(source) // 8 + 1))
-    sizes = [
-        len(each) if isinstance(each, bytes) else getattr(each, "nbytes", 0) for each in sample
-    ]
-    return max(1, min(_CHUNK_IMAGES, _CHUNK_BYTES // max(maps, *sizes)))
+    """Images per chunk: few enough to hold in memory, and to lose only seconds to a kill.
+
+    No clock is read, so every run cuts the same chunks.
+    """
+    recipe = task.bank.recipe
+    n_features = math.prod(output_shape(recipe, *task.preparation.shape))
+    sample = [source.read(index) for index in range(0, len(source), len(source) // 8 + 1)]
+    by_memory = _CHUNK_BYTES // max(4 * n_features, *(item.n_bytes for item in sample))
+    overhead = 0 if task.backend == "native" else recipe.n_filters * _QISKIT_CIRCUIT_WORK
+    by_time = _CHUNK_WORK // (n_features // recipe.n_outputs * (task.bank.work + overhead))
+    return max(1, min(_CHUNK_IMAGES, by_memory, by_time))
 
 
 def run_job(
@@ -78,11 +85,10 @@ def run_job(
         total.add(step)
         report(step)
 
-    starts = range(0, len(order), size)
-    for number, start in enumerate(starts):
+    for number, start in enumerate(range(0, len(order), size)):
         items = [source.read(index) for index in order[start : start + size]]
         todo = sink.unfinished(number, items)
-        pending = workers.submit(todo, len(starts) - number) if todo else None
+        pending = workers.submit(todo) if todo else None
         under_way.append((number, Progress(resumed=len(items) - len(todo)), pending))
         while len(under_way) >= workers.window:
             settle_oldest()

@@ -23,6 +23,9 @@ _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as in Pillow's own conversion
 _PROBES = 16
 _SHRINK_MARGIN = 8
 
+# Pillow's warnings name no file. An image that it cannot decode is reported by name instead.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
 
 @dataclass(frozen=True)
 class Preparation:
@@ -116,19 +119,18 @@ def _decode(content: bytes, goal: tuple[int, int]) -> tuple[NDArray[Any], NDArra
     `goal` is the (height, width) that they will be resized to, or zeros.
     """
     try:
-        with warnings.catch_warnings(action="ignore"):
-            image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
-            _check_size(image.height, image.width)
-            if image.format == "TIFF" and getattr(image, "is_animated", False):
-                raise InputError("it has several pages; save each as a file")
-            ImageOps.exif_transpose(image, in_place=True)
-            if image.mode.startswith(("I", "F")):
-                return np.asarray(image)[..., None], None
-            mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-            has_alpha = image.has_transparency_data
-            image = _roughly_shrunk(image.convert(mode + "A" if has_alpha else mode), *goal)
-            pixels = np.atleast_3d(np.asarray(image))
-            return (pixels[..., :-1], pixels[..., -1:]) if has_alpha else (pixels, None)
+        image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        _check_size(image.height, image.width)
+        if image.format == "TIFF" and getattr(image, "is_animated", False):
+            raise InputError("it has several pages; save each as a file")
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith(("I", "F")):
+            return np.asarray(image)[..., None], None
+        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+        has_alpha = image.has_transparency_data
+        image = _roughly_shrunk(image.convert(mode + "A" if has_alpha else mode), *goal)
+        pixels = np.atleast_3d(np.asarray(image))
+        return (pixels[..., :-1], pixels[..., -1:]) if has_alpha else (pixels, None)
     except InputError:
         raise
     except UnidentifiedImageError:

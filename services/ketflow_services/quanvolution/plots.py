@@ -39,7 +39,7 @@ def plot_expressibility(path: Path, panels: Mapping[str, Sequence[Sweep]], title
             trace = go.Scatter(x=sweep.values, y=means, error_y=spread, name=sweep.name)
             figure.add_trace(trace, row=1, col=column)
         figure.update_xaxes(title=axis, row=1, col=column)
-    figure.update_yaxes(title="-ln(divergence from Haar); higher is more expressive", row=1, col=1)
+    figure.update_yaxes(title="-ln(divergence from Haar)", row=1, col=1)
     _write(path, figure, title)
 
 

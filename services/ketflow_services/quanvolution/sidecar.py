@@ -7,6 +7,8 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from joblib import cpu_count
+
 from ketflow.data.table import MAX_FEATURES
 from ketflow.errors import InputError
 from ketflow.quanvolution.memo import MemoTable
@@ -16,7 +18,7 @@ from ketflow_services.quanvolution.job import Progress, Sink, chunk_size, run_jo
 from ketflow_services.quanvolution.sheet import SHEET_IMAGES, write_sheet
 from ketflow_services.quanvolution.spool import FileSink
 from ketflow_services.quanvolution.work import Task
-from ketflow_services.quanvolution.workers import DaskWorkers, LocalWorkers, Workers
+from ketflow_services.quanvolution.workers import DaskWorkers, OneWorker, ThreadWorkers, Workers
 from ketflow_services.settings import Settings
 
 KAFKA = Path("kafka")
@@ -33,7 +35,7 @@ class Sidecar:
             raise InputError(f"{out} is the input; --out needs another name")
         self._keeps_count = settings.memo is not None or settings.budget is not None
         if self._keeps_count and (settings.scheduler or (settings.workers or 1) > 1):
-            raise InputError("--memo and --budget need one process: drop --workers and --scheduler")
+            raise InputError("--memo and --budget need one worker: drop --workers and --scheduler")
         if settings.memo and not settings.memo_mb:
             raise InputError("--memo needs a --memo-mb above 0")
         makes_rows = out == KAFKA or out.suffix.lower() == ".parquet"
@@ -80,7 +82,10 @@ class Sidecar:
             return DaskWorkers(self.task, settings.scheduler)
         # Off the native engine circuits are the cost, and one table runs each patch just once.
         alone = self._keeps_count or settings.backend != "native"
-        return LocalWorkers(self.task, self._extractor, settings.workers or (1 if alone else None))
+        count = settings.workers or (1 if alone else cpu_count())  # It heeds a container's quota.
+        if count == 1:
+            return OneWorker(self.task, self._extractor)
+        return ThreadWorkers(self.task, count)
 
     def _sink(self) -> Sink:
         if self._out != KAFKA:

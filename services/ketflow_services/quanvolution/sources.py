@@ -41,6 +41,12 @@ class Item:
     label: Label | None
     content: bytes | NDArray[Any] | Skipped
 
+    @property
+    def n_bytes(self) -> int:
+        if isinstance(self.content, np.ndarray):
+            return self.content.nbytes
+        return len(self.content) if isinstance(self.content, bytes) else 0
+
     @cached_property
     def digest(self) -> bytes:
         """Tells an image that was done before from a new one of the same name."""

@@ -72,6 +72,11 @@ class FilterBank:
         return np.interp(values, np.linspace(0, 1, len(self.curve)), self.curve).astype("f4")
 
     @property
+    def work(self) -> int:
+        """Amplitude updates to simulate one patch through every filter: a guide to its cost."""
+        return sum(len(each.circuit.gates) for each in self.filters) << self.recipe.width
+
+    @property
     def fingerprint(self) -> str:
         """Equal for two banks only if their circuits and their recipes are."""
         curve = b"" if self.curve is None else self.curve.astype("<f4").tobytes()

@@ -19,7 +19,7 @@ class Throttle:
 
     def __init__(self, bank: FilterBank, backend: Backend) -> None:
         self._may_rest = backend.name == "native" and not backend.shots
-        self._work = sum(len(each.circuit.gates) << each.circuit.n_qubits for each in bank.filters)
+        self._work = bank.work
         self._patches = self._misses = self._resting = 0
 
     def rests(self, patches: int) -> bool:
