@@ -1,52 +1,69 @@
-"""Labels out of a series, and answers back in the kind of frame that the rows came in."""
+"""Labels out of a series, and answers back in the kind of frame that the rows came in.
 
+pandas and polars are called directly: a layer over both costs more per block than the circuit.
+Neither is imported unless the user passes one.
+"""
+
+import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ketflow.arrays import Doubles, Ints
-from ketflow.data.table import Table
 from ketflow.data.values import Label
+from ketflow.errors import InputError
+
+_PLAIN = {bool, int, float, str, type(None)}
+
+
+class Frame(Protocol):
+    """A pandas or polars data frame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+def frame_kind(value: object) -> str | None:
+    """ "pandas" or "polars" for one of their frames or series."""
+    for name in ("pandas", "polars"):
+        library = sys.modules.get(name)
+        if library and isinstance(value, (library.DataFrame, library.Series)):
+            return name
+    return None
 
 
 def label_list(labels: Any) -> Sequence[Any]:
-    """Plain values from a list, an array or a series, with None where a series has a gap."""
-    if isinstance(labels, Sequence):
+    """Plain values from a list, an array or a series."""
+    if isinstance(labels, Sequence) and not isinstance(labels, str):
         return labels
     if isinstance(labels, np.ndarray):
         return list(labels.tolist())
-    import narwhals as nw
-
-    series = nw.from_native(labels, series_only=True)
-    values = series.to_list()
-    # Only pandas spells a gap in ways of its own, and asking it is slow.
-    if not set(map(type, values)) <= {bool, int, float, str, type(None)}:
-        values = [
-            None if gap else value for value, gap in zip(values, series.is_null(), strict=True)
-        ]
+    if not hasattr(labels, "to_list"):
+        raise InputError(f"labels are a list, array or series, not a {type(labels).__name__}")
+    values: list[Any] = labels.to_list()
+    if frame_kind(labels) == "pandas" and not set(map(type, values)) <= _PLAIN:
+        return [None if gap else value for value, gap in zip(values, labels.isna(), strict=True)]
     return values
 
 
 def series_like(rows: Any, choices: Sequence[Label | None], picks: Ints) -> Any:
     """`choices[picks]`, as a series for a frame and as a list for a list of rows."""
-    if isinstance(rows, Sequence | Table):
-        return [choices[pick] for pick in picks.tolist()]
-    from river.utils import dataframe
-
-    frame = dataframe.into_frame(rows)
-    is_mixed = len(set(map(type, choices))) > 1
-    if is_mixed and not frame.implementation.is_pandas_like():
-        choices = [str(choice) for choice in choices]  # only pandas holds mixed types
-    elif is_mixed:
-        return dataframe.to_native_series(np.array(choices, object)[picks], name=None, like=frame)
-    return dataframe.to_native_series(np.array(choices)[picks], name=None, like=frame)
+    kind, is_mixed = frame_kind(rows), len(set(map(type, choices))) > 1
+    if kind == "pandas":
+        values = np.array(choices, object if is_mixed else None)[picks]
+        return sys.modules[kind].Series(values, index=rows.index, copy=False)
+    picked = [choices[pick] for pick in picks.tolist()]
+    if kind == "polars":
+        return sys.modules[kind].Series(picked, dtype=object if is_mixed else None)
+    return picked
 
 
 def frame_like(rows: Any, values: Doubles, columns: Sequence[Label]) -> Any:
     """A frame for a frame, and a list of dictionaries for a list of rows."""
-    if isinstance(rows, Sequence | Table):
-        return [dict(zip(columns, row, strict=True)) for row in values.tolist()]
-    from river.utils import dataframe
-
-    return dataframe.to_native_frame(values, like=dataframe.into_frame(rows), columns=columns)
+    kind = frame_kind(rows)
+    if kind == "pandas":
+        return sys.modules[kind].DataFrame(values, index=rows.index, columns=columns, copy=False)
+    if kind == "polars":
+        return sys.modules[kind].DataFrame(dict(zip(map(str, columns), values.T, strict=True)))
+    return [dict(zip(columns, row, strict=True)) for row in values.tolist()]

@@ -4,28 +4,31 @@ import math
 from array import array
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ketflow.arrays import Doubles
+from ketflow.data.frames import Frame, frame_kind
 from ketflow.data.table import MAX_FEATURES, Column, Columns, Table, empty_table
 from ketflow.data.values import read_cell
 from ketflow.errors import InputError
 
-if TYPE_CHECKING:
-    from narwhals.typing import IntoDataFrame
-
 Row = Mapping[Any, Any]
-Rows: TypeAlias = "IntoDataFrame | Sequence[Row] | Table"
+Rows: TypeAlias = Frame | Sequence[Row] | Table | Sequence[Table]
 
 _ROWS_PER_TABLE = 1024
+_ROWS_PER_SPARSE_TABLE = 32
+# Rows are sparse when a table of them would have this many cells for each that they fill.
+_SPARSE = 4
 
 
 def read_row(row: Row) -> Table:
     """One row as a table."""
+    if not isinstance(row, dict | Mapping):
+        raise InputError(f"a row is a dict of features, not a {type(row).__name__}")
     if len(row) > 1:
         columns, cells_of = _numeric_layout(tuple(row))
         try:
@@ -33,13 +36,9 @@ def read_row(row: Row) -> Table:
         except (TypeError, OverflowError):
             pass  # text or None among the cells
         else:
-            if math.isfinite(sum(cells)):
-                return Table(columns, np.ndarray((1, len(cells)), np.float64, cells))
-    found = {}
-    for key, value in row.items():
-        number, is_category = read_cell(key, value)
-        if not math.isnan(number):
-            found[str(key), is_category] = number
+            values = np.ndarray((1, len(cells)), np.float64, cells)
+            return Table(columns, values if math.isfinite(sum(cells)) else _drop_infinities(values))
+    found = _read_cells(row)
     order = sorted(found)
     return Table(_as_columns(tuple(order)), np.array([[found[column] for column in order]]))
 
@@ -50,8 +49,15 @@ def read_rows(rows: Rows) -> list[Table]:
         return [rows]
     if not isinstance(rows, Sequence):
         return [_read_frame(rows)]
-    starts = range(0, len(rows), _ROWS_PER_TABLE)
-    return [table for at in starts for table in _read_mappings(rows[at : at + _ROWS_PER_TABLE])]
+    items: Sequence[Any] = rows
+    kinds = set(map(type, items))
+    if kinds == {Table}:
+        return list(items)
+    for kind in kinds:
+        if not issubclass(kind, Mapping):
+            raise InputError(f"a row is a dict of features, not a {kind.__name__}")
+    starts = range(0, len(items), _ROWS_PER_TABLE)
+    return [table for at in starts for table in _read_mappings(items[at : at + _ROWS_PER_TABLE])]
 
 
 def _read_mappings(rows: Sequence[Row]) -> Iterator[Table]:
@@ -59,11 +65,18 @@ def _read_mappings(rows: Sequence[Row]) -> Iterator[Table]:
         yield read_row(rows[0])
         return
     keys = set().union(*rows)
-    if len(keys) > MAX_FEATURES:
+    is_sparse = len(keys) * len(rows) > _SPARSE * sum(map(len, rows))
+    if len(keys) > MAX_FEATURES or (is_sparse and len(rows) > _ROWS_PER_SPARSE_TABLE):
         # Rows with few keys in common would make one table grow with the square of their count.
         yield from _read_mappings(rows[: len(rows) // 2])
         yield from _read_mappings(rows[len(rows) // 2 :])
-        return
+    elif is_sparse:
+        yield _read_sparse(rows)
+    else:
+        yield _read_dense(rows, keys)
+
+
+def _read_dense(rows: Sequence[Row], keys: set[Hashable]) -> Table:
     if len(keys) == len(rows[0]) > 1:
         columns, cells_of = _numeric_layout(tuple(rows[0]))
         try:
@@ -71,38 +84,56 @@ def _read_mappings(rows: Sequence[Row]) -> Iterator[Table]:
         except (KeyError, TypeError, OverflowError):
             pass  # rows differ in their keys, or hold text or None
         else:
-            yield Table(columns, _drop_infinities(np.frombuffer(cells).reshape(len(rows), -1)))
-            return
+            return Table(columns, _drop_infinities(np.frombuffer(cells).reshape(len(rows), -1)))
     found: dict[Column, Doubles] = {}
     for key in keys:
         found |= _read_column(str(key), [row.get(key, math.nan) for row in rows])
-    yield _assemble(found, len(rows))
+    return _assemble(found, len(rows))
 
 
-def _read_frame(native: "IntoDataFrame") -> Table:
-    import narwhals as nw
+def _read_sparse(rows: Sequence[Row]) -> Table:
+    found = [_read_cells(row) for row in rows]
+    position = {pair: at for at, pair in enumerate(sorted(set().union(*found)))}
+    values = np.full((len(rows), len(position)), np.nan)
+    for out, cells in zip(values, found, strict=True):
+        out[[position[pair] for pair in cells]] = list(cells.values())
+    return Table(tuple(map(Column._make, position)), values)
 
-    try:
-        frame = nw.from_native(native, eager_only=True)
-    except TypeError:
+
+def _read_cells(row: Row) -> dict[tuple[str, bool], float]:
+    _check_width(len(row))
+    found = {}
+    for key, value in row.items():
+        if type(value) is float and math.isfinite(value):
+            found[str(key), False] = value
+        elif not math.isnan((cell := read_cell(key, value))[0]):
+            found[str(key), cell[1]] = cell[0]
+    return found
+
+
+def _read_frame(frame: Any) -> Table:
+    kind = frame_kind(frame)
+    if not kind or not hasattr(frame, "columns"):
         raise InputError(
-            f"rows are a pandas or polars frame or a list of dicts, not a {type(native).__name__}"
-        ) from None
-    _check_width(len(frame.columns))
-    schema = frame.schema
-    if schema and all(dtype.is_float() or dtype.is_integer() for dtype in schema.values()):
+            f"rows are a pandas or polars frame or a list of dicts, not a {type(frame).__name__}"
+        )
+    names = tuple(frame.columns.tolist() if kind == "pandas" else frame.columns)
+    columns, order = _sorted_columns(names)
+    # polars would turn dates into numbers here; pandas gives objects unless all are numbers.
+    if kind == "pandas" or all(dtype.is_numeric() for dtype in set(frame.dtypes)):
         values = frame.to_numpy()
-        if values.dtype != object:  # nullable pandas columns with gaps come out as objects
-            columns, order = _sorted_columns(tuple(schema))
-            picked = np.ascontiguousarray(values.take(order, axis=1), np.float64)
+        if values.dtype.kind in "fiu":
+            picked = np.ascontiguousarray(values.T[order].T, np.float64)
             return Table(columns, _drop_infinities(picked))
     found: dict[Column, Doubles] = {}
-    for series in frame.iter_columns():
+    for series in (each for _, each in frame.items()) if kind == "pandas" else frame:
         name = str(series.name)
-        if series.dtype.is_float() or series.dtype.is_integer():
-            found[Column(name, False)] = series.cast(nw.Float64).to_numpy()
-        else:
-            found |= _read_column(name, series.to_list())
+        if kind == "pandas" or series.dtype.is_numeric():
+            cells = series.to_numpy()
+            if cells.dtype.kind in "fiub":
+                found[Column(name, False)] = cells.astype(np.float64)
+                continue
+        found |= _read_column(name, series.to_list())
     return _assemble(found, len(frame))
 
 
@@ -140,6 +171,9 @@ def _check_width(n_features: int) -> None:
 def _sorted_columns(keys: tuple[Hashable, ...]) -> tuple[Columns, list[int]]:
     _check_width(len(keys))
     order = sorted(range(len(keys)), key=lambda index: str(keys[index]))
+    for before, after in pairwise(str(keys[index]) for index in order):
+        if before == after:
+            raise InputError(f"two features are called {before!r}")
     return tuple(Column(str(keys[index]), False) for index in order), order
 
 

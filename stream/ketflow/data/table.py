@@ -1,12 +1,12 @@
 """Rows as one array of numbers, the form that learning and drift detection share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from ketflow.arrays import Doubles
+from ketflow.arrays import Doubles, Ints
 from ketflow.storage import require
 
 MAX_FEATURES = 8192
@@ -38,15 +38,25 @@ class Table:
     def __getitem__(self, rows: slice) -> "Table":
         return Table(self.columns, self.values[rows])
 
-    def select(self, columns: Sequence[Column]) -> Doubles:
+    def select(self, columns: Columns) -> Doubles:
         """The values under these columns, missing where the table has no such column."""
         if columns == self.columns:
             return self.values
-        position = {column: index for index, column in enumerate(self.columns)}
-        sources = np.array([position.get(column, -1) for column in columns], np.intp)
-        padded = np.concatenate([self.values, np.full((len(self), 1), np.nan)], axis=1)
-        return padded.take(sources, axis=1)
+        if not self.columns:
+            return np.full((len(self), len(columns)), np.nan)
+        sources, absent = _sources(self.columns, columns)
+        values = self.values.take(sources, axis=1)
+        if len(absent):
+            values[:, absent] = np.nan
+        return values
 
 
 def empty_table(n_rows: int = 0) -> Table:
     return Table((), np.empty((n_rows, 0)))
+
+
+@lru_cache(maxsize=16)
+def _sources(have: Columns, want: Columns) -> tuple[Ints, Ints]:
+    position = {column: index for index, column in enumerate(have)}
+    sources = np.array([position.get(column, -1) for column in want], np.int64)
+    return sources, np.flatnonzero(sources < 0)

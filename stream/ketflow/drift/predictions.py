@@ -15,10 +15,8 @@ def prediction_list(predictions: Any) -> Sequence[Any]:
     """A label, or a dictionary of probabilities, for each row."""
     if not hasattr(predictions, "columns"):
         return label_list(predictions)
-    import narwhals as nw
-
-    rows: list[dict[Any, Any]] = nw.from_native(predictions, eager_only=True).rows(named=True)
-    return rows
+    classes = list(predictions.columns)
+    return [dict(zip(classes, row, strict=True)) for row in predictions.to_numpy().tolist()]
 
 
 def log_loss(truth: Any, prediction: Any) -> float:

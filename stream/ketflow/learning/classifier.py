@@ -1,9 +1,10 @@
 """The classifier as River and its users see it."""
 
+import copy
 import secrets
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from river import base
@@ -20,11 +21,9 @@ from ketflow.errors import InputError
 from ketflow.learning.learner import Parameters, Recipe, Retrain
 from ketflow.learning.loop import Loop
 from ketflow.learning.outcome import Outcome
+from ketflow.learning.saved_backend import SavedBackend
 from ketflow.learning.state import MODEL_FORMAT, State
 from ketflow.storage import PathLike, atomic_write
-
-if TYPE_CHECKING:
-    from narwhals.typing import IntoDataFrame, IntoSeries
 
 
 class HybridQuantumClassifier(base.Classifier):
@@ -88,7 +87,7 @@ class HybridQuantumClassifier(base.Classifier):
         seed: int | None = 0,
         retrain: Retrain = "always",
         false_alarm_rate: float = 0.001,
-        epochs: int = 2,
+        epochs: int = 1,
         replay: float = 4.0,
         entangle: bool = True,
         recipe: Recipe = "default",
@@ -108,7 +107,7 @@ class HybridQuantumClassifier(base.Classifier):
         values = {name: getattr(self, name) for name in Parameters.__dataclass_fields__}
         parameters = Parameters(**values | {"seed": secrets.randbits(32) if seed is None else seed})
         runner = make_backend(backend, shots=shots, seed=parameters.seed)
-        self._loop = Loop(State.start(parameters, runner.name, runner.shots), runner)
+        self._loop = Loop(State.start(parameters), runner)
 
     @classmethod
     def paper(
@@ -127,7 +126,7 @@ class HybridQuantumClassifier(base.Classifier):
         else:
             self.learn_many(row, [y])
 
-    def learn_many(self, X: Rows, y: "IntoSeries | Sequence[Any]") -> None:
+    def learn_many(self, X: Rows, y: Any) -> None:
         """The same as `learn_one` on each row. On bad input, none of them is learned."""
         tables, labels = read_rows(X), self._loop.number(label_list(y))
         for reason in labels.refused.values():
@@ -147,11 +146,11 @@ class HybridQuantumClassifier(base.Classifier):
         shares = self._loop.predict(read_row(x)).tolist()[0]
         return dict(zip(self._loop.state.classes.labels, shares, strict=True))
 
-    def predict_proba_many(self, X: Rows) -> "IntoDataFrame":
+    def predict_proba_many(self, X: Rows) -> Any:
         outcome = self.predict_outcome(X)
         return frame_like(X, outcome.probabilities, outcome.classes)
 
-    def predict_many(self, X: Rows) -> "IntoSeries":
+    def predict_many(self, X: Rows) -> Any:
         outcome = self.predict_outcome(X)
         if not outcome.classes:
             return series_like(X, [None], outcome.n_classes)
@@ -220,8 +219,8 @@ class HybridQuantumClassifier(base.Classifier):
         """The parameters and a summary of what has been learned, as plain values."""
         state = self._loop.state
         return asdict(state.parameters) | {
-            "backend": state.backend,
-            "shots": state.shots,
+            "backend": self._loop.backend.name,
+            "shots": self._loop.backend.shots,
             "version": state.version,
             "rows_learned": state.n_blocks * self.block_size + len(state.labels),
             "drifts": state.n_drifts,
@@ -232,8 +231,9 @@ class HybridQuantumClassifier(base.Classifier):
 
     def to_bytes(self, serving_only: bool = False) -> bytes:
         """The whole learning state or, if `serving_only`, just what predictions need."""
-        state = self._loop.state
-        return MODEL_FORMAT.dumps(state.for_serving() if serving_only else state)
+        state = self._loop.state.for_serving() if serving_only else copy.copy(self._loop.state)
+        state.backend = SavedBackend.of(self._loop.backend)
+        return MODEL_FORMAT.dumps(state)
 
     @classmethod
     def from_bytes(cls, data: bytes, backend: str | Backend | None = None) -> Self:
@@ -251,9 +251,10 @@ class HybridQuantumClassifier(base.Classifier):
 
     @classmethod
     def _from_state(cls, state: State, backend: str | Backend | None) -> Self:
-        shots = state.shots if backend is None or isinstance(backend, str) else backend.shots
-        model = cls(backend=backend or state.backend, shots=shots, **asdict(state.parameters))
-        state.backend, state.shots = model._loop.backend.name, shots
+        runner = state.backend.reopen(backend, state.parameters.seed)
+        model = cls(backend=runner, shots=runner.shots, **asdict(state.parameters))
+        if runner is not backend and runner.budget is None:
+            model.backend = runner.name
         model._loop.state = state
         return model
 

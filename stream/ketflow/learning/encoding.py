@@ -64,6 +64,11 @@ class Encoder:
     def is_continuous(self) -> Bools:
         return self._plan[0][:, 1] <= Kind.RAMP
 
+    @cached_property
+    def n_active(self) -> int:
+        """About how many inputs are non-zero in one row."""
+        return max(int(self.is_continuous.sum()), len(self.columns))
+
     def refit(self, sample: Table, memory: Table) -> "Encoder":
         """An encoder for `sample`, which keeps the inputs that rows in `memory` still use."""
         known: dict[Column, list[Input]] = {}

@@ -7,6 +7,7 @@ import numpy as np
 from ketflow.arrays import Doubles, Ints
 from ketflow.backends.native.jit import kernel
 from ketflow.data.table import MAX_FEATURES, Columns, Table, empty_table
+from ketflow.learning.learner import Block
 from ketflow.storage import require
 
 MAX_ROWS = 6000
@@ -72,12 +73,30 @@ class Replay:
         if len(dropped):
             self._keep(np.sort(kept))
 
-    def draw(self, per_pass: int, n_passes: float, rng: np.random.Generator) -> tuple[Ints, Ints]:
-        """The rows drawn, and how often each. Fewer are drawn where few are trusted."""
-        n_draws = round(min(per_pass, float(self.trust.sum())) * n_passes)
-        if not n_draws:
-            return np.empty(0, np.int64), np.empty(0, np.int64)
-        return _draw(self.labels, self.n_seen - self.arrivals, self.trust, n_draws, rng.random())
+    def mix(
+        self, block: Block, ratio: float, passes: float, rng: np.random.Generator
+    ) -> tuple[Table, Ints, Ints]:
+        """The block with `ratio` times as many replayed rows: rows, labels and a training order.
+
+        Where too few rows are trusted, the same effort goes into more passes.
+        """
+        self.make_room_for(block.rows.columns)
+        n_new = len(block.labels)
+        n_old = min(ratio * n_new, float(self.trust.sum()))
+        passes *= (1 + ratio) * n_new / (n_new + n_old)
+        times = np.diff((np.arange(n_new + 1) * passes + rng.random()).astype(np.int64))
+        values, labels = block.rows.select(self.rows.columns), block.labels
+        if n_draws := round(n_old * passes):
+            ages = self.n_seen - self.arrivals
+            drawn, repeats = _draw(self.labels, ages, self.trust, n_draws, rng.random())
+            values = np.concatenate([values, self.rows.values.take(drawn, axis=0)])
+            labels, times = (
+                np.concatenate([labels, self.labels[drawn]]),
+                np.concatenate([times, repeats]),
+            )
+        order = np.repeat(np.arange(len(labels)), times)
+        rng.shuffle(order)
+        return Table(self.rows.columns, values), labels, order
 
     def _by_worth(self, labels: Ints, arrivals: Ints, capacity: int) -> tuple[Ints, Ints]:
         """Split rows into the `capacity` to keep and the rest."""

@@ -1,5 +1,6 @@
 """The default recipe: every angle is a trained function of the row, with replay."""
 
+import math
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
@@ -19,13 +20,14 @@ from ketflow.learning.variational import Network
 from ketflow.storage import require
 
 _MAX_OBSERVABLES = 255
-# A model this many rows old trains twice as long as an old one.
-_YOUNG = 4000
-_MIN_ROWS = 200
+# The noise added to standardised inputs in the first block. It fades as rows accumulate.
 _JITTER = 0.22
+_JITTER_ROWS = 200
 _REFIT_EVERY = 2000
-_DRIFT_EFFORT = 2.0
-_SCOUT_PASSES = 12
+_WARM_UP_PASSES = 16
+# Weights fitted to fewer rows than this are a worse start than random ones.
+_ROWS_WORTH_KEEPING = 32
+_SCOUT_PASSES = 6
 
 
 @dataclass
@@ -109,32 +111,24 @@ class ReuploadingLearner:
         rng: np.random.Generator,
     ) -> None:
         n_new, age = len(block.labels), self.n_rows + len(block.labels)
-        jitter = _JITTER * (_MIN_ROWS / max(age, _MIN_ROWS)) ** 0.25
+        jitter = _JITTER * min(1.0, _JITTER_ROWS / age) ** 0.25
         shaken = after_drift or self.unsettled
         if shaken and self.network and len(self.replay):
             self.replay.trust = self._review(self.network, program, block, jitter, rng)
 
-        per_pass = round(n_new * parameters.replay)
-        passes = parameters.epochs * (1 + _YOUNG / max(age, _MIN_ROWS))
-        passes *= _DRIFT_EFFORT if after_drift else 1
-        # With little to replay, the same effort goes into more passes.
-        passes *= (n_new + per_pass) / (n_new + min(per_pass, float(self.replay.trust.sum())))
         has_news = not set(block.rows.columns) <= set(self.replay.rows.columns)
-        self.replay.make_room_for(block.rows.columns)
-        drawn, times = self.replay.draw(per_pass, round(passes), rng)
+        passes = parameters.epochs * _effort(age, block.n_classes, after_drift)
+        if not self.n_rows and n_new < parameters.block_size:
+            passes = parameters.epochs * _WARM_UP_PASSES / (1 + parameters.replay)
+        rows, labels, order = self.replay.mix(block, parameters.replay, passes, rng)
         memory = self.replay.rows
-        values = np.concatenate([block.rows.select(memory.columns), memory.values[drawn]])
-        rows = Table(memory.columns, values)
-        labels = np.concatenate([block.labels, self.replay.labels[drawn]])
-        order = np.repeat(np.arange(len(rows)), np.concatenate([[round(passes)] * n_new, times]))
-        rng.shuffle(order)
 
         refit = shaken or has_news or age >= min(2 * self.fitted_at, self.fitted_at + _REFIT_EVERY)
         encoder = self.network.encoder if self.network else Encoder()
         if refit or not self.network:
             encoder = encoder.refit(rows, memory)
         start = self.network
-        if not start or not self.n_rows:
+        if not start or (not self.n_rows and n_new <= _ROWS_WORTH_KEEPING):
             circuit, observables = self.circuit(parameters)
             start = Network.start(encoder, circuit.n_slots, len(observables), rng)
         network = start.adapted(encoder, block.n_classes)
@@ -170,3 +164,10 @@ class ReuploadingLearner:
         return judge_trust(
             self.replay, block, lambda rows: scout.logits(program, scout.encoder.encode(rows))
         )
+
+
+def _effort(age: int, n_classes: int, after_drift: bool) -> float:
+    """Passes per epoch: more where there is more to learn."""
+    youth = 1 + 8000 / (age + 3000)
+    breadth = 1 + math.log2(max(2, n_classes) / 2) / 2
+    return youth * breadth * (2 if after_drift else 1)

@@ -9,6 +9,7 @@ from ketflow.learning.classes import Classes
 from ketflow.learning.learner import MAX_CLASSES, Learner, Parameters
 from ketflow.learning.paper import PaperLearner
 from ketflow.learning.reuploading import ReuploadingLearner
+from ketflow.learning.saved_backend import SavedBackend
 from ketflow.storage import Format, require
 
 
@@ -27,12 +28,11 @@ class PaperParts:
 @dataclass
 class State:
     parameters: Parameters
-    backend: str
-    shots: int | None
     labelled: RowBuffer
     unlabelled: RowBuffer
     default: DefaultParts | None = None
     paper: PaperParts | None = None
+    backend: SavedBackend = field(default_factory=SavedBackend)
     labels: list[int] = field(default_factory=list)
     """The classes of the rows in `labelled`."""
     classes: Classes = field(default_factory=Classes)
@@ -55,13 +55,13 @@ class State:
         self.learner.check(self.parameters, n_classes)
 
     @classmethod
-    def start(cls, parameters: Parameters, backend: str, shots: int | None) -> "State":
+    def start(cls, parameters: Parameters) -> "State":
         buffers = RowBuffer(parameters.block_size), RowBuffer(parameters.block_size)
         if parameters.recipe == "paper":
             paper = PaperParts(PaperLearner(), PaperMonitor())
-            return cls(parameters, backend, shots, *buffers, paper=paper)
+            return cls(parameters, *buffers, paper=paper)
         default = DefaultParts(ReuploadingLearner(), BlockMonitor(parameters.false_alarm_rate))
-        return cls(parameters, backend, shots, *buffers, default=default)
+        return cls(parameters, *buffers, default=default)
 
     @property
     def parts(self) -> DefaultParts | PaperParts:
@@ -75,7 +75,7 @@ class State:
 
     def for_serving(self) -> "State":
         """The same predictions, without the rows and the monitor that only learning needs."""
-        empty = State.start(self.parameters, self.backend, self.shots)
+        empty = State.start(self.parameters)
         if self.default and empty.default:
             empty.default.learner = self.default.learner.for_serving()
         if self.paper and empty.paper:

@@ -12,15 +12,17 @@ from ketflow.learning import kernels
 from ketflow.learning.encoding import Encoder
 from ketflow.storage import require
 
-_BATCH = 96
+_BATCH = 64
 _ANGLE_RATE = 0.007
 _READOUT_RATE = 0.1
 _ANGLE_DECAY = 0.05
 _READOUT_DECAY = 0.03
 _SPARSITY = 0.1
 _FIRST_SPREAD = 0.3
-_NARROW = 16
+# The angles' rate and sparsity are for rows of the usual width and overlap, and scale from there.
 _USUAL_WIDTH = 64
+_USUAL_OVERLAP = 4.0
+_MIN_WIDTH = 16
 _NOISE_STARTS = 1 << 14
 
 
@@ -90,13 +92,13 @@ class Network:
         inputs, targets = self.encoder.encode(rows), labels[order]
         noise = _noise(inputs.shape[1] // _NOISE_STARTS + 2)
         starts = rng.integers(_NOISE_STARTS, size=len(order))
-        continuous = self.encoder.is_continuous
-        strength = continuous * np.float32(jitter)
-        # Adam moves every weight by about the rate, so a wide row would spin the angles.
-        width = max(int(continuous.sum()), len(self.encoder.columns), _NARROW) / _USUAL_WIDTH
-        rate, sparsity = _ANGLE_RATE * width**-0.5, _SPARSITY * width ** (1 / 3)
+        strength = self.encoder.is_continuous * np.float32(jitter)
+        # Adam moves every weight by about the rate, so wide or redundant rows would spin the angles.
+        width = max(self.encoder.n_active, _MIN_WIDTH) / _USUAL_WIDTH
+        redundancy = max(kernels.overlap(inputs, order[: _BATCH * 2]) / _USUAL_OVERLAP, 1.0)
+        rate, sparsity = _ANGLE_RATE / (width * redundancy) ** 0.5, _SPARSITY * width ** (1 / 3)
         angle_weights, readout_weights = self.to_angles[0], self.readout[0]
-        n_steps = -(-len(order) // _BATCH)
+        n_steps = -(-len(order) // min(_BATCH, len(rows)))
         for step in range(n_steps):
             part = slice(step * len(order) // n_steps, (step + 1) * len(order) // n_steps)
             batch = kernels.jittered(inputs, order[part], noise, starts[part], strength)
@@ -107,9 +109,7 @@ class Network:
             kernels.adam_step(
                 self.readout, expectations, slopes, _READOUT_RATE * pace, _READOUT_DECAY, 0.0
             )
-            kernels.adam_step(
-                self.to_angles, batch, turns, rate * pace, _ANGLE_DECAY, sparsity
-            )
+            kernels.adam_step(self.to_angles, batch, turns, rate * pace, _ANGLE_DECAY, sparsity)
 
 
 @cache
