@@ -50,6 +50,13 @@ def test_batching_changes_nothing(batch_size):
     assert memory(cut) == memory(whole)
 
 
+def test_a_burst_of_wide_events_gives_what_small_batches_give():
+    rng = random.Random(0)
+    events = [{"id": at, **{f"f{n}": rng.random() for n in range(500)}} for at in range(300)]
+    records = as_records([*events, *({"id": at, "label": at % 2} for at in range(300)), *events])
+    assert outputs(Pipeline(Settings()), records) == outputs(Pipeline(Settings()), records, 7)
+
+
 def test_each_record_is_counted_once():
     pipeline = Pipeline(SMALL)
     pipeline.process(UNTIDY)

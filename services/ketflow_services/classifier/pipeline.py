@@ -173,16 +173,16 @@ class Pipeline:
         if self.role == "scorer":
             work = plan_scoring(events, batch)
             if work.ids:
-                outcome = self.model.predict_outcome(work.features)
+                outcome = self.model.predict_outcome(work.features.tables())
                 batch.predictions = Predictions.of(outcome, work.sources, work.ids)
         elif self.role == "learner":
             work = plan_work(events, self._state, batch, lambda at: source_of(record_of(at)))
             if work.ids:
-                self._learn(work.features, work, batch, record_of)
+                self._learn(work.features.tables(), work, batch, record_of)
         else:
             work = plan_work(events, self._state, batch)
             if work.ids:
-                outcome = self._learn(work.features, work, batch, record_of)
+                outcome = self._learn(work.features.tables(), work, batch, record_of)
                 batch.predictions = new_predictions(outcome, work)
                 batch.scored = score_in_step(outcome, work, self._state.pairing, batch)
         return self._finish(batch, work)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate, compress
 from typing import Any
 
+from ketflow.data.rows import read_rows
+from ketflow.data.table import Table
 from ketflow.data.values import Label, read_label
 from ketflow.learning.outcome import Outcome
 from ketflow_services.classifier.batch import Batch, Scored
@@ -14,6 +16,31 @@ from ketflow_services.classifier.predictions import Predictions
 from ketflow_services.classifier.scores import Pairing, judge, score_key
 from ketflow_services.classifier.state import State
 
+_CELLS_PER_TABLE = 1 << 17
+
+
+class Features:
+    """Packs rows into tables as they come, since a cell in a dict takes twenty times the room."""
+
+    def __init__(self) -> None:
+        self._tables: list[Table] = []
+        self._rows: list[dict[str, Any]] = []
+        self._n_cells = 0
+
+    def append(self, row: dict[str, Any]) -> None:
+        self._rows.append(row)
+        self._n_cells += len(row)
+        if self._n_cells >= _CELLS_PER_TABLE:
+            self._pack()
+
+    def tables(self) -> list[Table]:
+        self._pack()
+        return self._tables
+
+    def _pack(self) -> None:
+        self._tables += read_rows(self._rows)
+        self._rows, self._n_cells = [], 0
+
 
 @dataclass
 class Work:
@@ -21,7 +48,7 @@ class Work:
 
     sources: list[int] = field(default_factory=list)
     ids: list[Id] = field(default_factory=list)
-    features: list[dict[str, Any]] = field(default_factory=list)
+    features: Features = field(default_factory=Features)
     labels: list[Label | None] = field(default_factory=list)
     truths: list[Label | None] = field(default_factory=list)
     """The labels as `score_key` gives them."""
@@ -97,7 +124,7 @@ def plan_table(ids: Sequence[Id], labels: Sequence[Label | None], state: State) 
     if None in keys.values():
         baselines = list(accumulate(baselines, lambda old, new: old if new is None else new))
     state.latest_label = baselines.pop()
-    return Work(list(range(len(ids))), list(ids), [], list(labels), truths, baselines)
+    return Work(list(range(len(ids))), list(ids), Features(), list(labels), truths, baselines)
 
 
 def new_predictions(outcome: Outcome, work: Work) -> Predictions:
