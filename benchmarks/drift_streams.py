@@ -127,6 +127,14 @@ def gappy(rng, shape):
     return np.where(rng.random(shape) < shares, np.nan, rng.normal(size=shape))
 
 
+def bursts(rng, shape):
+    """Values, and in the last three columns gaps, that come about ten rows at a time."""
+    spells = np.cumsum(rng.random(shape[0]) < 0.1)
+    active = (rng.random((spells[-1] + 1, 7)) < [0.02, 0.05, 0.1, 0.3, 0.02, 0.1, 0.3])[spells]
+    values = rng.lognormal(size=shape)
+    return np.hstack([values[:, :4] * active[:, :4], np.where(active, np.nan, values)[:, 4:]])
+
+
 def clocks(rng, shape):
     """A counter, a timestamp that arrives out of order, an hour, three dates and an id."""
     row = np.arange(shape[0])
@@ -150,6 +158,7 @@ QUIET: dict[str, Callable[[np.random.Generator, int], Stream]] = {
     "discrete": drawn(discrete),
     "categorical": drawn(categorical, range(3, 10)),
     "missing values": drawn(gappy),
+    "bursts of values and gaps": drawn(bursts),
     "counters, dates and ids": drawn(clocks, range(7, 10)),
 }
 

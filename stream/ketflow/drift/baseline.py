@@ -132,6 +132,7 @@ def _bound(excess: float, variance: float, reach: float, inflation: float, rows:
     """The normal deviate that is as rare as Student's t with the baseline's independent rows."""
     if abs(excess) < 1e-9:
         return 0.0
-    squared = excess * excess / ((variance + reach) * inflation)
+    # Rare values do not come in spells as long as the inflation, so their term grows more slowly.
+    squared = excess * excess / (variance * inflation + reach * math.pow(inflation, 0.7))
     freedom = rows / inflation / 2
     return math.copysign(math.sqrt(freedom * math.log1p(squared / freedom)), excess)

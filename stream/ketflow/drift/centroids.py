@@ -74,7 +74,8 @@ class Centroids:
             gaps = np.abs(values[:, new].clip(-_LARGEST, _LARGEST) - self.medians[:, new][groups])
             # Outliers are trimmed, unless they are all the spread that a sparse column has.
             typical = np.nanmean(np.minimum(gaps, _quantile(gaps, 0.95)), axis=0)
-            scales = np.where(typical > 0, typical, np.nanmax(gaps, axis=0))
+            of_sparse = np.nansum(gaps, axis=0) / np.maximum((gaps > 0).sum(axis=0), 1) / 6
+            scales = np.where(typical > 0, typical, of_sparse)
             self.scales[new] = np.maximum(scales, 1 / _LARGEST)
 
 

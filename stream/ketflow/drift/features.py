@@ -19,6 +19,7 @@ TOLERANCE = 1.5
 """A change of fewer standard errors a window than this gathers no evidence."""
 
 _SINGLY_TESTED = 8
+_SPELL_POWER = 1.5
 _MAX_CELLS = 1 << 18
 _ABSENT_WINDOWS = 100
 
@@ -62,7 +63,9 @@ class FeatureWatch:
         moments = self.baseline.summarise(distances, groups)
         ignored, leapt = self.habits.follow(values, starts, self.n_windows)
         inflation = self.noise.inflation()
-        self.typical_inflation = pool(inflation, self.noise.settled, self.habits.stillness, starts)
+        self.typical_inflation = pool(inflation, self.n_windows, self.habits.stillness, starts)
+        # Where a value mostly repeats, the odd long spell of another makes the tails heavier.
+        np.power(inflation, _SPELL_POWER, out=inflation, where=self.habits.repeats > 0.6)
         surprises, centres = self.baseline.compare(moments, inflation, self.statistics.shape[1])
 
         threshold = page_hinkley.evidence_needed(self.statistics.size, budget) / (2 * TOLERANCE)

@@ -88,7 +88,7 @@ class Noise:
 
 
 @kernel
-def pool(inflation: Doubles, settled: Doubles, stillness: Doubles, starts: Ints) -> float:
+def pool(inflation: Doubles, n_windows: int, stillness: Doubles, starts: Ints) -> float:
     """Let estimates warn each other, in place, and return the typical column's inflation.
 
     A slow wander can hide from one channel for a while, but seldom from a whole stream.
@@ -106,9 +106,12 @@ def pool(inflation: Doubles, settled: Doubles, stillness: Doubles, starts: Ints)
             count += 1
     typical = math.exp(logs / max(count, 1))
     for column in range(len(starts) - 1):
-        floor = _borrowed(typical, settled[WINDOWS, starts[column] + 1])
-        for channel in range(starts[column] + 1, starts[column + 1]):
-            inflation[channel] = max(inflation[channel], floor)
+        first, end = starts[column] + 1, starts[column + 1]
+        own = inflation[first]
+        # A column that shows no autocorrelation of its own borrows little.
+        floor = min(_borrowed(typical, n_windows), own**3 * (1 + 10 / (n_windows + 1)))
+        for channel in range(first, end):
+            inflation[channel] = max(own, floor)
     return typical
 
 
