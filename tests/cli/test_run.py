@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -99,6 +100,11 @@ def test_mistakes_get_one_line(table, arguments, message):
     assert result.stdout == ""
 
 
+def test_saving_does_not_replace_a_special_file(table, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert "not a regular file" in error_of(ketflow("run", table, "--save", tmp_path / "pipe"))
+
+
 def test_a_live_pipe_is_answered_row_by_row_and_ctrl_c_is_quiet():
     with subprocess.Popen(
         [*KETFLOW, "run", "-"],
@@ -132,6 +138,14 @@ def test_inspect_shows_the_model_and_keeps_users_text_as_text(tmp_path):
     assert ("q_2:" in shown, "q_3:" in shown) == (True, False)
     described = json.loads(ketflow("inspect", path, "--json").stdout)
     assert described == json.loads(json.dumps(model.describe()))
+
+
+def test_a_saved_model_does_not_choose_the_backend(tmp_path):
+    path = tmp_path / "m.ketflow"
+    HybridQuantumClassifier(backend="aer", shots=8).save(path)
+    described = json.loads(ketflow("inspect", path, "--json").stdout)
+    assert (described["backend"], described["shots"]) == ("aer", 8)
+    assert Pipeline(Settings(model=path)).model.describe()["backend"] == "native"
 
 
 def test_help_imports_nothing_heavy():

@@ -26,7 +26,8 @@ def inspect(
 
     # Its own backend may be a device, or not installed here, and nothing is run.
     model = HybridQuantumClassifier.load(path, backend="native")
-    description = model.describe() | {"backend": MODEL_FORMAT.load(path).backend}
+    saved = MODEL_FORMAT.load(path).backend
+    description = model.describe() | {"backend": saved.name, "shots": saved.shots}
     if as_json:
         typer.echo(json.dumps(description, indent=2))
         return

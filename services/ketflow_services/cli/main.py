@@ -62,7 +62,7 @@ def main() -> None:
     logging.lastResort = NoteHandler(logging.WARNING)  # until a command sets up logging
     try:
         status = app(prog_name="ketflow", standalone_mode=False)
-        sys.stdout.flush()
+        print(end="", flush=True)
     except BrokenPipeError:
         status = 1
         _drop_output()
@@ -90,6 +90,6 @@ def _report(message: str, status: int = 1) -> int:
 def _drop_output() -> None:
     """Python flushes standard output as it exits, and would report the same failure again."""
     try:
-        sys.stdout.flush()
+        print(end="", flush=True)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -68,7 +68,9 @@ def read_options(settings: Settings, known_features: Iterable[str] = ()) -> Read
     return ReadOptions(label, id, settings.ignore, settings.decimal, tuple(known_features))
 
 
-def check_output(path: Path | None, inputs: Iterable[Path | None] = ()) -> None:
+def check_output(
+    path: Path | None, inputs: Iterable[Path | None] = (), *, appended: bool = False
+) -> None:
     """Refuse now what would otherwise fail, or do harm, after all the work."""
     if path is None:
         return
@@ -77,6 +79,8 @@ def check_output(path: Path | None, inputs: Iterable[Path | None] = ()) -> None:
     problem = None
     if path.is_dir():
         problem = errno.EISDIR
+    elif path.exists() and not (appended or path.is_file()):
+        raise InputError(f"{path} is not a regular file, and would be replaced by one")
     elif not path.parent.is_dir():
         problem = errno.ENOENT
     elif not os.access(path if path.exists() else path.parent, os.W_OK):

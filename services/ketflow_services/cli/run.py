@@ -30,8 +30,13 @@ def run(
     ] = None,
 ) -> None:
     """Print a JSON prediction for each row of a file, and learn from the labels."""
-    for output in (save, dead_letters, alerts):
-        check_output(output, inputs=[file] if output is save else [file, settings.model])
+    if sys.stdout is None:
+        raise InputError("standard output is closed")
+    check_output(save, inputs=[file])
+    for log in (dead_letters, alerts):
+        check_output(log, inputs=[file, settings.model], appended=True)
+        if log and save and log.resolve() == save.resolve():
+            raise InputError(f"{save} cannot hold both the model and messages")
     from ketflow_services.classifier.from_file import process_file
     from ketflow_services.classifier.pipeline import Pipeline
 
