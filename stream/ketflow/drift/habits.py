@@ -16,8 +16,9 @@ from ketflow.storage import require
 # A column is still in a window if it travels at most this many times its range, or, for
 # categories and gaps, changes at most this many times.
 _STILL_PATH = 3.0
-# Before this many windows, a constant cannot be told from a date.
-_PATIENCE = 10
+# Before this many windows and rows, a constant cannot be told from a date.
+_PATIENT_WINDOWS = 10
+_PATIENT_ROWS = 2000
 _RANGE_WINDOWS = 6
 
 
@@ -77,6 +78,7 @@ def _follow(
     ignored: Bools,
     leapt: Bools,
 ) -> None:
+    too_soon = n_windows < _PATIENT_WINDOWS or n_windows * len(values) < _PATIENT_ROWS
     for column in range(values.shape[1]):
         start, end = starts[column], starts[column + 1]
         is_number = end - start == NUMBER_CHANNELS
@@ -95,7 +97,7 @@ def _follow(
         value_is_still = path <= _STILL_PATH * (max(high - low, 0.0) if is_number else 1.0)
         for channel in range(start, end):
             still = value_is_still if channel > start else flips <= _STILL_PATH
-            expected = excused[channel] or (channel > start and n_windows < _PATIENCE)
+            expected = excused[channel] or (channel > start and too_soon)
             # One spell of gaps that has ended is an outage, not a drift.
             expected |= channel == start and flips == 2
             ignored[channel] = still and expected and stillness[channel] > 0.5
