@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict
 
 from ketflow_services.cli.options import InputFile, read_options, with_settings
+from ketflow_services.cli.terminal import note
 from ketflow_services.settings import Settings
 
 
@@ -23,6 +24,8 @@ def estimate(file: InputFile, settings: Settings) -> None:
     before = asdict(model.usage)
     for _ in process_file(file, pipeline, read_options(settings, model.feature_names)):
         pass
+    if not model.classes:
+        note(f"no row has a label in {settings.label!r}, so the count includes no training")
     spent = {name: count - before[name] for name, count in asdict(model.usage).items()}
     fits = backend.budget is None or backend.usage.circuits + spent["circuits"] <= backend.budget
     summary = {"backend": backend.name, "gradient": backend.gradient, **spent}

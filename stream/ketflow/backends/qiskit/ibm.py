@@ -14,7 +14,7 @@ DEFAULT_BUDGET = 1000
 class IBMBackend(QiskitBackend):
     """Qiskit finds the account: a saved one, or its `QISKIT_IBM_*` variables.
 
-    Nothing connects before the first job, so a saved model opens anywhere. Time on a device is
+    Nothing connects before the first job, so an estimate needs no account. Time on a device is
     paid for, so there is always a budget.
     """
 
