@@ -9,7 +9,6 @@ from confluent_kafka import TopicPartition
 from ketflow import HybridQuantumClassifier
 from ketflow.errors import BackendError, InputError
 from ketflow_services.classifier.kafka import journal, learner
-from ketflow_services.classifier.kafka.checkpoint import CHECKPOINT
 from ketflow_services.classifier.kafka.clients.port import Interrupted, Refused
 from ketflow_services.classifier.pipeline import Pipeline
 from tests.support.service import undisturbed
@@ -157,7 +156,7 @@ def test_a_journal_is_replayed_on_the_engine_that_wrote_it(default_app, crashing
 def test_a_snapshot_over_5_mb_restores(app):
     waiting = [{"id": i, "features": {"note": os.urandom(4000).hex(), "x": i}} for i in range(900)]
     serve_all(app, waiting)
-    assert len(CHECKPOINT.dumps(app.stored().checkpoint)) > 5 << 20
+    assert len(app.stored().snapshot) > 5 << 20
     serve_all(app, [{"id": i, "label": i % 2} for i in range(900)])
     assert app.pipeline().counts["truth", "learned"] == 900
 

@@ -7,7 +7,7 @@ from itertools import islice
 from ketflow.errors import FormatError
 from ketflow.storage import Format
 from ketflow_services.classifier.kafka.clients.port import Cluster, Partition, Positions
-from ketflow_services.classifier.kafka.compacted import Pulse, read_blob
+from ketflow_services.classifier.kafka.compacted import Pulse, read_blob, read_note
 from ketflow_services.classifier.kafka.journal import Span, read_spans, replay
 from ketflow_services.classifier.pipeline import Pipeline, Role
 from ketflow_services.settings import Settings
@@ -53,10 +53,11 @@ class Engine:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """What the service adds to the pipeline's snapshot."""
+
     serial: int
     wiring: Wiring
     engine: Engine
-    pipeline: bytes
     positions: list[tuple[Partition, int]] = field(default_factory=list)
     origins: list[bytes] = field(default_factory=list)
     """The SHA-256 of each model file that this state was started from or rolled back to."""
@@ -69,6 +70,7 @@ CHECKPOINT = Format("checkpoint", 1, Checkpoint)
 
 @dataclass(frozen=True)
 class StoredState:
+    snapshot: bytes
     checkpoint: Checkpoint
     journal: list[Span]
 
@@ -80,8 +82,10 @@ class StoredState:
             if values:
                 raise FormatError(f"topic {topic} holds records, but no snapshot")
             return None
-        checkpoint = CHECKPOINT.loads(data, f"the snapshot in topic {topic}")
-        return cls(checkpoint, read_spans(values, checkpoint.serial))
+        checkpoint = CHECKPOINT.loads(
+            read_note(SNAPSHOT_BLOB, values), f"the snapshot in topic {topic}"
+        )
+        return cls(data, checkpoint, read_spans(values, checkpoint.serial))
 
     @property
     def positions(self) -> Positions:
@@ -94,7 +98,7 @@ class StoredState:
         The result runs on the engine of that time, whatever backend the settings name today.
         """
         then = Settings(**asdict(self.checkpoint.engine))
-        pipeline = self.checkpoint.wiring.restore(self.checkpoint.pipeline, then)
+        pipeline = self.checkpoint.wiring.restore(self.snapshot, then)
         if self.journal:
             starts, group = dict(self.checkpoint.positions), settings.application_id
             records = replay(cluster, group, starts, self.journal, settings.accept_gaps, pulse)

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 from ketflow.errors import FormatError
 from ketflow.storage import Format
@@ -99,6 +100,7 @@ class _Manifest:
     sha256: bytes
     tail: bytes
     """What follows the full chunks. A small blob is this alone, and leaves nothing to delete."""
+    note: bytes
 
 
 _MANIFEST = Format("manifest", 1, _Manifest)
@@ -112,19 +114,23 @@ class Blob:
         self._name = name
         self._chunk_keys = [key for key in values if key.startswith(f"{name}/".encode())]
 
-    def replace(self, data: bytes) -> list[Message]:
-        """The records that store `data` and delete its predecessor, for one transaction."""
+    def replace(self, data: bytes, note: bytes = b"") -> Iterator[Message]:
+        """The records that store `data` and delete its predecessor, for one transaction.
+
+        Chunks are cut as they are sent, and a small `note` about the data goes in the manifest,
+        so that neither needs another copy of it.
+        """
         generation = secrets.token_hex(8)
         count = len(data) // CHUNK_BYTES
         digest = hashlib.sha256(data).digest()
-        manifest = _Manifest(generation, count, digest, data[count * CHUNK_BYTES :])
+        manifest = _Manifest(generation, count, digest, data[count * CHUNK_BYTES :], note)
         old_keys, self._chunk_keys = self._chunk_keys, _chunk_keys(self._name, manifest)
         chunks = (data[i * CHUNK_BYTES : (i + 1) * CHUNK_BYTES] for i in range(count))
-        return [
-            *((key, chunk, ()) for key, chunk in zip(self._chunk_keys, chunks, strict=True)),
-            (self._name.encode(), _MANIFEST.dumps(manifest), ()),
-            *((key, None, ()) for key in old_keys),
-        ]
+        return chain(
+            ((key, chunk, ()) for key, chunk in zip(self._chunk_keys, chunks, strict=True)),
+            [(self._name.encode(), _MANIFEST.dumps(manifest), ())],
+            [(key, None, ()) for key in old_keys],
+        )
 
 
 def read_blob(name: str, values: Mapping[bytes, bytes], topic: str) -> bytes | None:
@@ -138,6 +144,11 @@ def read_blob(name: str, values: Mapping[bytes, bytes], topic: str) -> bytes | N
     if hashlib.sha256(data).digest() != manifest.sha256:
         raise FormatError(f"{source} is damaged: chunks are missing or fail its checksum")
     return data
+
+
+def read_note(name: str, values: Mapping[bytes, bytes]) -> bytes:
+    """Of a blob that `read_blob` has found."""
+    return _MANIFEST.loads(values[name.encode()]).note
 
 
 def _chunk_keys(name: str, manifest: _Manifest) -> list[bytes]:

@@ -62,7 +62,7 @@ def request(
         closing(CompactedTopic(cluster, names.control, names.answering_group)) as control,
     ):
         control.catch_up()
-        messages = [] if model is None else Blob(_ROLLBACK, control.values).replace(model)
+        messages = [] if model is None else [*Blob(_ROLLBACK, control.values).replace(model)]
         if frozen is not None:
             messages.append((_FROZEN, b"yes" if frozen else None, ()))
         commit(writer, {names.control: [*messages, (_REQUEST, token, ())]})

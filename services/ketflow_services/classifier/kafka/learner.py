@@ -169,10 +169,11 @@ class _Leader:
         positions = dict(state.checkpoint.positions) | self._intake.positions
         serial = state.checkpoint.serial + 1
         state.checkpoint = replace(state.checkpoint, serial=serial, positions=[*positions.items()])
-        data = CHECKPOINT.dumps(replace(state.checkpoint, pipeline=state.pipeline.snapshot()))
+        data = state.pipeline.snapshot()
         self._journal, self._saved_at = Journal(serial), time.monotonic()
         log.debug("snapshot", extra=fields(snapshot=serial, bytes=len(data)))
-        return {self._session.names.state: state.snapshots.replace(data)} | self._publication()
+        messages = state.snapshots.replace(data, CHECKPOINT.dumps(state.checkpoint))
+        return {self._session.names.state: messages, **self._publication()}
 
     def _publication_due(self) -> bool:
         """Scorers follow a learner closely. Role `all` publishes only with its snapshots."""

@@ -9,9 +9,15 @@ import msgspec
 from ketflow.errors import FormatError, InputError
 from ketflow_services.classifier.dead_letters import read_original
 from ketflow_services.classifier.kafka.checkpoint import StoredState
-from ketflow_services.classifier.kafka.clients.port import Cluster, Partition, Reader, Record
+from ketflow_services.classifier.kafka.clients.port import (
+    Cluster,
+    Message,
+    Partition,
+    Reader,
+    Record,
+)
 from ketflow_services.classifier.kafka.compacted import read_compacted, read_until
-from ketflow_services.classifier.kafka.outputs import Outputs, progress_messages, read_progress
+from ketflow_services.classifier.kafka.outputs import progress_messages, read_progress
 from ketflow_services.classifier.kafka.topics import Names, partitions_of
 from ketflow_services.classifier.kafka.transaction import commit
 from ketflow_services.classifier.pipeline import model_in_snapshot
@@ -36,7 +42,7 @@ def export_model(cluster: Cluster, settings: Settings) -> bytes:
     """The model as of the last commit, whether or not the service is running."""
     stored = stored_state(cluster, Names.of(settings))
     if not stored.journal:
-        return model_in_snapshot(stored.checkpoint.pipeline)
+        return model_in_snapshot(stored.snapshot)
     return stored.rebuild(cluster, settings, lambda: None).model.to_bytes()
 
 
@@ -65,7 +71,7 @@ def resend_dead_letters(cluster: Cluster, names: Names) -> Counter[str]:
             incoming = read_until(cluster, letters, {partition: end})
             pending = takewhile(lambda record: record.offset < end, incoming)  # noqa: B023
             while records := list(islice(pending, 100)):
-                outputs: Outputs = {}
+                outputs: dict[str, list[Message]] = {}
                 for record in records:
                     tally[_add_original(cluster, names, originals, record, outputs)] += 1
                 outputs[names.progress] = progress_messages({partition: records[-1].offset + 1})
@@ -74,7 +80,11 @@ def resend_dead_letters(cluster: Cluster, names: Names) -> Counter[str]:
 
 
 def _add_original(
-    cluster: Cluster, names: Names, originals: Reader, record: Record, outputs: Outputs
+    cluster: Cluster,
+    names: Names,
+    originals: Reader,
+    record: Record,
+    outputs: dict[str, list[Message]],
 ) -> str:
     """Returns what became of the dead letter."""
     try:

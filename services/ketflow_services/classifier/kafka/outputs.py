@@ -1,7 +1,7 @@
 """A batch's predictions, dead letters and alerts as records, and the note of what is answered."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ketflow_services.classifier.batch import Batch
 from ketflow_services.classifier.events import SOURCE_HEADER, source_of
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 MAX_CARRIED_BYTES = 256 << 10
 _HEADER_OVERHEAD = 10
 
-Outputs = dict[str, list[Message]]
+Outputs = dict[str, Iterable[Message]]
 """By topic."""
 
 
@@ -32,12 +32,12 @@ def outputs_of(
     names: Names,
     *,
     name_sources: bool = False,
-    answered: Mapping[tuple[str, int], int] = {},
+    answered: Mapping[Partition, int] = {},
 ) -> Outputs:
     """Records before the positions in `answered` have had their answer from a scorer."""
 
     def is_answered(record: Record) -> bool:
-        return record.offset < answered.get((record.topic, record.partition), 0)
+        return record.offset < answered.get(Partition(record.topic, record.partition), 0)
 
     sources = [records[i] for i in batch.predictions.sources]
     pairs = list(zip(sources, batch.predictions.messages(), strict=True))

@@ -18,6 +18,7 @@ from ketflow_services.classifier.kafka.intake import report_gap, starting_positi
 from ketflow_services.classifier.kafka.outputs import read_progress
 from ketflow_services.classifier.kafka.session import Session
 from ketflow_services.classifier.kafka.topics import partitions_of
+from ketflow_services.classifier.models import model_from_bytes
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.logs import fields
 
@@ -30,7 +31,7 @@ MODEL_BLOB = "model"
 class Recovered:
     pipeline: Pipeline
     checkpoint: Checkpoint
-    """The last one, under today's wiring. Its own copy of the pipeline is dropped."""
+    """The last one, under today's wiring."""
     positions: Positions
     answered: Positions
     """How far scorers had come, where that is beyond the learner that role `all` replaces."""
@@ -46,19 +47,20 @@ def recover(session: Session) -> Recovered:
         settings.role, names.events, names.labels, names.predictions if learner else None
     )
     engine = Engine.of(settings)
-    state = read_compacted(cluster, names.state, names.learner, session.pulse)
+    stored, snapshots = _read_state(session)
     models = read_compacted(cluster, names.models, names.learner, session.pulse)
     progress = {} if learner else read_progress(cluster, names, session.pulse)
     origins = [hashlib.sha256(settings.model.read_bytes()).digest()] if settings.model else []
 
-    if stored := StoredState.read(state, names.state):
+    if stored:
         _check_agrees(session, stored.checkpoint, origins)
         checkpoint, known = stored.checkpoint, stored.positions
-        snapshot = checkpoint.pipeline
-        if stored.journal:
-            with session.computing():
-                snapshot = stored.rebuild(cluster, settings, session.pulse).snapshot()
-        pipeline = wiring.restore(snapshot, settings)
+        with session.computing():
+            pipeline = stored.rebuild(cluster, settings, session.pulse)
+        # This moves the model to today's backend, and refuses settings that conflict with it.
+        pipeline.replace_model(model_from_bytes(pipeline.model.to_bytes(), settings))
+        if checkpoint.wiring != wiring:
+            pipeline = wiring.restore(pipeline.snapshot(), settings)
         if learner and checkpoint.wiring.role == "all":
             known |= cluster.end_offsets(partitions_of(cluster, names.predictions))
         replayed = sum(span.records for span in stored.journal)
@@ -77,20 +79,24 @@ def recover(session: Session) -> Recovered:
             label_topic=wiring.labels,
             prediction_topic=wiring.predictions,
         )
-        checkpoint, known = Checkpoint(0, wiring, engine, b"", origins=origins), progress
+        checkpoint, known = Checkpoint(0, wiring, engine, origins=origins), progress
         log.info("no stored state", extra=fields(model=str(settings.model or "new")))
 
     positions = starting_positions(session, partitions_of(cluster, *wiring.topics), known)
     return Recovered(
         pipeline,
-        replace(
-            checkpoint, wiring=wiring, engine=engine, pipeline=b"", positions=list(known.items())
-        ),
+        replace(checkpoint, wiring=wiring, engine=engine, positions=list(known.items())),
         positions,
         _answered(session, progress, known),
-        Blob(SNAPSHOT_BLOB, state),
+        snapshots,
         Blob(MODEL_BLOB, models),
     )
+
+
+def _read_state(session: Session) -> tuple[StoredState | None, Blob]:
+    names = session.names
+    values = read_compacted(session.cluster, names.state, names.learner, session.pulse)
+    return StoredState.read(values, names.state), Blob(SNAPSHOT_BLOB, values)
 
 
 def _check_agrees(session: Session, checkpoint: Checkpoint, origins: list[bytes]) -> None:

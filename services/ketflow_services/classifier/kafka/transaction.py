@@ -1,11 +1,15 @@
 """The commit protocol."""
 
-from ketflow_services.classifier.kafka.clients.port import Positions, Writer
-from ketflow_services.classifier.kafka.outputs import Outputs
+from collections.abc import Iterable, Mapping
+
+from ketflow_services.classifier.kafka.clients.port import Message, Positions, Writer
 
 
 def commit(
-    writer: Writer, outputs: Outputs, offsets: Positions | None = None, credentials: object = None
+    writer: Writer,
+    outputs: Mapping[str, Iterable[Message]],
+    offsets: Positions | None = None,
+    credentials: object = None,
 ) -> None:
     """Everything becomes visible together, or nothing does.
 
