@@ -72,11 +72,11 @@ def main() -> None:
     arguments.results.parent.mkdir(parents=True, exist_ok=True)
     arguments.results.touch()
     runs = {tuple(run["key"]): run for run in map(json.loads, arguments.results.open())}
-    for seed in range(seeds):
-        for model, kernel_size in PAPER:
-            key = (model, kernel_size, seed, max_epochs)
-            if key in runs:
-                continue
+    keys = [(*row, seed, max_epochs) for seed in range(seeds) for row in PAPER]
+    # The paper's rows come first, and the controls after them.
+    for key in sorted(keys, key=lambda key: not PAPER[key[:2]]):
+        if key not in runs:
+            model, kernel_size, seed, _ = key
             maps = features(data["images"], model, kernel_size, seed)
             patience = 100 if model == "Int-RndLin" else 10
             run = train(maps, data["labels"], data["is_test"], seed, patience, max_epochs)

@@ -156,6 +156,7 @@ def test_an_archive_that_claims_a_vast_array_is_refused_unread(tmp_path):
         run_sidecar(tmp_path / "in.npz", tmp_path / "out.npz")
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("suffix", ["npy", "npz", "png", "jpg", "tif"])
 def test_a_damaged_file_gives_features_or_a_clear_error(tmp_path, suffix):
     path, rng = tmp_path / f"in.{suffix}", np.random.default_rng(0)

@@ -1,5 +1,6 @@
 """Where chunks are processed: on one thread, on all of this machine's cores, or on Dask."""
 
+import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
@@ -61,13 +62,15 @@ class DaskWorkers:
 
     def __init__(self, task: Task, scheduler: str) -> None:
         self._task = task
-        self._distributed = import_extra("distributed", "dask", "--scheduler")
+        distributed = import_extra("distributed", "dask", "--scheduler")
         try:
-            self._client = self._distributed.Client(
+            self._client = distributed.Client(
                 scheduler, timeout=_CONNECT_SECONDS, set_as_default=False
             )
         except (OSError, ValueError) as error:
             raise KetflowError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
+        if not self._client.nthreads():
+            logging.getLogger(__name__).warning("the Dask cluster has no workers yet; waiting")
 
     @property
     def window(self) -> int:
