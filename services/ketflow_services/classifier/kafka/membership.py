@@ -3,7 +3,7 @@
 import threading
 from dataclasses import dataclass
 
-from ketflow_services.classifier.kafka.clients.port import GroupListener, Partition
+from ketflow_services.classifier.kafka.clients.port import Enrolment, Partition
 from ketflow_services.classifier.kafka.session import Session
 
 
@@ -26,9 +26,10 @@ class Membership:
         self._term: Term | None = None
         self._failure: Exception | None = None
         self._leaving = False
-        listener = GroupListener(self._gain, self._lose)
         name = member_name(session.settings.role)
-        self._member = session.cluster.join(group, topic, name, listener, sticky=sticky)
+        self._member = session.cluster.join(
+            Enrolment(group, topic, name, sticky, self._gain, self._lose)
+        )
         self._thread = threading.Thread(target=self._keep, name="membership", daemon=True)
         self._thread.start()
 

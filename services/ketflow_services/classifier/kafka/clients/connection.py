@@ -26,12 +26,12 @@ def connect(settings: Settings) -> Cluster:
     """Return once a broker has answered."""
     _check(settings)
     if settings.client == "kafka-python":
-        from ketflow_services.classifier.kafka.clients.kafka_python import PythonCluster
+        from ketflow_services.classifier.kafka.clients.kafka_python.cluster import PythonCluster
 
         return PythonCluster(settings)
     if not find_spec("confluent_kafka"):
         raise InputError("--client confluent needs an extra: pip install 'ketflow[confluent]'")
-    from ketflow_services.classifier.kafka.clients.confluent import ConfluentCluster
+    from ketflow_services.classifier.kafka.clients.confluent.cluster import ConfluentCluster
 
     return ConfluentCluster(settings)
 

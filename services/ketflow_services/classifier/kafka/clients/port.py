@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+import msgspec
+
 from ketflow.errors import KetflowError
 
 Header = tuple[str, bytes | None]
@@ -30,7 +32,9 @@ Positions = dict[Partition, int]
 """For each partition, the offset of the next record."""
 
 
-class Record(Protocol):
+class Record(msgspec.Struct, gc=False):
+    """A client may return its own type instead, if that has these fields."""
+
     topic: str
     partition: int
     offset: int
@@ -75,7 +79,12 @@ class Writer(Protocol):
         """Drop whatever has not been sent."""
 
 
-class GroupListener(NamedTuple):
+class Enrolment(NamedTuple):
+    group: str
+    topic: str
+    name: str
+    sticky: bool
+    """A sticky member keeps its partitions through a rebalance. Others lose all, then gain."""
     gained: Callable[[set[Partition], object], None]
     """Called with new partitions, and with the credentials of this generation of the group."""
     lost: Callable[[set[Partition]], None]
@@ -113,9 +122,6 @@ class Cluster(Protocol):
     def writer(self, transactional_id: str | None = None) -> Writer:
         """Opening a transactional id fences its earlier holder, and settles its transaction."""
 
-    def join(
-        self, group: str, topic: str, name: str, listener: GroupListener, *, sticky: bool
-    ) -> GroupMember:
-        """A sticky member keeps its partitions through a rebalance. Others lose all, then gain."""
+    def join(self, enrolment: Enrolment) -> GroupMember: ...
 
     def close(self) -> None: ...
