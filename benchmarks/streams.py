@@ -32,6 +32,14 @@ def read_stream(folder: Path, name: str) -> Stream:
     return frame.drop(columns="label").select_dtypes("number"), frame["label"]
 
 
+def as_dicts(frame: pd.DataFrame) -> list[dict]:
+    """Rows without their missing values, which is how River takes them."""
+    return [
+        {str(name): cell for name, cell in row.items() if not pd.isna(cell)}
+        for row in frame.to_dict("records")
+    ]
+
+
 def _take(source: Iterable, n_rows: int = 10_000) -> Stream:
     rows, labels = zip(*islice(source, n_rows), strict=True)
     return pd.DataFrame(rows), pd.Series(labels)
@@ -53,6 +61,10 @@ def _yeast() -> Stream:
 
 def _flares() -> Stream:
     return _take((row, flares["c-class-flares"] > 0) for row, flares in datasets.SolarFlare())
+
+
+def scored_streams(folder: Path) -> dict[str, Stream]:
+    return {name: read_stream(folder, name) for name in SCORED}
 
 
 # Consulted while the defaults were chosen, beside the scored streams.

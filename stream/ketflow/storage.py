@@ -18,7 +18,7 @@ from typing import Any, BinaryIO, Generic, TypeVar, get_args
 import msgspec
 import numpy as np
 
-from ketflow.errors import FormatError
+from ketflow.errors import FormatError, InputError
 
 MAX_FILE_BYTES = 1 << 30
 
@@ -75,7 +75,9 @@ class Format(Generic[T]):
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """Open a file that appears at `path` whole, or not at all."""
-    target = Path(path)
+    target = Path(path).resolve()  # a link stays a link
+    if target.exists() and not target.is_file():
+        raise InputError(f"cannot save to {path}: it is not a regular file")
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("wb") as file:
@@ -85,7 +87,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         partial.replace(target)
     except OSError as error:
         if error.filename == str(partial):
-            raise OSError(error.errno, error.strerror, str(target)) from None
+            raise OSError(error.errno, error.strerror, str(path)) from None
         raise
     finally:
         partial.unlink(missing_ok=True)

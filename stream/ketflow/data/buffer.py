@@ -44,7 +44,7 @@ class RowBuffer:
         if known.issuperset(rows.columns):
             return
         present = ~np.isnan(rows.values)
-        first_row, has_value = present.argmax(axis=0).tolist(), present.any(axis=0).tolist()
+        first_row, has_value = present.argmax(axis=0).tolist(), present.sum(axis=0).tolist()
         arrivals = sorted(
             (row, column)
             for row, column, used in zip(first_row, rows.columns, has_value, strict=True)

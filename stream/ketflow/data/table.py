@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ketflow.arrays import Doubles, Ints
+from ketflow.arrays import Bools, Doubles, Ints
 from ketflow.storage import require
 
 MAX_FEATURES = 8192
@@ -36,6 +36,9 @@ class Table:
         return len(self.values)
 
     def __getitem__(self, rows: slice) -> "Table":
+        return Table(self.columns, self.values[rows])
+
+    def take(self, rows: Ints | Bools) -> "Table":
         return Table(self.columns, self.values[rows])
 
     def select(self, columns: Columns) -> Doubles:

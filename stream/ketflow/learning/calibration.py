@@ -66,7 +66,7 @@ class Calibration:
     def update(
         self, logits: Floats, inputs: Floats, labels: Ints, n_classes: int, rng: np.random.Generator
     ) -> Doubles:
-        """Fit to a block that the circuit has not trained on. Return its log losses, bonus aside."""
+        """Fit to a block that is new to the circuit. Return its log losses, bonus aside."""
         if len(inputs) > 1:
             steps = np.square(inputs[1:] - inputs[:-1]).sum(axis=1)
             step = float(np.partition(steps, len(steps) // 2)[len(steps) // 2]) + 1e-3

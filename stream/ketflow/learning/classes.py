@@ -10,7 +10,7 @@ import numpy as np
 from ketflow.arrays import Ints
 from ketflow.data.values import Label, class_key, read_label
 
-_SCALARS = (str, int, float, np.generic)
+_SCALARS: tuple[type, ...] = (str, int, float, np.generic)
 
 
 class Numbered(NamedTuple):
@@ -40,7 +40,8 @@ class Classes:
             return Numbered(np.array([self._indices[label] for label in labels], np.int64), {}, {})
         except (KeyError, TypeError):
             pass  # a new class, another spelling or something that is no label
-        numbered, fresh = Numbered(np.full(len(labels), -1), {}, {}), {}
+        numbered = Numbered(np.full(len(labels), -1), {}, {})
+        fresh: dict[Label, int] = {}
         for row, label in enumerate(map(read_label, labels)):
             if label is None:
                 continue
@@ -54,8 +55,8 @@ class Classes:
         return numbered
 
     @cached_property
-    def _indices(self) -> dict[Label | None, int]:
-        indices: dict[Label | None, int] = {None: -1}
+    def _indices(self) -> dict[object, int]:
+        indices: dict[object, int] = {None: -1}
         for index, label in enumerate(self.labels):
             indices[label] = indices[class_key(label)] = index
         return indices

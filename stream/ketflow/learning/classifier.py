@@ -105,7 +105,8 @@ class HybridQuantumClassifier(base.Classifier):
         self.entangle = entangle
         self.recipe = recipe
         values = {name: getattr(self, name) for name in Parameters.__dataclass_fields__}
-        parameters = Parameters(**values | {"seed": secrets.randbits(32) if seed is None else seed})
+        values["seed"] = secrets.randbits(32) if seed is None else seed
+        parameters = Parameters(**values)
         runner = make_backend(backend, shots=shots, seed=parameters.seed)
         self._loop = Loop(State.start(parameters), runner)
 

@@ -40,7 +40,7 @@ class Input(NamedTuple):
 
     column: Column
     kind: Kind
-    index: int = 0
+    variant: int = 0
     """Which ramp, or the category's hash."""
     centre: float = 0.0
     gain: float = 1.0
@@ -84,7 +84,7 @@ class Encoder:
     @cached_property
     def _plan(self) -> tuple[Ints, Doubles]:
         position = {column: index for index, column in enumerate(self.columns)}
-        wiring = [[position[each.column], each.kind, each.index] for each in self.inputs]
+        wiring = [[position[each.column], each.kind, each.variant] for each in self.inputs]
         scaling = [[each.centre, each.gain] for each in self.inputs]
         return np.array(wiring, np.int64).reshape(-1, 3), np.array(scaling).reshape(-1, 2)
 
@@ -139,7 +139,7 @@ def _category_inputs(sample: Table, memory: Table, known: dict[Column, list[Inpu
         )
         order = firsts.argsort()
         sightings = dict(zip(codes[order].tolist(), counts[order].tolist(), strict=True))
-        kept = [each.index for each in known.get(column, [])]
+        kept = [each.variant for each in known.get(column, [])]
         if any(code not in sightings for code in kept):
             remembered = set(memory.select((column,)).ravel().tolist())
             kept = [code for code in kept if code in sightings or code in remembered]
@@ -154,7 +154,7 @@ def _category_inputs(sample: Table, memory: Table, known: dict[Column, list[Inpu
 
 @kernel
 def _describe(ordered: Doubles) -> tuple[Ints, Doubles, Doubles]:
-    """Each sorted row's count, mean and deviation. The outer 1% are pulled in, if any spread is left."""
+    """Each sorted row's count, mean and deviation. The outer 1% are pulled in."""
     n_columns, n_rows = ordered.shape
     counts, centres, scales = (
         np.zeros(n_columns, np.int64),

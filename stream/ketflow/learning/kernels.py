@@ -73,22 +73,6 @@ def jittered(inputs: Floats, rows: Ints, noise: Floats, starts: Ints, strength: 
 
 
 @kernel
-def overlap(inputs: Floats, rows: Ints) -> float:
-    """About how many inputs move as one, from the dot products of pairs of the chosen rows."""
-    width, products, lengths = inputs.shape[1], 0.0, 1e-9
-    for i in range(1, len(rows)):
-        product, length = simd.splat(0), simd.splat(0)
-        for at in range(0, width, LANES):
-            one = simd.load_first(inputs, rows[i] * width + at, width - at)
-            other = simd.load_first(inputs, rows[i - 1] * width + at, width - at)
-            product, length = simd.fma(one, other, product), simd.fma(one, one, length)
-        if rows[i] != rows[i - 1]:
-            products += simd.total(product) ** 2
-            lengths += simd.total(length)
-    return products / lengths
-
-
-@kernel
 def cross_entropy_slopes(logits: Floats, labels: Ints, readout: Floats) -> Floats:
     """Turn `logits` into the mean loss's slopes in them; return its slopes in the expectations."""
     (n_rows, n_classes), n_observables = logits.shape, len(readout) - 1

@@ -66,6 +66,9 @@ class Block(NamedTuple):
     labels: Ints
     n_classes: int
 
+    def tail(self, start: int) -> "Block":
+        return Block(self.rows[start:], self.labels[start:], self.n_classes)
+
 
 class DivergedError(ArithmeticError):
     """Training ended with weights that are not finite."""

@@ -110,10 +110,9 @@ class Loop:
         if is_labelled.all():
             self._buffer_labelled(rows, labels.tolist())
             return
-        self.state.unlabelled.append(Table(rows.columns, rows.values[~is_labelled]))
+        self.state.unlabelled.append(rows.take(~is_labelled))
         if is_labelled.any():
-            labelled = Table(rows.columns, rows.values[is_labelled])
-            self._buffer_labelled(labelled, labels[is_labelled].tolist())
+            self._buffer_labelled(rows.take(is_labelled), labels[is_labelled].tolist())
 
     def _buffer_labelled(self, rows: Table, labels: list[int]) -> None:
         self.state.labelled.append(rows)

@@ -12,7 +12,7 @@ from ketflow.data.table import Column, Columns, Table, empty_table
 from ketflow.learning.learner import Block, DivergedError, Parameters
 from ketflow.storage import require
 
-_RATE = 0.1
+_RATE = 0.3
 _BATCH = 32
 _SMALLEST_PROBABILITY = 1e-3
 
@@ -53,6 +53,7 @@ class PaperLearner:
             n_qubits = parameters.n_qubits
             require(self.weights.shape == (n_qubits * parameters.n_layers,), "bad weights")
             require(self.lows.shape == self.spans.shape == (n_qubits,), "bad ranges")
+            require(np.isfinite(self.weights).all(), "a weight is not a finite number")
             require(len(self.selected) <= n_qubits and n_classes, "bad features or classes")
 
     def angles(self, rows: Table) -> Floats:
@@ -138,9 +139,9 @@ def _rank_features(block: Block, rng: np.random.Generator) -> Columns:
 
 
 def _scale(values: Doubles, lows: Doubles, spans: Doubles) -> Floats:
-    """Min-max to [0, 1]. A missing value goes in the middle."""
+    """Min-max to [0, 1], counted in half turns. A missing value goes in the middle."""
     scaled = (values - lows) / np.where(spans > 0, spans, np.inf)
-    return np.nan_to_num(scaled, nan=0.5).clip(0, 1).astype(np.float32)
+    return np.asarray(np.pi * np.nan_to_num(scaled, nan=0.5).clip(0, 1), np.float32)
 
 
 def _with_weights(features: Floats, weights: Floats) -> Floats:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ketflow.arrays import Doubles, Ints
+from ketflow.arrays import Bools, Doubles, Ints
 from ketflow.backends.native.jit import kernel
 from ketflow.data.table import MAX_FEATURES, Columns, Table, empty_table
 from ketflow.learning.learner import Block
@@ -41,6 +41,9 @@ class Replay:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def newest_first(self) -> Ints:
+        return self.arrivals.argsort()[::-1]
+
     def make_room_for(self, columns: Columns) -> None:
         """Take on these columns, and drop those that no remembered row has or that do not fit."""
         if columns == self.rows.columns or set(columns) <= set(self.rows.columns):
@@ -53,7 +56,7 @@ class Replay:
         self._keep(np.sort(self._by_worth(self.labels, self.arrivals, _capacity(merged))[0]))
         self.rows = Table(merged, self.rows.select(merged))
 
-    def add(self, block: Table, labels: Ints) -> None:
+    def add(self, block: Table, labels: Ints, trusted: Bools) -> None:
         self.make_room_for(block.columns)
         values, n_old = block.select(self.rows.columns), len(self)
         arrivals = np.concatenate([self.arrivals, np.arange(len(block)) + self.n_seen])
@@ -64,12 +67,13 @@ class Replay:
         if n_old == capacity:
             # Overwriting the rows that go saves copying the whole memory for every block.
             slots, newcomers = np.sort(dropped[dropped < n_old]), np.sort(kept[kept >= n_old])
-            self.rows.values[slots], self.trust[slots] = values[newcomers - n_old], 1.0
+            self.rows.values[slots] = values[newcomers - n_old]
+            self.trust[slots] = trusted[newcomers - n_old]
             self.labels[slots], self.arrivals[slots] = labels[newcomers], arrivals[newcomers]
             return
         self.rows = Table(self.rows.columns, np.concatenate([self.rows.values, values]))
         self.labels, self.arrivals = labels, arrivals
-        self.trust = np.concatenate([self.trust, np.ones(len(block))])
+        self.trust = np.concatenate([self.trust, trusted])
         if len(dropped):
             self._keep(np.sort(kept))
 
@@ -84,7 +88,7 @@ class Replay:
         n_new = len(block.labels)
         n_old = min(ratio * n_new, float(self.trust.sum()))
         passes *= (1 + ratio) * n_new / (n_new + n_old)
-        times = np.diff((np.arange(n_new + 1) * passes + rng.random()).astype(np.int64))
+        times: Ints = np.diff((np.arange(n_new + 1) * passes + rng.random()).astype(np.int64))
         values, labels = block.rows.select(self.rows.columns), block.labels
         if n_draws := round(n_old * passes):
             ages = self.n_seen - self.arrivals
@@ -106,7 +110,7 @@ class Replay:
         return order[:capacity], order[capacity:]
 
     def _keep(self, kept: Ints) -> None:
-        self.rows = Table(self.rows.columns, self.rows.values[kept])
+        self.rows = self.rows.take(kept)
         self.labels, self.arrivals = self.labels[kept], self.arrivals[kept]
         self.trust = self.trust[kept]
 

@@ -1,5 +1,6 @@
 """The default recipe: every angle is a trained function of the row, with replay."""
 
+import copy
 import math
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -13,9 +14,9 @@ from ketflow.circuits.classifier import reuploading_circuit
 from ketflow.data.table import Table
 from ketflow.learning.calibration import Calibration
 from ketflow.learning.encoding import Encoder
-from ketflow.learning.learner import Block, DivergedError, Parameters
+from ketflow.learning.learner import Block, Parameters
+from ketflow.learning.recovery import MAX_RETIRED, recover
 from ketflow.learning.replay import Replay
-from ketflow.learning.staleness import judge_trust
 from ketflow.learning.variational import Network
 from ketflow.storage import require
 
@@ -27,7 +28,9 @@ _REFIT_EVERY = 2000
 _WARM_UP_PASSES = 16
 # Weights fitted to fewer rows than this are a worse start than random ones.
 _ROWS_WORTH_KEEPING = 32
-_SCOUT_PASSES = 6
+# Trainings after a drift that judge the memory. The first may hold few rows of the new concept,
+# and the later ones have a better circuit to judge with.
+_REVIEWS = (0, 1, 3)
 
 
 @dataclass
@@ -41,8 +44,12 @@ class ReuploadingLearner:
     """Rows in the full blocks so far."""
     fitted_at: int = 0
     """`n_rows` when the encoder was last fitted."""
-    unsettled: bool = False
-    """The last block showed a drift, and may have held rows from both sides of it."""
+    retired: list[Network] = field(default_factory=list)
+    """What served earlier concepts, in case one returns. It is part of replay."""
+    since_drift: int = _REVIEWS[-1]
+    """Trainings since the last one that answered an alarm."""
+    n_stale: int = 0
+    """The rows of the block just trained on that came before its drift."""
 
     @property
     def n_trained_classes(self) -> int:
@@ -65,19 +72,17 @@ class ReuploadingLearner:
         return circuit, tuple(observables)
 
     def check(self, parameters: Parameters, n_classes: int) -> None:
-        highest = max(
-            self.last_label, self.n_trained_classes - 1, self.replay.labels.max(initial=-1)
-        )
-        require(highest < n_classes, "a label has no class")
-        require(self.n_rows >= 0, "a count is negative")
+        highest = max(self.last_label, self.replay.labels.max(initial=-1))
+        require(highest < n_classes and self.n_rows >= 0, "a label or a count is out of range")
+        require(len(self.retired) <= MAX_RETIRED, "there are too many retired circuits")
         if self.network:
-            circuit, observables = self.circuit(parameters)
-            sizes = (self.network.to_angles.shape[2], self.network.readout.shape[1] - 1)
-            require(
-                sizes == (circuit.n_slots, len(observables)), "the weights do not fit the circuit"
-            )
             width = len(self.network.encoder.inputs)
             require(self.last_inputs.shape == (1, width), "the last row is out of shape")
+        for network in filter(None, [self.network, *self.retired]):
+            circuit, observables = self.circuit(parameters)
+            sizes = (network.to_angles.shape[2], network.readout.shape[1] - 1)
+            fits = sizes == (circuit.n_slots, len(observables)) and network.n_classes <= n_classes
+            require(fits, "the weights do not fit the circuit")
 
     def angles(self, rows: Table) -> Floats:
         assert self.network
@@ -112,58 +117,43 @@ class ReuploadingLearner:
     ) -> None:
         n_new, age = len(block.labels), self.n_rows + len(block.labels)
         jitter = _JITTER * min(1.0, _JITTER_ROWS / age) ** 0.25
-        shaken = after_drift or self.unsettled
-        if shaken and self.network and len(self.replay):
-            self.replay.trust = self._review(self.network, program, block, jitter, rng)
-
-        has_news = not set(block.rows.columns) <= set(self.replay.rows.columns)
         passes = parameters.epochs * _effort(age, block.n_classes, after_drift)
-        if not self.n_rows and n_new < parameters.block_size:
+        if n_new < parameters.block_size:
             passes = parameters.epochs * _WARM_UP_PASSES / (1 + parameters.replay)
-        rows, labels, order = self.replay.mix(block, parameters.replay, passes, rng)
-        memory = self.replay.rows
+
+        start, retired, n_stale, replay = self.network, self.retired, 0, copy.copy(self.replay)
+        since_drift = 0 if after_drift else self.since_drift + 1
+        shaken = since_drift in _REVIEWS
+        if start and shaken and len(replay) and parameters.replay:
+            start, retired, n_stale = recover(start, retired, replay, program, block, jitter, rng)
+            block = block.tail(n_stale)
+        has_news = not set(block.rows.columns) <= set(replay.rows.columns)
+        per_new_row = parameters.replay * n_new / (n_new - n_stale)
+        rows, labels, order = replay.mix(block, per_new_row, passes, rng)
 
         refit = shaken or has_news or age >= min(2 * self.fitted_at, self.fitted_at + _REFIT_EVERY)
-        encoder = self.network.encoder if self.network else Encoder()
-        if refit or not self.network:
-            encoder = encoder.refit(rows, memory)
-        start = self.network
+        encoder = start.encoder if start else Encoder()
+        if refit or not start:
+            encoder = encoder.refit(rows, replay.rows)
         if not start or (not self.n_rows and n_new <= _ROWS_WORTH_KEEPING):
             circuit, observables = self.circuit(parameters)
             start = Network.start(encoder, circuit.n_slots, len(observables), rng)
         network = start.adapted(encoder, block.n_classes)
         network.fit(program, rows, labels, order, jitter, rng)
-        if not network.is_finite:
-            raise DivergedError("training diverged")
 
-        self.network, self.unsettled = network, after_drift
+        self.network, self.retired, self.replay = network, retired, replay
+        self.n_stale, self.since_drift = n_stale, since_drift
         self.fitted_at = age if refit else self.fitted_at
         if after_drift:
             self.calibration.sharpness = 1.0
         self.note(block.rows[-1:], int(block.labels[-1]))
 
     def remember(self, block: Block) -> None:
-        self.replay.add(block.rows, block.labels)
-        self.n_rows += len(block.labels)
+        self.replay.add(block.rows, block.labels, np.arange(len(block.labels)) >= self.n_stale)
+        self.n_rows, self.n_stale = self.n_rows + len(block.labels), 0
 
     def for_serving(self) -> "ReuploadingLearner":
-        return replace(self, replay=Replay())
-
-    def _review(
-        self,
-        network: Network,
-        program: Program,
-        block: Block,
-        jitter: float,
-        rng: np.random.Generator,
-    ) -> Doubles:
-        """Train a scout on the newest rows alone, and trust old rows as far as it agrees."""
-        scout = network.adapted(network.encoder, block.n_classes)
-        order = rng.permutation(np.tile(np.arange(len(block.labels)), _SCOUT_PASSES))
-        scout.fit(program, block.rows, block.labels, order, jitter, rng)
-        return judge_trust(
-            self.replay, block, lambda rows: scout.logits(program, scout.encoder.encode(rows))
-        )
+        return replace(self, replay=Replay(), retired=[])
 
 
 def _effort(age: int, n_classes: int, after_drift: bool) -> float:

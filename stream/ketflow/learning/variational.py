@@ -10,6 +10,7 @@ from ketflow.backends.base import Program
 from ketflow.data.table import Table
 from ketflow.learning import kernels
 from ketflow.learning.encoding import Encoder
+from ketflow.learning.learner import DivergedError
 from ketflow.storage import require
 
 _BATCH = 64
@@ -19,9 +20,8 @@ _ANGLE_DECAY = 0.05
 _READOUT_DECAY = 0.03
 _SPARSITY = 0.1
 _FIRST_SPREAD = 0.3
-# The angles' rate and sparsity are for rows of the usual width and overlap, and scale from there.
+# The angles' rate and sparsity are for rows of the usual width, and scale from there.
 _USUAL_WIDTH = 64
-_USUAL_OVERLAP = 4.0
 _MIN_WIDTH = 16
 _NOISE_STARTS = 1 << 14
 
@@ -66,6 +66,14 @@ class Network:
     def logits(self, program: Program, inputs: Floats) -> Floats:
         return kernels.affine(program.expectations(self.angles(inputs)), self.readout[0])
 
+    def score(self, program: Program, rows: Table) -> Floats:
+        """The logits of rows that are not encoded yet."""
+        return self.logits(program, self.encoder.encode(rows))
+
+    def renamed(self, names: Ints) -> "Network":
+        """The network that predicts `names[c]` where this one predicts c."""
+        return Network(self.encoder, self.to_angles, self.readout.take(names.argsort(), axis=2))
+
     def adapted(self, encoder: Encoder, n_classes: int) -> "Network":
         """A copy to train. New inputs and new classes start with no weight."""
         if encoder is self.encoder:
@@ -93,10 +101,9 @@ class Network:
         noise = _noise(inputs.shape[1] // _NOISE_STARTS + 2)
         starts = rng.integers(_NOISE_STARTS, size=len(order))
         strength = self.encoder.is_continuous * np.float32(jitter)
-        # Adam moves every weight by about the rate, so wide or redundant rows would spin the angles.
+        # Adam moves every weight by about the rate, so a wide row would spin the angles.
         width = max(self.encoder.n_active, _MIN_WIDTH) / _USUAL_WIDTH
-        redundancy = max(kernels.overlap(inputs, order[: _BATCH * 2]) / _USUAL_OVERLAP, 1.0)
-        rate, sparsity = _ANGLE_RATE / (width * redundancy) ** 0.5, _SPARSITY * width ** (1 / 3)
+        rate, sparsity = _ANGLE_RATE / width**0.5, _SPARSITY * width ** (1 / 3)
         angle_weights, readout_weights = self.to_angles[0], self.readout[0]
         n_steps = -(-len(order) // min(_BATCH, len(rows)))
         for step in range(n_steps):
@@ -110,6 +117,8 @@ class Network:
                 self.readout, expectations, slopes, _READOUT_RATE * pace, _READOUT_DECAY, 0.0
             )
             kernels.adam_step(self.to_angles, batch, turns, rate * pace, _ANGLE_DECAY, sparsity)
+        if not self.is_finite:
+            raise DivergedError("training diverged")
 
 
 @cache

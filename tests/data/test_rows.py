@@ -1,0 +1,86 @@
+"""Rows mean the same as dictionaries, pandas frames and polars frames."""
+
+import datetime
+import math
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ketflow.data import buffer
+from ketflow.data.buffer import RowBuffer
+from ketflow.data.rows import read_row, read_rows
+from ketflow.data.values import read_cell
+from ketflow.errors import InputError
+
+
+def cells_of(tables):
+    return [
+        {column: value for column, value in zip(table.columns, row, strict=True) if value == value}
+        for table in tables
+        for row in table.values.tolist()
+    ]
+
+
+@given(
+    st.lists(
+        st.dictionaries(
+            st.text("abcdefgh", max_size=2),
+            st.one_of(st.none(), st.floats(), st.integers(), st.booleans(), st.text(max_size=3)),
+        ),
+        max_size=40,
+    )
+)
+def test_a_batch_reads_as_its_rows_do(rows):
+    assert cells_of(read_rows(rows)) == cells_of(map(read_row, rows))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        [1, None, 3],
+        [0.5, math.inf, None],
+        [True, False, None],
+        [True, False, True],
+        ["Udine", None, "12.5"],
+        [Decimal("1.5"), None, Decimal("2.5")],
+        [datetime.date(2024, 1, 2), None, datetime.date(2024, 1, 3)],
+    ],
+)
+@pytest.mark.parametrize(
+    "make", [pd.DataFrame, lambda rows: pd.DataFrame(rows).convert_dtypes(), pl.DataFrame]
+)
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+def test_a_frame_reads_as_its_rows_do(column, make):
+    rows = [{"z": cell, "a": 1.5} for cell in column]
+    assert cells_of(read_rows(make(rows))) == cells_of(map(read_row, rows))
+
+
+def test_reading_leaves_the_frame_alone():
+    frame = pd.DataFrame({"a": [math.inf, 1.0]})
+    read_rows(frame)
+    assert frame["a"][0] == math.inf
+
+
+def test_numeric_text_is_a_number_but_a_code_is_not():
+    assert read_cell("x", " 1e3 ") == (1000.0, False)
+    assert read_cell("x", "00100")[1]
+
+
+def test_two_columns_of_one_name_are_refused():
+    with pytest.raises(InputError, match="two features are called 'a'"):
+        read_rows(pd.DataFrame(np.zeros((1, 2)), columns=["a", "a"]))
+
+
+@pytest.mark.parametrize("size", [1, 3, 20])
+def test_a_block_keeps_its_first_features_whatever_the_chunks(size, monkeypatch):
+    monkeypatch.setattr(buffer, "MAX_FEATURES", 4)
+    rows, block = [{f"f{99 - at}": 1, "kept": at} for at in range(20)], RowBuffer(20)
+    for at in range(0, 20, size):
+        for table in read_rows(rows[at : at + size]):
+            block.append(table)
+    assert [column.name for column in block.take().columns] == ["f97", "f98", "f99", "kept"]

@@ -1,0 +1,138 @@
+"""Saved models open whole, and damaged or forged ones get a clear refusal."""
+
+import hashlib
+import subprocess
+import sys
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ketflow import HybridQuantumClassifier
+from ketflow.backends.registry import make_backend
+from ketflow.errors import FormatError, InputError, KetflowError
+from tests.support.learning import blobs
+
+ROWS, LABELS = blobs(1000)
+HEADER, VERSION_AT = 60, 24
+
+
+def trained(make=HybridQuantumClassifier, n_rows=450, **parameters):
+    model = make(**parameters)
+    model.learn_many(ROWS[:n_rows], LABELS[:n_rows])
+    model.observe_many(ROWS[:30])
+    return model
+
+
+@pytest.mark.parametrize("make", [HybridQuantumClassifier, HybridQuantumClassifier.paper])
+def test_a_new_process_goes_on_exactly(make, tmp_path):
+    model = trained(make)
+    model.save(tmp_path / "model")
+    script = """
+import sys
+from ketflow import HybridQuantumClassifier
+from tests.support.learning import blobs
+rows, labels = blobs(1000)
+model = HybridQuantumClassifier.load(sys.argv[1])
+model.learn_many(rows[450:], labels[450:])
+model.save(sys.argv[1])
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "model"], check=True)
+    model.learn_many(ROWS[450:], LABELS[450:])
+    assert (tmp_path / "model").read_bytes() == model.to_bytes()
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_the_serving_copy_is_small_and_predicts_the_same():
+    model = trained(n_rows=1000)
+    data = model.to_bytes(serving_only=True)
+    assert len(data) < len(model.to_bytes()) / 3
+    served = HybridQuantumClassifier.from_bytes(data)
+    assert served.predict_proba_many(ROWS).equals(model.predict_proba_many(ROWS))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: data[:-1], "truncated or damaged"),
+        (lambda data: data[:500] + b"!" + data[501:], "truncated or damaged"),
+        (lambda data: data[:VERSION_AT] + b"\x09" + data[VERSION_AT + 1 :], "format 9.*upgrade"),
+        (lambda data: b"\x80\x04K\x01.", "not a ketflow model"),
+    ],
+)
+def test_a_damaged_file_is_refused(damage, cause, tmp_path):
+    (tmp_path / "model").write_bytes(damage(trained().to_bytes()))
+    with pytest.raises(FormatError, match=cause):
+        HybridQuantumClassifier.load(tmp_path / "model")
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "model").open("wb") as file:
+        file.truncate(2**30 + 1)
+    with pytest.raises(FormatError, match="limit of 1024 MiB"):
+        HybridQuantumClassifier.load(tmp_path / "model")
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    (tmp_path / "model").write_bytes(b"old")
+
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        trained().save(tmp_path / "model")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_loading_does_not_refill_a_budget():
+    model = trained(backend=make_backend(budget=10**6))
+    assert HybridQuantumClassifier.from_bytes(model.to_bytes()).usage == model.usage
+
+
+def test_loading_does_not_reach_for_a_paid_device():
+    backend = make_backend()
+    backend.name = "ibm:some_device"
+    data = trained(backend=backend).to_bytes()
+    with pytest.raises(InputError, match="name a backend"):
+        HybridQuantumClassifier.from_bytes(data)
+    assert HybridQuantumClassifier.from_bytes(data, "native").backend == "native"
+
+
+def places(node):
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield node, key
+        if isinstance(child, dict | list):
+            yield from places(child)
+
+
+@pytest.fixture(scope="module", params=["default", "paper"])
+def saved(request):
+    make = HybridQuantumClassifier.paper if request.param == "paper" else HybridQuantumClassifier
+    return trained(make, n_qubits=2, block_size=70).to_bytes()
+
+
+@settings(max_examples=300)
+@given(random=st.randoms(use_true_random=True))
+def test_a_forged_file_is_refused_or_works(saved, random):
+    """A forger can fix the checksum, so the content is checked too."""
+    body = msgspec.msgpack.decode(saved[HEADER:])
+    node, key = random.choice(list(places(body)))
+    old = node[key]
+    choices = [None, -1, 0, 1, 2**40, -1e300, np.nan, "x", [], {}, b""]
+    if isinstance(old, bytes):
+        choices = [old[8:], random.randbytes(len(old)), bytes(len(old)), b"\xff" * len(old)]
+    elif isinstance(old, list):
+        choices += [old[1:], old * 2, old[::-1]]
+    node[key] = random.choice(choices)
+    forged = msgspec.msgpack.encode(body)
+    data = saved[: HEADER - 32] + hashlib.sha256(forged).digest() + forged
+    try:
+        with np.errstate(all="ignore"):
+            model = HybridQuantumClassifier.from_bytes(data)
+            outcome = model.process_many(ROWS[:150], LABELS[:150])
+    except KetflowError:
+        return
+    assert outcome.probabilities.sum(axis=1) == pytest.approx(1)
