@@ -55,6 +55,13 @@ def test_a_spreadsheets_copy_on_standard_input_gives_the_same_table(table, summa
     assert "forest" not in result.stdout
 
 
+@pytest.mark.parametrize("command", [["run"], ["evaluate", "--baselines", "none"]])
+def test_labels_of_events_that_differ_only_in_case_are_noted(command):
+    events = '{"x": 1, "label": "Fraud"}\n{"x": 2, "label": "fraud"}\n'
+    result = ketflow(*command, "-", input=events)
+    assert result.stderr.count("'Fraud' and 'fraud' are read as two classes") == 1
+
+
 def test_the_report_draws_its_charts_and_keeps_text_as_text(table, summary, browser):
     browser.get_log("browser")
     browser.get(table.with_suffix(".html").as_uri())

@@ -78,6 +78,12 @@ def test_a_label_that_no_event_has_lists_the_fields(read):
         read('{"x": 1, "class": "a"}\n', label="y")
 
 
+def test_an_ignored_name_that_no_event_has_is_noted(read, caplog):
+    read('{"leak": 1, "x": 2}\n', ignore=("leek", "x"))
+    (note,) = caplog.messages
+    assert "--ignore 'leek' is in no event" in note
+
+
 @pytest.mark.parametrize("text", ['[{"x": 1}]', '[\n  {"x": 1}\n]', '{\n  "x": 1\n}'])
 def test_a_json_document_is_refused(read, text):
     with pytest.raises(InputError, match="not JSON Lines"):

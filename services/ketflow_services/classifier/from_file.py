@@ -7,6 +7,7 @@ from pathlib import Path
 from ketflow_services.classifier.batch import Batch
 from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.files.batches import TableBatch
+from ketflow_services.classifier.files.notes import Notes
 from ketflow_services.classifier.files.options import ReadOptions
 from ketflow_services.classifier.files.reader import read_batches
 from ketflow_services.classifier.pipeline import Pipeline
@@ -19,7 +20,7 @@ def process_file(
     path: Path, pipeline: Pipeline, options: ReadOptions
 ) -> Iterator[tuple[Batch, Sequence[int]]]:
     """Yield each batch's result, with the line in the file of each of its inputs."""
-    position = 0
+    position, notes = 0, Notes(path)
     for chunk in read_batches(path, options):
         for start in range(0, len(chunk), _MAX_ROWS):
             rows = chunk.slice(start, start + _MAX_ROWS)
@@ -30,5 +31,6 @@ def process_file(
                     Record, rows.raw, repeat(None), repeat(""), repeat(0), count(position)
                 )
                 batch = pipeline.process(list(records))
+                notes.compare_labels(batch.predictions.classes)  # the reader does so for tables
             yield batch, rows.lines
             position += len(rows)

@@ -13,6 +13,7 @@ _MARKS: dict[Kind, tuple[str, str]] = {
     "drift": ("▼", "bold yellow"),
     "alarm": ("!", "bold red"),
     "recovered": ("✓", "bold green"),
+    "held": ("✓", "bold green"),
 }
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _MARGIN = 7

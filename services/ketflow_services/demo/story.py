@@ -16,7 +16,7 @@ from ketflow_services.settings import Settings
 WINDOW = 200
 _POINT_EVERY = 10
 
-Kind = Literal["drift", "alarm", "recovered"]
+Kind = Literal["drift", "alarm", "recovered", "held"]
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,11 @@ class Story:
             return []
         self.lowest = min(self.lowest, accuracy)
         since = (self.n_events - 1) % self._era_length + 1
-        if since < WINDOW or not self.lowest < self.before - TOLERANCE <= accuracy:
+        if since < WINDOW or accuracy < self.before - TOLERANCE:
             return []
         self._has_recovered = True
+        if self.lowest >= self.before - TOLERANCE:
+            return [Moment(self.n_events, "held", f"accuracy stayed at {accuracy:.0%}")]
         text = f"accuracy is back at {accuracy:.0%}, {since:,} events after the drift"
         return [Moment(self.n_events, "recovered", text)]
 

@@ -1,6 +1,5 @@
 """JSON Lines events as rows, each with the label that the file gives it sooner or later."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,12 +8,11 @@ from ketflow.data.values import Label
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import Event, EventDecoder, Record, Rejected
 from ketflow_services.classifier.files.batches import LineBatch
+from ketflow_services.classifier.files.notes import Notes
 from ketflow_services.classifier.join import Waiting
 from ketflow_services.classifier.state import Rules, State
 from ketflow_services.evaluation.protocol import ROUND_ROWS, Features, Rows
 from ketflow_services.settings import Settings
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -31,8 +29,9 @@ class EventRows:
     The learners still get that label no sooner than the file gave it.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, notes: Notes) -> None:
         self.n_unusable = 0
+        self._notes = notes
         self._rules = rules = Rules.of(settings)
         self._decoder = EventDecoder(
             rules.id, rules.label, rules.features, rules.ignore, rules.max_event_bytes
@@ -48,20 +47,20 @@ class EventRows:
             try:
                 self._add(self._decoder.decode(raw, Record(raw, offset=self._n_lines)), len(raw))
             except Rejected as reason:
-                if not self.n_unusable:
-                    _log.warning("line %d is not a usable event, and is left out: %s", line, reason)
+                self._notes.add("unusable", f"line {line} is left out: {reason}")
                 self.n_unusable += 1
             self._n_lines += 1
             while self._held and self._oldest_is_ready():
                 ready.append(self._held.pop(self._n_rows - len(self._held)))
                 self._held_bytes -= ready[-1].size
+        self._notes.compare_labels(dict.fromkeys(row.label for row in ready))
         return _as_rows(ready)
 
     def finish(self) -> Iterator[Rows]:
         if self.n_unusable and not self._n_rows:
             raise InputError(f"none of the {self.n_unusable:,} lines is a usable event")
         if n_late := self._counts["label", "expired"]:
-            _log.warning("left out labels later than --max-pending allows: %d", n_late)
+            self._notes.add("late", f"left out labels later than --max-pending allows: {n_late:,}")
         return _as_rows(list(self._held.values()))
 
     def _add(self, event: Event, size: int) -> None:

@@ -19,7 +19,7 @@ from ketflow_services.evaluation.tally import Span, Tally
 
 MAX_CLASSES_SHOWN = 40
 _WINDOWS_PER_STREAM = 25
-_SHORTEST_WINDOW = 100
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 100, 2000
 
 
 def render_report(summary: Summary, evaluation: Evaluation, ketflow: PipelineContender) -> str:
@@ -27,9 +27,8 @@ def render_report(summary: Summary, evaluation: Evaluation, ketflow: PipelineCon
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"class_name": class_name, "thousands": "{:,}".format}
     model, tally = ketflow.pipeline.model, evaluation.tallies["ketflow"]
-    n_spans = max(
-        len(tally.spans) // _WINDOWS_PER_STREAM, math.ceil(_SHORTEST_WINDOW / tally.width)
-    )
+    window = min(max(summary.rows // _WINDOWS_PER_STREAM, _SHORTEST_WINDOW), _LONGEST_WINDOW)
+    n_spans = math.ceil(window / tally.width)
     # No user's text goes into the charts, because Plotly would read markup in it.
     charts = {
         "rows": summary.rows,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ketflow_services.classifier.files.batches import TableBatch
+from ketflow_services.classifier.files.notes import Notes
 from ketflow_services.classifier.files.options import ReadOptions
 from ketflow_services.classifier.files.reader import read_batches
 from ketflow_services.evaluation.event_rows import EventRows
@@ -17,7 +18,7 @@ class FileStream:
     def __init__(self, path: Path, options: ReadOptions, settings: Settings) -> None:
         self.done: float | None = None
         self._path, self._options = path, options
-        self._events = EventRows(settings)
+        self._events = EventRows(settings, Notes(path))
 
     @property
     def n_unusable(self) -> int:

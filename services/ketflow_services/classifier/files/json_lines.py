@@ -8,17 +8,21 @@ import msgspec
 
 from ketflow.errors import InputError
 from ketflow_services.classifier.files.batches import LineBatch
-from ketflow_services.classifier.files.notes import listed, quoted
+from ketflow_services.classifier.files.notes import Notes, listed, quoted
 from ketflow_services.classifier.files.options import ReadOptions
 from ketflow_services.classifier.files.source import Chunk
 
 
-def read_json_lines(chunks: Iterator[Chunk], options: ReadOptions) -> Iterator[LineBatch]:
+def read_json_lines(
+    chunks: Iterator[Chunk], options: ReadOptions, notes: Notes
+) -> Iterator[LineBatch]:
     # A stream may start without labels, so a wrong name shows only once the file has ended.
-    unseen = {"--label": options.label, "--id": options.id}
+    named = [("--label", options.label), ("--id", options.id)]
+    named += [("--ignore", name) for name in options.ignore]
+    unseen = [(flag, name) for flag, name in named if name]
     first_event = b""
     for data, first_line in chunks:
-        unseen = {flag: name for flag, name in unseen.items() if name and not _names(data, name)}
+        unseen = [(flag, name) for flag, name in unseen if not _names(data, name)]
         raw = data.split(b"\n")[:-1]
         lines: range | list[int] = range(first_line, first_line + len(raw))
         if not all(map(bytes.strip, raw)):
@@ -27,8 +31,11 @@ def read_json_lines(chunks: Iterator[Chunk], options: ReadOptions) -> Iterator[L
         if raw:
             first_event = first_event or raw[0]
             yield LineBatch(raw, lines)
-    for flag, name in unseen.items():
-        raise InputError(f"{flag} {quoted(str(name))} is in no event{_fields_of(first_event)}")
+    for flag, name in unseen:
+        message = f"{flag} {quoted(name)} is in no event{_fields_of(first_event)}"
+        if flag != "--ignore":
+            raise InputError(message)
+        notes.add(name, message)  # events need not all have the same features
 
 
 def _names(data: bytes, field: str) -> bool:

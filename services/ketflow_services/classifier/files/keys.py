@@ -1,7 +1,6 @@
 """Labels and ids of a table's rows."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,12 +11,11 @@ from ketflow.errors import InputError
 from ketflow_services.classifier.events import MAX_ID_LENGTH
 from ketflow_services.classifier.files.cells import SPREADSHEET_ERRORS
 from ketflow_services.classifier.files.columns import tidy
-from ketflow_services.classifier.files.notes import Notes, quoted
+from ketflow_services.classifier.files.notes import Notes
 
 # "none" and "-" name real classes: no fault, or the negative one.
 _NO_LABEL = (MISSING_SPELLINGS | SPREADSHEET_ERRORS) - {"none", "-"}
 _WHOLE_WITH_COMMA = re.compile(r"[+-]?\d+,0{1,2}")
-_MAX_REMEMBERED = 4096
 
 
 class Keys(NamedTuple):
@@ -33,7 +31,6 @@ class KeyReader:
 
     def __init__(self, notes: Notes, *, is_typed: bool) -> None:
         self._notes, self._is_typed = notes, is_typed
-        self._spellings: dict[str, str] = {}
         self._n_read = 0
 
     def read(self, ids: pl.Series | None, labels: pl.Series | None, lines: Sequence[int]) -> Keys:
@@ -69,12 +66,11 @@ class KeyReader:
         meanings: dict[object, Label | None] = {}
         for cell in dict.fromkeys(cells):
             try:
-                meanings[cell] = label = read_label(self._meaning(cell))
+                meanings[cell] = read_label(self._meaning(cell))
             except InputError as reason:
                 faults.append((cells.index(cell), str(reason)))
                 break
-            if isinstance(label, str):
-                self._compare(label)
+        self._notes.compare_labels(meanings.values())
         return list(map(meanings.get, cells))
 
     def _meaning(self, cell: object) -> object:
@@ -90,16 +86,3 @@ class KeyReader:
         if isinstance(key, str) or abs(key) > 2**53:
             return text
         return int(key) if key == int(key) else key
-
-    def _compare(self, label: str) -> None:
-        """Note spellings that are probably meant as one class."""
-        loose = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
-        # Single letters are classes of their own in either case.
-        if len(loose) > 1 and len(self._spellings) < _MAX_REMEMBERED:
-            other = self._spellings.setdefault(loose, label)
-            if other != label:
-                self._notes.add(
-                    ("label", loose),
-                    f"labels {quoted(other)} and {quoted(label)} are read as two classes; "
-                    "spell them alike if they are one",
-                )

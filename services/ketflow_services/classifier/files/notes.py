@@ -1,18 +1,22 @@
 """Tells the user what the reader decided for them, without flooding the terminal."""
 
 import logging
-from collections.abc import Hashable
+import unicodedata
+from collections.abc import Hashable, Iterable
+from pathlib import Path
 
 MAX_NOTES = 10
 
+_MAX_SPELLINGS = 4096
 _log = logging.getLogger(__package__)
 
 
 class Notes:
     """Each topic is noted once a file."""
 
-    def __init__(self, file_name: str) -> None:
-        self._file_name = file_name
+    def __init__(self, path: Path) -> None:
+        self._file_name = name_of(path)
+        self._spellings: dict[str, str] = {}
         self._topics: set[Hashable] = set()
 
     def add(self, topic: Hashable, message: str) -> None:
@@ -22,6 +26,25 @@ class Notes:
         if len(self._topics) > MAX_NOTES:
             message = f"there is more to note; only the first {MAX_NOTES} notes are shown"
         _log.warning("%s: %s", self._file_name, message)
+
+    def compare_labels(self, labels: Iterable[object]) -> None:
+        """Note spellings that are probably meant as one class."""
+        for label in labels:
+            if not isinstance(label, str) or len(self._spellings) >= _MAX_SPELLINGS:
+                continue
+            loose = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+            other = self._spellings.setdefault(loose, label)
+            # Single letters are classes of their own in either case.
+            if other != label and len(loose) > 1:
+                self.add(
+                    ("label", loose),
+                    f"labels {quoted(other)} and {quoted(label)} are read as two classes; "
+                    "spell them alike if they are one",
+                )
+
+
+def name_of(path: Path) -> str:
+    return "standard input" if str(path) == "-" else str(path)
 
 
 def quoted(text: str, limit: int = 60) -> str:

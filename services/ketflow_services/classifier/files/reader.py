@@ -13,7 +13,7 @@ from pathlib import Path
 from ketflow.errors import InputError
 from ketflow_services.classifier.files.batches import Batch
 from ketflow_services.classifier.files.json_lines import read_json_lines
-from ketflow_services.classifier.files.notes import Notes
+from ketflow_services.classifier.files.notes import Notes, name_of
 from ketflow_services.classifier.files.options import ReadOptions
 from ketflow_services.classifier.files.source import CHUNK_BYTES, Source, open_source
 
@@ -35,10 +35,10 @@ def read_batches(
 
     A fault in the file raises InputError, after the rows before it have been yielded.
     """
-    name = "standard input" if str(path) == "-" else str(path)
+    name = name_of(path)
     try:
         with open_source(path, chunk_bytes) as source:
-            yield from _read(source, path, options, Notes(name))
+            yield from _read(source, path, options, Notes(path))
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -73,7 +73,7 @@ def _read_text(source: Source, path: Path, options: ReadOptions, notes: Notes) -
         )
     is_named_so = not _JSON_LINES_SUFFIXES.isdisjoint(map(str.lower, path.suffixes[-2:]))
     if is_named_so or first.data.lstrip().startswith(b"{"):
-        return read_json_lines(chain([first], chunks), options)
+        return read_json_lines(chain([first], chunks), options, notes)
 
     from ketflow_services.classifier.files.delimited import read_delimited
 
