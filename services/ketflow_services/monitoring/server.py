@@ -54,6 +54,7 @@ class _Server(ThreadingHTTPServer):
 
     def __init__(self, monitored: Monitored, host: str, port: int) -> None:
         self.monitored = monitored
+        self.names = {"localhost", host.lower()}
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
 
@@ -92,7 +93,7 @@ class _Handler(MetricsHandler):
             return True
         try:
             name = urlsplit(f"//{self.headers.get('Host', 'localhost')}").hostname or ""
-            return name == "localhost" or bool(ipaddress.ip_address(name))
+            return name in self.server.names or bool(ipaddress.ip_address(name))
         except ValueError:
             return False
 
