@@ -1,4 +1,4 @@
-"""Times every interface to the classifier but Kafka, on generated streams of four shapes.
+"""Times every interface to the classifier but Kafka, on generated streams of several shapes.
 
 Goals: `ketflow run` costs at most 1.5x the library's mini-batch time on a million rows; `--help`
 starts within 2x of a bare typer program; a warm start reaches its first prediction within 1.5x of
@@ -27,7 +27,14 @@ from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.settings import Settings
 
-SHAPES = ((8, 2), (8, 20), (200, 2), (200, 20))
+SHAPES = {
+    "8 x 2": (8, 2),
+    "8 x 2, mixed": (8, 2, True),
+    "8 x 20": (8, 20),
+    "200 x 2": (200, 2),
+    "200 x 20": (200, 20),
+}
+NARROW = SHAPES["8 x 2"]
 KETFLOW = Path(sys.executable).with_name("ketflow")
 BLOCK, POLL = 200, 2000
 FIRST_PREDICTION = """
@@ -50,14 +57,26 @@ class Stream:
     labels: pl.Series
 
     @classmethod
-    def generate(cls, n_rows: int, n_features: int, n_classes: int) -> "Stream":
-        """Overlapping clouds, one a class, with features on scales from 0.1 to 1,000."""
+    def generate(
+        cls, n_rows: int, n_features: int, n_classes: int, mixed: bool = False
+    ) -> "Stream":
+        """Overlapping clouds, one a class, with features on scales from 0.1 to 1,000.
+
+        If `mixed`, two features are text, and each of the others is missing in one row of twenty.
+        """
         rng = np.random.default_rng(0)
         centres = rng.normal(size=(n_classes, n_features)) * 3 / n_features**0.5
         scales = 10 ** rng.uniform(-1, 3, n_features)
         labels = rng.integers(n_classes, size=n_rows)
         values = (centres[labels] + rng.normal(size=(n_rows, n_features))) * scales
         frame = pl.DataFrame(values.round(4), schema=[f"f{at}" for at in range(n_features)])
+        if mixed:
+            bands = "band " + (pl.col("f0", "f1").rank() * 10 // n_rows).cast(pl.String)
+            gaps = (
+                pl.when(pl.Series(rng.random(n_rows) > 0.05)).then(name)
+                for name in frame.columns[2:]
+            )
+            frame = frame.with_columns(bands.name.keep(), *gaps)
         return cls(frame, "class " + pl.Series(labels).cast(pl.String))
 
     def __len__(self) -> int:
@@ -140,30 +159,37 @@ def command_seconds(*command: object, repeats: int = 1) -> float:
 
 
 def library_rows(sizes: Sequence[int]) -> Iterator[list[object]]:
-    for shape in SHAPES:
+    for name, shape in SHAPES.items():
         for size in sizes:
             stream = Stream.generate(size, *shape)
             rows = stream.features.to_dicts()
             jobs = (
-                partial(single_rows, partial(forest.ARFClassifier, seed=0), rows, stream.labels),
                 partial(single_rows, HybridQuantumClassifier, rows, stream.labels),
                 partial(mini_batches, stream),
                 partial(in_step, stream),
                 partial(through_pipeline, stream.records()),
                 partial(through_pipeline, stream.records(label_delay=BLOCK)),
             )
-            repeats = 3 if size == sizes[0] else 1
-            costs = [best_seconds(job, repeats) / size * 1e6 for job in jobs]
-            yield ["{} x {}".format(*shape), f"{size:,}", *costs]
+            is_small = size == sizes[0]
+            costs = [best_seconds(job, 3 if is_small else 1) / size * 1e6 for job in jobs]
+            arf_cost: object = ""  # ARF would take most of the benchmark's time on the long streams
+            if is_small:
+                # Left out, since that is how River's trees take a missing value.
+                present = [{key: x for key, x in row.items() if x is not None} for row in rows]
+                arf = partial(
+                    single_rows, partial(forest.ARFClassifier, seed=0), present, stream.labels
+                )
+                arf_cost = best_seconds(arf, 1) / size * 1e6
+            yield [name, f"{size:,}", arf_cost, *costs]
 
 
 def command_rows(sizes: Sequence[int], folder: Path) -> Iterator[list[object]]:
-    for shape in SHAPES:
+    for name, shape in SHAPES.items():
         for size in sizes:
             stream = Stream.generate(size, *shape)
             files = [stream.write(folder / f"rows.{kind}") for kind in ("csv", "parquet", "jsonl")]
             runs = [command_seconds(KETFLOW, "run", file, "--label", "label") for file in files]
-            evaluate = command_seconds(KETFLOW, "evaluate", files[0], "--label", "label")
+            evaluate = command_seconds(KETFLOW, "evaluate", files[0], "--baselines", "none")
             model, path = in_step(stream), folder / "model.ketflow"
             save = cpu_seconds(partial(model.save, path), repeats=3) * 1e3
             load = cpu_seconds(partial(HybridQuantumClassifier.load, path), repeats=3) * 1e3
@@ -172,7 +198,7 @@ def command_rows(sizes: Sequence[int], folder: Path) -> Iterator[list[object]]:
                 path.stat().st_size / 1e3,
             )
             yield [
-                "{} x {}".format(*shape),
+                name,
                 f"{size:,}",
                 *runs,
                 evaluate,
@@ -187,7 +213,7 @@ def goal_rows(n_rows: int, folder: Path) -> Iterator[list[object]]:
     def row(what: str, ours: float, peer: str, theirs: float, goal: object) -> list[object]:
         return [what, ours, peer, theirs, f"{ours / theirs:.2f}", str(goal)]
 
-    stream = Stream.generate(n_rows, *SHAPES[0])
+    stream = Stream.generate(n_rows, *NARROW)
     run = command_seconds(KETFLOW, "run", stream.write(folder / "long.csv"), "--label", "label")
     what = f"`ketflow run`, {n_rows:,} rows"
     yield row(what, run, "mini-batches", best_seconds(partial(mini_batches, stream), 1), 1.5)
@@ -199,8 +225,8 @@ def goal_rows(n_rows: int, folder: Path) -> Iterator[list[object]]:
     )
 
     model, peer = folder / "warm.ketflow", "import qiskit_machine_learning"
-    in_step(Stream.generate(1000, *SHAPES[0])).save(model)
-    one_row = Stream.generate(1, *SHAPES[0]).write(folder / "one.csv")
+    in_step(Stream.generate(1000, *NARROW)).save(model)
+    one_row = Stream.generate(1, *NARROW).write(folder / "one.csv")
     theirs = command_seconds(sys.executable, "-c", peer, repeats=3)
     starts = {
         "Python": (sys.executable, "-c", FIRST_PREDICTION, model),
@@ -218,8 +244,8 @@ def main() -> None:
     arguments = parser.parse_args()
     wanted = [arguments.only] if arguments.only else parts
     sizes = (400, 4000) if arguments.quick else (2000, 20_000)
-    mini_batches(Stream.generate(1000, *SHAPES[0]))  # compiles or loads the kernels
-    in_step(Stream.generate(1000, *SHAPES[0]))
+    mini_batches(Stream.generate(1000, *NARROW))  # compiles or loads the kernels
+    in_step(Stream.generate(1000, *NARROW))
     stream_columns = ["Features x classes", "Rows"]
     with tempfile.TemporaryDirectory() as folder:
         if "goals" in wanted:
