@@ -140,8 +140,8 @@ class _ScaledSoftmax:
 class _Forest:
     """River's compiled trees take only numbers, and its slower ones split on categories too.
 
-    So the forest starts compiled, and is regrown if a category turns up among its first rows.
-    One that turns up later is given as its number.
+    So the forest starts compiled, and is regrown if a category comes twice among its first rows.
+    Until then it gets each category's number: a date or a token is no reason to slow it down.
     """
 
     def __init__(self, seed: int) -> None:
@@ -150,6 +150,7 @@ class _Forest:
         self._grow: Callable[..., Any] = partial(ARFClassifier, seed=seed)
         self._forest = self._grow()
         self._is_nominal = False
+        self._seen: set[tuple[str, int]] = set()
         self._first_rows: list[tuple[Cleaned, int]] = []
 
     def predict_proba_one(self, row: Cleaned) -> Any:
@@ -157,15 +158,19 @@ class _Forest:
 
     def learn_one(self, row: Cleaned, y: int) -> None:
         if not self._is_nominal and len(self._first_rows) < _ROWS_THAT_CHOOSE_TREES:
-            if row.levels:
-                self._forest = self._grow(nominal_attributes=list(row.levels))
-                self._is_nominal = True
-                # A leaf picks its features from its first row, so these must have them all.
-                absent = dict.fromkeys(row.levels, "")
-                for earlier, label in self._first_rows:
-                    self._forest.learn_one(earlier.numbers | absent, label)
+            if not self._seen.isdisjoint(row.levels.items()):
+                self._regrow({name for name, _ in self._seen})
+            self._seen.update(pair for pair in row.levels.items() if pair[1] < MAX_LEVELS)
             self._first_rows.append((row, y))
         self._forest.learn_one(self._inputs(row), y)
+
+    def _regrow(self, categories: set[str]) -> None:
+        names = sorted(categories)
+        self._forest, self._is_nominal = self._grow(nominal_attributes=names), True
+        # A leaf picks its features from its first row, so these rows must have them all.
+        absent = dict.fromkeys(names, "")
+        for row, y in self._first_rows:
+            self._forest.learn_one(absent | self._inputs(row), y)
 
     def _inputs(self, row: Cleaned) -> Features:
         if not row.levels:
