@@ -3,10 +3,17 @@
 import json
 
 import pytest
+from confluent_kafka.admin import (
+    AclBinding,
+    AclBindingFilter,
+    AclPermissionType,
+    ResourcePatternType,
+)
 
 from ketflow.errors import InputError
+from ketflow_services.classifier.kafka.clients.port import Refused
 from tests.support.service import undisturbed
-from tools.kafka.broker import HOST, free_port
+from tools.kafka.broker import GUEST, HOST, PASSWORD, free_port
 from tools.kafka.harness import Instance, drifting_events, wait_until
 
 EVENTS = list(drifting_events(1500))
@@ -84,6 +91,37 @@ def test_dead_letters_are_sent_again_once(app):
     answers = app.topics.read(app.names.predictions, 2)
     assert [json.loads(each.value())["id"] for each in answers] == [5, 50_000]
     assert [(each.key(), each.headers()) for each in answers] == [(b"k", [("trace", b"1")])] * 2
+
+
+def test_the_documented_rights_suffice_and_a_missing_one_is_named(app, broker):
+    def allow(resource, *operations):
+        prefix = app.settings.application_id, ResourcePatternType.PREFIXED
+        rights = [
+            AclBinding(resource, *prefix, f"User:{GUEST}", "*", each, AclPermissionType.ALLOW)
+            for each in operations
+        ]
+        for done in app.topics.admin.create_acls(rights).values():
+            done.result()
+        granted = AclBindingFilter(resource, *prefix, None, None, "ANY", "ANY")
+        wait_until(lambda: len(app.topics.admin.describe_acls(granted).result()) == len(rights))
+
+    login = {
+        "security_protocol": "SASL_PLAINTEXT",
+        "sasl_username": GUEST,
+        "sasl_password": PASSWORD,
+    }
+    guest = {"bootstrap_servers": broker.address("SASL_PLAINTEXT"), **login}
+    for resource, operations in [
+        ("TOPIC", ["READ", "WRITE", "DESCRIBE_CONFIGS", "CREATE"]),
+        ("GROUP", ["READ"]),
+        ("TRANSACTIONAL_ID", ["WRITE"]),
+    ]:
+        with pytest.raises(Refused, match=f"(?i){resource.replace('_', '.?')}.?authorization"):
+            app.serve(**guest).wait_for("active")
+        allow(resource, *operations)
+    app.send(EVENTS[:10])
+    app.serve(**guest).wait_for("active")
+    assert len(app.predictions(10)) == 10
 
 
 def test_send_stops_at_a_row_that_cannot_fit_and_says_what_was_sent(default_app):

@@ -5,6 +5,12 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
+from cryptography.hazmat.primitives.serialization import (
+    BestAvailableEncryption,
+    Encoding,
+    PrivateFormat,
+    pkcs12,
+)
 
 from ketflow.errors import FormatError, InputError
 from ketflow_services.classifier.kafka.clients.connection import connect
@@ -93,7 +99,6 @@ def test_topics_that_the_broker_compresses(settings, cluster, application_id, co
 @pytest.mark.parametrize(
     ("protocol", "mechanism"),
     [
-        ("SSL", "PLAIN"),
         ("SASL_SSL", "PLAIN"),
         ("SASL_SSL", "SCRAM-SHA-512"),
         ("SASL_PLAINTEXT", "SCRAM-SHA-256"),
@@ -101,6 +106,16 @@ def test_topics_that_the_broker_compresses(settings, cluster, application_id, co
 )
 def test_tls_and_sasl(broker, settings, topic, protocol, mechanism):
     round_trip(secured(broker, settings, protocol, sasl_mechanism=mechanism), topic)
+
+
+def test_a_client_certificate(broker, settings, topic, tmp_path):
+    key, *_ = pkcs12.load_key_and_certificates(broker.keys.read_bytes(), PASSWORD.encode())
+    locked = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, BestAvailableEncryption(b"open"))
+    (key_file := tmp_path / "key.pem").write_bytes(locked)
+    identity = {"ssl_cert_file": broker.certificate, "ssl_key_file": key_file}
+    round_trip(secured(broker, settings, "SSL", **identity, ssl_key_password="open"), topic)
+    with pytest.raises(InputError, match="KETFLOW_SSL_KEY_PASSWORD"):
+        connect(secured(broker, settings, "SSL", **identity, ssl_key_password="mistyped"))
 
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])

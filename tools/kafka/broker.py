@@ -18,8 +18,9 @@ from pathlib import Path
 POM = Path(__file__).with_name("pom.xml")
 CACHE = Path(__file__).parents[2] / ".kafka"
 HOST = "127.0.0.1"
-# The one account on the secured listeners, which only tests turn on.
+# The accounts on the secured listeners, which only tests turn on. The guest has no rights.
 USERNAME = "ketflow"
+GUEST = "guest"
 PASSWORD = "loopback-only"
 
 _CLUSTER_ID = "a2V0Zmxvdy1sb2NhbC0wMQ"
@@ -62,7 +63,8 @@ def free_port() -> int:
 class Broker:
     """A KRaft node that keeps its data in `folder`. It can be stopped and started again.
 
-    With `secured`, it also listens with TLS, SASL, and SASL over TLS: see `address`.
+    With `secured`, it enforces ACLs and also listens with SASL, SASL over TLS, and TLS that asks
+    the client for the node's own certificate: see `address`.
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class Broker:
     ) -> None:
         self.folder = folder
         self.certificate = folder / "certificate.pem"
+        self.keys = folder / "keys.p12"
         self._secured = secured
         # The first-tier compiler starts in half the time. Benchmarks want the optimising one.
         self._compiler = ["-XX:TieredStopAtLevel=1"] if quick else []
@@ -144,7 +147,8 @@ class Broker:
         if not self._secured:
             return settings
         modules = "org.apache.kafka.common.security"
-        plain = f'{modules}.plain.PlainLoginModule required user_{USERNAME}="{PASSWORD}";'
+        users = " ".join(f'user_{name}="{PASSWORD}"' for name in (USERNAME, GUEST))
+        plain = f"{modules}.plain.PlainLoginModule required {users};"
         scram = f"{modules}.scram.ScramLoginModule required;"
         logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram}
         for listener in ("sasl_plaintext", "sasl_ssl"):
@@ -152,7 +156,12 @@ class Broker:
                 settings[f"listener.name.{listener}.{mechanism}.sasl.jaas.config"] = login
         return settings | {
             "sasl.enabled.mechanisms": ",".join(logins).upper(),
-            "ssl.keystore.location": self.folder / "keys.p12",
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": f"User:ANONYMOUS;User:{USERNAME};User:CN=ketflow",
+            "listener.name.ssl.ssl.client.auth": "required",
+            "ssl.truststore.location": self.certificate,
+            "ssl.truststore.type": "PEM",
+            "ssl.keystore.location": self.keys,
             "ssl.keystore.type": "PKCS12",
             "ssl.keystore.password": PASSWORD,
         }
@@ -163,7 +172,7 @@ class Broker:
         if self._secured:
             for bits in (256, 512):
                 command += ["-S", f"SCRAM-SHA-{bits}=[name={USERNAME},password={PASSWORD}]"]
-            store = ["-keystore", str(self.folder / "keys.p12"), "-storepass", PASSWORD]
+            store = ["-keystore", str(self.keys), "-storepass", PASSWORD]
             name = ["-dname", "CN=ketflow", "-ext", f"san=ip:{HOST}"]
             _run(["keytool", "-genkeypair", "-keyalg", "EC", *name, *store])
             _run(["keytool", "-exportcert", "-rfc", "-file", str(self.certificate), *store])

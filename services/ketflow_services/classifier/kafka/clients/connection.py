@@ -1,5 +1,6 @@
 """Opens a `Cluster` with the chosen client, and words the failures that both clients share."""
 
+import ssl
 from importlib.util import find_spec
 
 from ketflow.errors import InputError
@@ -80,3 +81,16 @@ def _check(settings: Settings) -> None:
         if "SSL" not in protocol:
             raise InputError(f"{path} would go unused: set --security-protocol SSL or SASL_SSL")
         path.open("rb").close()
+    try:
+        # A client would meet these only as it connects, and take them for a passing failure.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if settings.ssl_ca_file:
+            context.load_verify_locations(settings.ssl_ca_file)
+        if settings.ssl_cert_file:
+            password = settings.ssl_key_password or ""
+            context.load_cert_chain(settings.ssl_cert_file, settings.ssl_key_file, password)
+    except ssl.SSLError as error:
+        raise InputError(
+            "the TLS files must be PEM, and a locked key needs its password in "
+            f"KETFLOW_SSL_KEY_PASSWORD: {error}"
+        ) from None
