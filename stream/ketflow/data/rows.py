@@ -27,7 +27,7 @@ _SPARSE = 4
 
 def read_row(row: Row) -> Table:
     """One row as a table."""
-    if not isinstance(row, dict | Mapping):
+    if type(row) is not dict and not isinstance(row, Mapping):
         raise InputError(f"a row is a dict of features, not a {type(row).__name__}")
     if len(row) > 1:
         columns, cells_of = _numeric_layout(tuple(row))

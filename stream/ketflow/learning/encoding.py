@@ -1,16 +1,17 @@
 """Turns a table's raw values into the inputs that the rotation angles are computed from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Floats, Ints
 from ketflow.backends.native import simd, simd_math
-from ketflow.backends.native.jit import kernel
+from ketflow.backends.native.jit import inline, kernel
 from ketflow.data.table import Column, Columns, Table
+from ketflow.storage import require
 
 MAX_CATEGORIES = 2048
 
@@ -23,6 +24,7 @@ _FIT_ROWS = 512
 # Scaling stays put until it is this far out, so that the weights keep their meaning.
 _TOLERANCE = 0.25
 _LARGEST = 1e150
+_FURTHEST = 1e3  # deviations from the centre
 
 
 class Kind(IntEnum):
@@ -48,9 +50,11 @@ class Input(NamedTuple):
 
 @dataclass
 class Encoder:
-    """Numbers come first among the inputs."""
+    inputs: tuple[Input, ...] = ()
 
-    inputs: tuple[Input, ...] = field(default_factory=tuple)
+    def __post_init__(self) -> None:
+        kinds = [each.kind for each in self.inputs]
+        require(kinds == sorted(kinds), "the inputs are not in order of kind")
 
     def encode(self, rows: Table) -> Floats:
         """(rows, inputs). A missing value gives 0, the centre of its column."""
@@ -62,7 +66,7 @@ class Encoder:
 
     @cached_property
     def is_continuous(self) -> Bools:
-        return self._plan[0][:, 1] <= Kind.RAMP
+        return np.array([each.kind <= Kind.RAMP for each in self.inputs], bool)
 
     @cached_property
     def n_active(self) -> int:
@@ -86,7 +90,9 @@ class Encoder:
         position = {column: index for index, column in enumerate(self.columns)}
         wiring = [[position[each.column], each.kind, each.variant] for each in self.inputs]
         scaling = [[each.centre, each.gain] for each in self.inputs]
-        return np.array(wiring, np.int64).reshape(-1, 3), np.array(scaling).reshape(-1, 2)
+        return np.array(wiring, np.int64).reshape(-1, 3).T.copy(), np.array(scaling).reshape(
+            -1, 2
+        ).T.copy()
 
 
 def _numeric_inputs(sample: Table, known: dict[Column, list[Input]]) -> list[Input]:
@@ -186,27 +192,35 @@ def _describe(ordered: Doubles) -> tuple[Ints, Doubles, Doubles]:
 
 @kernel
 def _encode(values: Doubles, wiring: Ints, scaling: Doubles) -> Floats:
-    n_rows, width = len(values), len(wiring)
-    out = np.empty((n_rows, width), np.float32)
-    n_numbers = 0
-    for at in range(width):
-        source, kind, code = wiring[at, 0], wiring[at, 1], wiring[at, 2]
-        centre, gain = scaling[at, 0], scaling[at, 1]
-        if kind <= Kind.RAMP:
-            limit, height = (1e3, 1.0) if kind == Kind.NUMBER else (1.0, _RAMP_HEIGHT)
-            n_numbers = at + 1 if kind == Kind.NUMBER else n_numbers
-            for row in range(n_rows):
-                scaled = (values[row, source] - centre) * gain
-                out[row, at] = 0.0 if np.isnan(scaled) else min(max(scaled, -limit), limit) * height
-        else:
-            for row in range(n_rows):
-                value = values[row, source]
-                is_set = value == code if kind == Kind.CATEGORY else not np.isnan(value)
-                out[row, at] = _FLAG_HEIGHT * is_set
-    for row in range(n_rows):
+    sources, kinds, codes = wiring[0], wiring[1], wiring[2]
+    centres, gains, width = scaling[0], scaling[1], len(sources)
+    n_numbers = n_scaled = 0
+    for kind in kinds:
+        n_numbers += kind == Kind.NUMBER
+        n_scaled += kind <= Kind.RAMP
+    out = np.empty((len(values), width), np.float32)
+    for row in range(len(values)):
+        cells, inputs = simd.pointer(values, row * values.shape[1]), simd.pointer(out, row * width)
+        # In double precision, since a column's spread may be tiny beside its centre.
+        for at in range(n_scaled):
+            inputs[at] = (cells[sources[at]] - centres[at]) * gains[at]
+        for at in range(n_scaled, width):
+            cell = cells[sources[at]]
+            is_set = cell == codes[at] if kinds[at] == Kind.CATEGORY else not np.isnan(cell)
+            inputs[at] = _FLAG_HEIGHT * is_set
+    for row in range(len(values)):
+        inputs = simd.pointer(out, row * width)
         for at in range(0, n_numbers, simd.LANES):
-            number = simd.load_first(out, row * width + at, n_numbers - at)
+            number = _held(simd.load_first(inputs, at, n_numbers - at), _FURTHEST)
             size = simd_math.log(abs(number) + simd.sqrt(simd.fma(number, number, 1)))
-            arcsinh = simd.select(number < 0, -size, size)
-            simd.store_first(out, row * width + at, arcsinh, n_numbers - at)
+            simd.store_first(inputs, at, simd.select(number < 0, -size, size), n_numbers - at)
+        for at in range(n_numbers, n_scaled, simd.LANES):
+            ramp = _held(simd.load_first(inputs, at, n_scaled - at), 1.0)
+            simd.store_first(inputs, at, ramp * _RAMP_HEIGHT, n_scaled - at)
     return out
+
+
+@inline
+def _held(scaled: Any, limit: float) -> Any:
+    """Within the limit on either side, and 0 where missing."""
+    return simd.select(abs(scaled) >= 0, simd.minimum(simd.maximum(scaled, -limit), limit), 0)

@@ -13,36 +13,62 @@ from ketflow.backends.native import simd, simd_math
 from ketflow.backends.native.jit import inline, kernel
 from ketflow.backends.native.simd import LANES
 
+_NEXT = np.int64(1)  # a literal 1 would compile the product once more
 _MOMENTUM = 0.9
 _VARIANCE_MEMORY = 0.99
 
 
 @inline
+def _four(first: int, last: int, step: int) -> Any:
+    """The offsets of four rows. Past the end, the last row is repeated."""
+    return (
+        min(first, last) * step,
+        min(first + 1, last) * step,
+        min(first + 2, last) * step,
+        min(first + 3, last) * step,
+    )
+
+
+@inline
+def _load_four(out: Any, rows: Any, lanes: int) -> Any:
+    a, b = simd.load_first(out, rows[0], lanes), simd.load_first(out, rows[1], lanes)
+    return a, b, simd.load_first(out, rows[2], lanes), simd.load_first(out, rows[3], lanes)
+
+
+@inline
+def _add_four(sums: Any, factor: Any, terms: Any, rows: Any) -> Any:
+    a, b = simd.fma(factor, terms[rows[0]], sums[0]), simd.fma(factor, terms[rows[1]], sums[1])
+    c, d = simd.fma(factor, terms[rows[2]], sums[2]), simd.fma(factor, terms[rows[3]], sums[3])
+    return a, b, c, d
+
+
+@inline
+def _store_four(out: Any, rows: Any, sums: Any, lanes: int) -> None:
+    for at in range(4):
+        simd.store_first(out, rows[at], sums[at], lanes)
+
+
+@kernel
 def _add_product(
-    left: Any, row_step: int, term_step: int, n_terms: int, right: Any, out: Any
+    left: Floats, row_step: int, term_step: int, n_terms: int, right: Floats, out: Floats
 ) -> None:
     """out += left @ right, where left[i, k] is at i * row_step + k * term_step."""
-    n_rows, width = out.shape
-    terms, last = simd.pointer(left, 0), n_rows - 1
+    width, last = out.shape[1], len(out) - 1
     for at in range(0, width, LANES):
-        lanes = width - at
-        # Four rows at once keep the multipliers busy. Past the end, the last row is repeated.
-        for a in range(0, n_rows, 4):
-            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-            sum_a = simd.load_first(out, a * width + at, lanes)
-            sum_b = simd.load_first(out, b * width + at, lanes)
-            sum_c = simd.load_first(out, c * width + at, lanes)
-            sum_d = simd.load_first(out, d * width + at, lanes)
+        lanes, column = width - at, simd.pointer(out, at)
+        # Eight independent sums keep the multipliers busy.
+        for row in range(0, last + 1, 8):
+            upper, lower = _four(row, last, row_step), _four(row + 4, last, row_step)
+            upper_out, lower_out = _four(row, last, width), _four(row + 4, last, width)
+            upper_sums = _load_four(column, upper_out, lanes)
+            lower_sums = _load_four(column, lower_out, lanes)
             for k in range(n_terms):
-                factor, term = simd.load_first(right, k * width + at, lanes), k * term_step
-                sum_a = simd.fma(factor, terms[a * row_step + term], sum_a)
-                sum_b = simd.fma(factor, terms[b * row_step + term], sum_b)
-                sum_c = simd.fma(factor, terms[c * row_step + term], sum_c)
-                sum_d = simd.fma(factor, terms[d * row_step + term], sum_d)
-            simd.store_first(out, a * width + at, sum_a, lanes)
-            simd.store_first(out, b * width + at, sum_b, lanes)
-            simd.store_first(out, c * width + at, sum_c, lanes)
-            simd.store_first(out, d * width + at, sum_d, lanes)
+                factor = simd.load_first(right, k * width + at, lanes)
+                terms = simd.pointer(left, k * term_step)
+                upper_sums = _add_four(upper_sums, factor, terms, upper)
+                lower_sums = _add_four(lower_sums, factor, terms, lower)
+            _store_four(column, upper_out, upper_sums, lanes)
+            _store_four(column, lower_out, lower_sums, lanes)
 
 
 @kernel
@@ -54,7 +80,7 @@ def affine(inputs: Floats, weights: Floats) -> Floats:
         for at in range(0, width, LANES):
             bias = simd.load_first(weights, n_inputs * width + at, width - at)
             simd.store_first(out, row * width + at, bias, width - at)
-    _add_product(inputs, n_inputs, 1, n_inputs, weights, out)
+    _add_product(inputs, n_inputs, _NEXT, n_inputs, weights, out)
     return out
 
 
@@ -99,7 +125,7 @@ def cross_entropy_slopes(logits: Floats, labels: Ints, readout: Floats) -> Float
         for observable in range(n_observables):
             by_class[label, observable] = readout[observable, label]
     out = np.zeros((n_rows, n_observables), np.float32)
-    _add_product(logits, n_classes, 1, n_classes, by_class, out)
+    _add_product(logits, n_classes, _NEXT, n_classes, by_class, out)
     return out
 
 
@@ -113,8 +139,12 @@ def adam_step(
     """
     (n_rows, n_inputs), width = inputs.shape, slopes.shape[1]
     gradient = np.zeros((n_inputs + 1, width), np.float32)
-    _add_product(inputs, 1, n_inputs, n_rows, slopes, gradient[:n_inputs])
-    _add_product(np.ones(1, np.float32), 0, 0, n_rows, slopes, gradient[n_inputs:])
+    _add_product(inputs, _NEXT, n_inputs, n_rows, slopes, gradient[:n_inputs])
+    for at in range(0, width, LANES):
+        total = simd.splat(0)
+        for row in range(n_rows):
+            total += simd.load_first(slopes, row * width + at, width - at)
+        simd.store_first(gradient, n_inputs * width + at, total, width - at)
     size, biases = gradient.size, n_inputs * width
     for start, stop, keep, trim in (
         (0, biases, 1 - rate * decay, rate * sparsity),

@@ -88,7 +88,8 @@ class Replay:
         n_new = len(block.labels)
         n_old = min(ratio * n_new, float(self.trust.sum()))
         passes *= (1 + ratio) * n_new / (n_new + n_old)
-        times: Ints = np.diff((np.arange(n_new + 1) * passes + rng.random()).astype(np.int64))
+        marks: Ints = (np.arange(n_new + 1) * passes + rng.random()).astype(np.int64)
+        times = marks[1:] - marks[:-1]
         values, labels = block.rows.select(self.rows.columns), block.labels
         if n_draws := round(n_old * passes):
             ages = self.n_seen - self.arrivals

@@ -159,5 +159,5 @@ class ReuploadingLearner:
 def _effort(age: int, n_classes: int, after_drift: bool) -> float:
     """Passes per epoch: more where there is more to learn."""
     youth = 1 + 8000 / (age + 3000)
-    breadth = 1 + math.log2(max(2, n_classes) / 2) / 2
+    breadth = 1 + math.log2(max(2, n_classes) / 2) / 3
     return youth * breadth * (2 if after_drift else 1)
