@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+
+.PHONY: demo test lint install kafka benchmarks pins
+
+demo: .venv/.base
+	$(BIN)/ketflow demo
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/.dev
+
+kafka:
+	$(PYTHON) tools/kafka/broker.py
+
+benchmarks: .venv/.bench
+	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA)) $(ARGS)
+
+# Needs uv. The result names packages and versions only, so it works with any index.
+pins:
+	uv pip compile pyproject.toml --extra bench --universal --python-version 3.11 \
+		--no-header --no-annotate --no-emit-package ketflow --quiet -o constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("ketflow needs Python 3.11 or later; name one with PYTHON=" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing ketflow into .venv"
+	$(INSTALL) .
+	@touch $@
+
+.venv/.dev .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing ketflow and its $* tools into .venv"
+	$(INSTALL) '.[$*]'
+	@touch $@ .venv/.base

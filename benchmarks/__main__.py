@@ -1,0 +1,51 @@
+"""Runs the benchmarks, each in a process of its own. Name some to run only those."""
+
+import subprocess
+import sys
+
+from benchmarks.common import argument_parser
+
+BENCHMARKS = (
+    "engine",
+    "learning",
+    "learning_speed",
+    "ablation",
+    "drift",
+    "paper",
+    "aer_training",
+    "shots_and_noise",
+    "reading",
+    "interfaces",
+    "monitoring",
+    "kafka_speed",
+    "kafka_faults",
+    "kafka_memory",
+    "quanvolution.speed",
+    "quanvolution.paper",
+    "quanvolution.scale",
+    "quanvolution.stream",
+)
+# This one needs PyTorch, which nothing installs for it.
+ON_REQUEST = ("quanvolution.cnn",)
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS + ON_REQUEST))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - {*BENCHMARKS, *ON_REQUEST}:
+        parser.error(f"there is no benchmark called {min(unknown)}")
+    if not arguments.data:
+        parser.error("--data is needed; docs/benchmarks.md lists the files")
+    options = ["--data", str(arguments.data), *["--quick"] * arguments.quick]
+    failed = []
+    for name in arguments.names or BENCHMARKS:
+        print(f"\n## {name}", flush=True)
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *options]).returncode:
+            failed.append(name)
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
