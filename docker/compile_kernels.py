@@ -10,19 +10,19 @@ import numpy as np
 COMMANDS = (
     "demo --http-port 0",
     "run events.jsonl",
-    "run events.jsonl --shots 64",
+    "run events.jsonl --shots 64 --gradient spsa",
     "quanvolve bytes.npy --out rows.parquet",
     "quanvolve floats.npy --out maps.npz --shots 64",
 )
 
 
 def write_inputs(folder: Path) -> None:
-    """Events with every kind of cell and a drift half-way, and images of two pixel types."""
+    """Images of two pixel types, and enough events to fill the replay memory, with a drift."""
     rng = np.random.default_rng(0)
     with (folder / "events.jsonl").open("w") as file:
-        for at in range(12_000):
+        for at in range(16_000):
             label = int(rng.integers(3))
-            x = rng.normal(label + 5 * (at >= 6000))
+            x = rng.normal(label + 5 * (at >= 8000))
             event = {"x": x, "y": x if at % 9 else None, "kind": "abc"[at % 3]}
             print(json.dumps(event | {"label": label if at % 2 else None}), file=file)
     images = rng.integers(256, size=(4, 12, 12), dtype=np.uint8)

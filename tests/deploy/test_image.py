@@ -40,6 +40,16 @@ def built_kernels(environment, pytestconfig, tmp_path_factory):
     return read_only
 
 
+def test_the_build_reaches_every_kernel(built_kernels):
+    declared = {
+        f"{file.stem}.{name}"
+        for file in (ROOT / "stream").rglob("*.py")
+        for name in re.findall(r"^@kernel\ndef (\w+)", file.read_text(), re.MULTILINE)
+    }
+    compiled = {index.name.split("-")[0] for index in built_kernels.glob("*/*.nbi")}
+    assert declared - compiled == {"kernels.draw_shots"}, "only Aer, an extra, may be left out"
+
+
 @pytest.mark.parametrize(
     "command",
     [
@@ -49,7 +59,7 @@ def built_kernels(environment, pytestconfig, tmp_path_factory):
 )
 def test_a_container_starts_without_compiling(environment, built_kernels, tmp_path, command):
     write_images(tmp_path / "images", count=6, side=20)
-    records = as_records(event for event in untidy_events(3000) if isinstance(event, dict))
+    records = as_records(event for event in untidy_events(12_000) if isinstance(event, dict))
     (tmp_path / "events.jsonl").write_bytes(b"\n".join(record.value for record in records))
     folders = {"BUILT_KERNELS": str(built_kernels), "NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
     result = subprocess.run(
