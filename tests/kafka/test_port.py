@@ -4,6 +4,7 @@ import os
 from contextlib import closing
 from dataclasses import replace
 
+import psutil
 import pytest
 from cryptography.hazmat.primitives.serialization import (
     BestAvailableEncryption,
@@ -135,6 +136,15 @@ def test_a_broker_that_is_down_is_named(client):
     address = f"{HOST}:{free_port()}"
     with pytest.raises(Interrupted, match=f"cannot reach Kafka at {address}"):
         connect(Settings(bootstrap_servers=address, client=client, request_timeout=1))
+
+
+def test_retries_leave_no_sockets_behind(client):
+    down = Settings(bootstrap_servers=f"{HOST}:{free_port()}", client=client, request_timeout=0.1)
+    before = psutil.Process().num_fds()
+    for _ in range(10):
+        with pytest.raises(Interrupted):
+            connect(down)
+    assert psutil.Process().num_fds() < before + 10
 
 
 def test_options_reach_the_client(settings, topic):

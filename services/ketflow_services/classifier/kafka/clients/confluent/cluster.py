@@ -12,6 +12,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
+from ketflow_services.classifier.kafka.clients import connection
 from ketflow_services.classifier.kafka.clients.confluent.endpoints import Member, Reader, Writer
 from ketflow_services.classifier.kafka.clients.confluent.factory import Clients
 from ketflow_services.classifier.kafka.clients.port import (
@@ -35,9 +36,10 @@ class ConfluentCluster:
         except Interrupted:
             # The call only times out. The cause arrives through the callback.
             self._admin.poll(0)
+            self.close()
             if self._errors:
                 raise self._clients.explain(self._errors[0]) from None
-            raise
+            raise connection.unreachable(settings, "no answer") from None
 
     def _note(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:

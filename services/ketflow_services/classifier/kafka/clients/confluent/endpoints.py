@@ -98,8 +98,11 @@ class Writer:
             fixed["transactional.id"] = transactional_id
         self._producer = clients.make(Producer, tuning, fixed)
         if transactional_id:
-            with clients.failures():
+            try:
                 self._producer.init_transactions(clients.timeout)
+            except KafkaException as error:
+                self.close()
+                raise clients.explain(error.args[0]) from None
 
     def begin(self) -> None:
         with self._clients.failures():

@@ -1,7 +1,6 @@
 """The settings and the failures of kafka-python, in ketflow's terms."""
 
 import logging
-import ssl
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 import kafka
 import msgspec
 from kafka import errors
+from kafka.net.compat import KafkaNetClient
 
 from ketflow.errors import InputError
 from ketflow_services.classifier.kafka.clients import connection
@@ -65,14 +65,26 @@ class Clients:
 
     def make(self, kind: Any, tuning: Mapping[str, object] = {}, **fixed: object) -> Any:
         """The user's options override the tuning, and never what is fixed."""
-        config = {**self._common, **tuning, **self._options, **fixed}
+        networks: list[Any] = []
+
+        def open_network(**config: object) -> Any:
+            networks.append(KafkaNetClient(**config))
+            return networks[-1]
+
+        config = {**self._common, **tuning, **self._options, **fixed, "kafka_client": open_network}
         try:
             with self.failures(), _connection_errors() as seen:
-                return kind(**{k: v for k, v in config.items() if k in kind.DEFAULT_CONFIG})
-        except Interrupted as error:
-            raise self._explain(seen or [error]) from None
-        except (ValueError, TypeError, ssl.SSLError) as error:
+                client = kind(**{k: v for k, v in config.items() if k in kind.DEFAULT_CONFIG})
+            networks.clear()
+            return client
+        except Interrupted:
+            raise self._explain(seen) from None
+        except (ValueError, TypeError) as error:
             raise InputError(f"kafka-python refused its settings: {error}") from None
+        finally:
+            # A client that fails to start leaves a thread and sockets behind, on every retry.
+            for network in networks:
+                network.close()
 
     @contextmanager
     def failures(self) -> Iterator[None]:
@@ -115,7 +127,7 @@ class Clients:
         # A broker refuses, then hangs up. If both arrive together, the client drops the refusal.
         if len({id(cause) for cause in causes if _came_during_login(cause)}) > 1:
             return connection.login_refused(self.settings, "the broker hangs up on every attempt")
-        return connection.unreachable(self.settings, causes[-1])
+        return connection.unreachable(self.settings, causes[-1] if causes else "no answer")
 
 
 def _came_during_login(error: BaseException) -> bool:
@@ -149,4 +161,6 @@ def _typed_option(written: str, text: str) -> tuple[str, object]:
         return name, text
     with suppress(msgspec.DecodeError):
         return name, msgspec.json.decode(text.lower(), type=int | float | bool)
+    if any(isinstance(kind.DEFAULT_CONFIG.get(name), int | float) for kind in _KINDS):
+        raise InputError(f"--client-option {written} must be a number, or true or false")
     return name, text
