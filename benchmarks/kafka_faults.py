@@ -17,10 +17,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.common import argument_parser, print_table
+from benchmarks.kafka_load import committed
 from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.kafka.clients.connection import connect
 from ketflow_services.classifier.kafka.operations import stored_state
-from ketflow_services.classifier.kafka.topics import Names, partitions_of
+from ketflow_services.classifier.kafka.topics import Names
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.settings import Settings
 from tools.kafka.broker import Broker
@@ -143,11 +144,14 @@ def run_with_faults(
             deployment.inflict(fault, draw)
             feeding.result()
         deployment.settle()
+        for group in [names.answering_group, *[names.learner] * split]:
+            wait_until(
+                lambda name=group: committed(topics, name, names.events) == len(values),
+                f"group {group} to read every event",
+                seconds=900,
+            )
         with closing(connect(settings)) as cluster:
-            ends = cluster.end_offsets(partitions_of(cluster, names.events))
-            wait_until(lambda: ends.items() <= stored_state(cluster, names).positions.items())
             final = stored_state(cluster, names).rebuild(cluster, settings, lambda: None)
-        topics.read(names.predictions, events)
         for instance in deployment.learners + deployment.scorers:
             instance.stop()
     predictions = [message.value() for message in topics.read(names.predictions)]
@@ -173,6 +177,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--client", action="append", choices=["kafka-python", "confluent"])
     parser.add_argument("--roles", action="append", choices=["all", "split"])
+    parser.add_argument("--logs", type=Path, help="keep the instances' logs here")
     arguments = parser.parse_args()
     events, count = (20_000, 8) if arguments.quick else (200_000, 32)
     results = []
@@ -195,7 +200,9 @@ def main() -> None:
 
     header = ["Client", "Roles", "Events", "Faults", "Missing", "Duplicated", "Labels learned"]
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
-        print_table([*header, "Equals undisturbed run"], rows(broker, Path(folder)))
+        logs = arguments.logs or Path(folder)
+        logs.mkdir(parents=True, exist_ok=True)
+        print_table([*header, "Equals undisturbed run"], rows(broker, logs))
     raise SystemExit(not all(result.passed for result in results))
 
 

@@ -29,7 +29,8 @@ def event(id: int, features: bytes, label: bytes = b"null") -> bytes:
     return b'{"id": %d, "features": %s, "label": %s}' % (id, features, label)
 
 
-def committed(topics: Topics, group: str) -> int:
-    """The sum of a group's committed offsets."""
+def committed(topics: Topics, group: str, topic: str | None = None) -> int:
+    """The sum of a group's committed offsets, in one topic or in all."""
     asked = topics.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
-    return sum(max(0, each.offset) for each in asked[group].result().topic_partitions)
+    offsets = asked[group].result().topic_partitions
+    return sum(max(0, each.offset) for each in offsets if topic in (None, each.topic))

@@ -1,5 +1,6 @@
 """Runs a role until told to stop, and starts it again after every failure that may pass."""
 
+import gc
 import logging
 import secrets
 import threading
@@ -43,4 +44,5 @@ def run_service(settings: Settings, monitor: Monitor, stop: threading.Event) -> 
             monitor.heartbeat()
             stop.wait(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
+        gc.collect()  # A failure's traceback holds the old state and sockets in a cycle.
     monitor.set_state("stopping")

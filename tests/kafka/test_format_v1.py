@@ -1,0 +1,55 @@
+"""Every release must open what format 1 wrote. Never write these fixtures again."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from ketflow import HybridQuantumClassifier
+from ketflow_services.classifier.kafka.checkpoint import StoredState
+from ketflow_services.settings import Settings
+from tests.support.service import Application
+
+FOLDER = Path(__file__).parents[1] / "fixtures" / "format_v1"
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+STATE_TOPIC = {
+    b"snapshot": (FOLDER / "state-snapshot.bin").read_bytes(),
+    b"journal/0": (FOLDER / "state-journal-0.bin").read_bytes(),
+}
+
+
+def assert_predicts_as_recorded(model, name):
+    expected = EXPECTED[name]
+    assert (model.version, list(model.classes)) == (expected["version"], expected["classes"])
+    for row, recorded in zip(EXPECTED["rows"], expected["probabilities"], strict=True):
+        found = model.predict_proba_one(row)
+        # Another CPU rounds differently.
+        assert [found[each] for each in model.classes] == pytest.approx(recorded, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["default", "paper"])
+def test_a_model_file_predicts_and_goes_on_learning(name):
+    model = HybridQuantumClassifier.load(FOLDER / f"{name}.ketflow")
+    assert_predicts_as_recorded(model, name)
+    assert model.n_drifts_detected() == EXPECTED[name]["drifts"]
+    outcome = model.process_many(EXPECTED["rows"] * 20, list(model.classes[:2]) * 50)
+    assert len(outcome.readings) == 2 and model.n_training_failures() == 0
+
+
+def test_a_stored_snapshot_opens():
+    stored = StoredState.read(STATE_TOPIC, "format-v1-state")
+    assert stored.positions == {("format-v1-events", 0): 18}
+    pipeline = stored.checkpoint.wiring.restore(stored.snapshot, Settings())
+    assert (pipeline.waiting, pipeline.early_labels) == (5, 1)
+
+
+def test_a_service_goes_on_from_a_stored_snapshot_and_journal(broker, tmp_path):
+    with Application(broker, "format-v1", "kafka-python", tmp_path) as app:
+        app.send((FOLDER / "events.jsonl").read_bytes().splitlines())
+        for key, value in STATE_TOPIC.items():
+            app.topics.write(app.names.state, [value], key=key)
+        app.serve().wait_for("active")
+        assert_predicts_as_recorded(app.pipeline().model, "state")
+        app.send([{"id": "e2", "label": "up"}, {"id": "new", "a": 1}])
+        assert [each["id"] for each in app.predictions(1)] == ["new"]
+        assert app.pipeline().counts["label", "joined"] == 2
