@@ -140,6 +140,14 @@ def best_seconds(job: Callable[[], object], repeats: int) -> float:
     return min(times)
 
 
+def arf_seconds(rows: Sequence[dict], labels: pl.Series) -> float:
+    """River's forest must be told of text features, and takes a missing one as an absent key."""
+    text = [name for name, value in rows[0].items() if isinstance(value, str)]
+    make_forest = partial(forest.ARFClassifier, seed=0, nominal_attributes=text or None)
+    present = [{name: value for name, value in row.items() if value is not None} for row in rows]
+    return best_seconds(partial(single_rows, make_forest, present, labels), 1)
+
+
 def command_seconds(*command: object, repeats: int = 1) -> float:
     """The best CPU time of a whole process, over all its threads."""
 
@@ -172,14 +180,8 @@ def library_rows(sizes: Sequence[int]) -> Iterator[list[object]]:
             )
             is_small = size == sizes[0]
             costs = [best_seconds(job, 3 if is_small else 1) / size * 1e6 for job in jobs]
-            arf_cost: object = ""  # ARF would take most of the benchmark's time on the long streams
-            if is_small:
-                # Left out, since that is how River's trees take a missing value.
-                present = [{key: x for key, x in row.items() if x is not None} for row in rows]
-                arf = partial(
-                    single_rows, partial(forest.ARFClassifier, seed=0), present, stream.labels
-                )
-                arf_cost = best_seconds(arf, 1) / size * 1e6
+            # On the long streams, ARF would take most of the benchmark's time.
+            arf_cost = arf_seconds(rows, stream.labels) / size * 1e6 if is_small else ""
             yield [name, f"{size:,}", arf_cost, *costs]
 
 

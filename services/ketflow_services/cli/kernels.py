@@ -1,5 +1,8 @@
 """Gets the compiled kernels ready before work that is timed or watched."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from numba.core import event
 
 from ketflow.learning.classifier import HybridQuantumClassifier
@@ -21,8 +24,14 @@ class _Announcer(event.Listener):  # type: ignore[misc]
         pass
 
 
+@contextmanager
+def announcing_compilation() -> Iterator[None]:
+    with event.install_listener("numba:compile", _Announcer()):
+        yield
+
+
 def load_kernels() -> None:
     """Train a model that is thrown away, and tell the user if that has to compile anything."""
     rows = [{"x": at % 7, "y": at % 3, "z": "ab"[at % 2]} for at in range(200)]
-    with event.install_listener("numba:compile", _Announcer()):
+    with announcing_compilation():
         HybridQuantumClassifier(block_size=64).process_many(rows, [row["y"] for row in rows])

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -39,11 +39,16 @@ def run(
             raise InputError(f"{save} cannot hold both the model and messages")
     from ketflow_services.classifier.from_file import process_file
     from ketflow_services.classifier.pipeline import Pipeline
+    from ketflow_services.cli.kernels import announcing_compilation
 
     pipeline = Pipeline(settings)
     options = read_options(settings, pipeline.model.feature_names)
     try:
-        with _appending(dead_letters) as write_dead_letter, _appending(alerts) as write_alert:
+        with (
+            announcing_compilation() if sys.stderr.isatty() else nullcontext(),
+            _appending(dead_letters) as write_dead_letter,
+            _appending(alerts) as write_alert,
+        ):
             for batch, lines in process_file(file, pipeline, options):
                 for letter in batch.dead_letters:
                     write_dead_letter(letter.encode(lines[letter.source]))
@@ -59,7 +64,7 @@ def run(
         _sum_up(pipeline, settings, dead_letters)
     except BaseException:
         if save:
-            note(f"the input was not finished, so {save} is not written")
+            note(f"the run did not finish, so {save} is not written")
         raise
     if save:
         pipeline.model.save(save)
