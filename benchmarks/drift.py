@@ -170,7 +170,7 @@ def concept_changes(n_runs):
 
 def real_streams(folder):
     def describe(rows):
-        return ", ".join(f"{row:,}" for row in rows) if len(rows) < 9 else f"{len(rows)} alarms"
+        return "; ".join(f"{row:,}" for row in rows) or "none"
 
     def row(name):
         rows, labels = read_stream(folder, name)
