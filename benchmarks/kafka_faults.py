@@ -134,22 +134,26 @@ def run_with_faults(
             topics.write(names.events, part[start : start + step])
             time.sleep(_BURST_SECONDS / 50)
 
+    def catch_up(sent: int) -> None:
+        """Then the next fault meets a service at work, not one that is still starting."""
+        deployment.settle()
+        groups = [names.answering_group, names.learner] if split else [names.answering_group]
+        wait_until(
+            lambda: all(committed(topics, group, names.events) == sent for group in groups),
+            f"{groups} to commit {sent} records",
+            seconds=300,
+        )
+
     with ExitStack() as stack, ThreadPoolExecutor(1) as feeder:
         deployment = _Deployment(broker, settings, split, stack, logs)
         feed(0)
         for number, fault in enumerate(faults, 1):
-            deployment.settle()
+            catch_up(min(number * burst, len(values)))
             feeding = feeder.submit(feed, number)
             time.sleep(draw.uniform(0, _BURST_SECONDS))
             deployment.inflict(fault, draw)
             feeding.result()
-        deployment.settle()
-        for group in [names.answering_group, *[names.learner] * split]:
-            wait_until(
-                lambda name=group: committed(topics, name, names.events) == len(values),
-                f"group {group} to read every event",
-                seconds=900,
-            )
+        catch_up(len(values))
         with closing(connect(settings)) as cluster:
             final = stored_state(cluster, names).rebuild(cluster, settings, lambda: None)
         for instance in deployment.learners + deployment.scorers:

@@ -31,7 +31,12 @@ def announcing_compilation() -> Iterator[None]:
 
 
 def load_kernels() -> None:
-    """Train a model that is thrown away, and tell the user if that has to compile anything."""
-    rows = [{"x": at % 7, "y": at % 3, "z": "ab"[at % 2]} for at in range(200)]
+    """Tell the user if that has to compile anything."""
     with announcing_compilation():
-        HybridQuantumClassifier(block_size=64).process_many(rows, [row["y"] for row in rows])
+        load_kernels_quietly()
+
+
+def load_kernels_quietly() -> None:
+    """Train a model that is thrown away."""
+    rows = [{"x": at % 7, "y": at % 3, "z": "ab"[at % 2]} for at in range(200)]
+    HybridQuantumClassifier(block_size=64).process_many(rows, [row["y"] for row in rows])

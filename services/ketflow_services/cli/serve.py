@@ -19,6 +19,7 @@ def serve(settings: Settings) -> None:
     from ketflow_services.classifier.kafka.service import run_service
     from ketflow_services.classifier.kafka.topics import Names
     from ketflow_services.classifier.pipeline import Pipeline
+    from ketflow_services.cli.kernels import load_kernels_quietly
     from ketflow_services.monitoring.monitor import Monitor
     from ketflow_services.monitoring.server import serve_http
 
@@ -26,13 +27,14 @@ def serve(settings: Settings) -> None:
     names = Names.of(settings)
     Pipeline(settings)
     start_logging(settings)
-    # A batch is thousands of short-lived objects, which would set off collection after collection.
-    gc.freeze()
-    gc.set_threshold(100_000)
     monitor = Monitor(settings.role)
     with serve_http(monitor, settings.http_host, settings.http_port) as url:
         about = fields(events=names.events, predictions=names.predictions, http=url)
         log.info("starting", extra=about)
+        load_kernels_quietly()  # Neither the first event nor a takeover should wait for this.
+        # A batch is thousands of short-lived objects, and each 700 would set off a collection.
+        gc.freeze()
+        gc.set_threshold(100_000)
         run_service(settings, monitor, stop)
     log.info("stopped")
 
