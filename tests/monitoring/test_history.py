@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -31,6 +32,15 @@ def test_accuracy_that_stays_down_has_not_recovered():
 
 def test_harm_that_comes_late_overturns_the_verdict():
     assert after_alarm(labels(5000, 90), labels(2000, 90) + labels(2000, 70)).verdict == "lower"
+
+
+@pytest.mark.parametrize(("bad_labels", "verdict"), [(300, "recovered"), (2000, "lower")])
+def test_only_the_onset_of_the_next_drift_is_not_held_against_the_last(bad_labels, verdict):
+    recovery = Recovery()
+    for hits in (labels(5000, 90), labels(500, 40) + labels(2000, 90) + labels(bad_labels, 40)):
+        recovery.score(hits)
+        recovery.alarm(0.0, Alarm(0, "loss", 2.0, 1.0), ())
+    assert recovery.episodes[0].verdict == verdict
 
 
 def test_a_harmless_drift_is_told_from_a_recovery():

@@ -1,7 +1,7 @@
 """Follows accuracy across each drift alarm, to tell whether the model recovered."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ketflow.drift.reading import Alarm
@@ -40,8 +40,13 @@ class Recovery:
     def __init__(self) -> None:
         self.episodes: deque[Episode] = deque(maxlen=KEPT_ALARMS)
         self._hits = bytearray()
+        self._last_good: Episode | None = None
 
     def alarm(self, now: float, alarm: Alarm, movers: tuple[tuple[str, float], ...]) -> None:
+        # A fall just before this alarm is this drift's doing, not a failure to mend the last one.
+        good, self._last_good = self._last_good, None
+        if good and self.episodes[-1].labels_since - good.labels_since <= _DETECTION_DELAY + _STEP:
+            self.episodes[-1] = good
         before = _share(self._hits[:-_DETECTION_DELAY])
         self.episodes.append(Episode(now, alarm, movers, before))
 
@@ -68,6 +73,7 @@ class Recovery:
             episode.verdict = "lower"
         else:
             episode.verdict = "held" if lowest >= floor else "recovered"
+            self._last_good = replace(episode)
 
 
 def _share(hits: bytearray) -> float | None:
