@@ -25,7 +25,7 @@ PEERS = {
     "ARF": lambda: make_baseline("arf", 0),
     "AMF": lambda: _Numeric(forest.AMFClassifier(seed=0)),
     "SRP": lambda: _Numeric(ensemble.SRPClassifier(seed=0)),
-    "Hoeffding": lambda: RiverContender(tree.HoeffdingTreeClassifier()),
+    "Hoeffding": lambda: _Numeric(tree.HoeffdingTreeClassifier()),
     "Softmax": lambda: _Numeric(preprocessing.StandardScaler() | linear_model.SoftmaxRegression()),
 }
 
