@@ -12,9 +12,11 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from confluent_kafka import KafkaException
 
 from benchmarks.common import argument_parser, print_table
 from benchmarks.kafka_load import committed
@@ -138,11 +140,14 @@ def run_with_faults(
         """Then the next fault meets a service at work, not one that is still starting."""
         deployment.settle()
         groups = [names.answering_group, names.learner] if split else [names.answering_group]
-        wait_until(
-            lambda: all(committed(topics, group, names.events) == sent for group in groups),
-            f"{groups} to commit {sent} records",
-            seconds=300,
-        )
+        observer = Topics(broker.bootstrap_servers)  # An admin client hangs after a broker restart.
+
+        def caught_up() -> bool:
+            with suppress(KafkaException):
+                return all(committed(observer, group, names.events) == sent for group in groups)
+            return False
+
+        wait_until(caught_up, f"{groups} to commit {sent} records", seconds=300)
 
     with ExitStack() as stack, ThreadPoolExecutor(1) as feeder:
         deployment = _Deployment(broker, settings, split, stack, logs)

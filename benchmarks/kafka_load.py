@@ -31,6 +31,7 @@ def event(id: int, features: bytes, label: bytes = b"null") -> bytes:
 
 def committed(topics: Topics, group: str, topic: str | None = None) -> int:
     """The sum of a group's committed offsets, in one topic or in all."""
-    asked = topics.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+    wanted = [ConsumerGroupTopicPartitions(group)]
+    asked = topics.admin.list_consumer_group_offsets(wanted, request_timeout=15)
     offsets = asked[group].result().topic_partitions
     return sum(max(0, each.offset) for each in offsets if topic in (None, each.topic))
