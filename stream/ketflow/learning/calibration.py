@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
+from ketflow.backends.native import simd
 from ketflow.backends.native.jit import inline, kernel
 from ketflow.storage import require
 
@@ -68,7 +69,8 @@ class Calibration:
     ) -> Doubles:
         """Fit to a block that is new to the circuit. Return its log losses, bonus aside."""
         if len(inputs) > 1:
-            steps = np.square(inputs[1:] - inputs[:-1]).sum(axis=1)
+            gaps = inputs[1:] - inputs[:-1]
+            steps = np.einsum("ij,ij->i", gaps, gaps)
             step = float(np.partition(steps, len(steps) // 2)[len(steps) // 2]) + 1e-3
             self.usual_step += (step - self.usual_step) * (0.2 if self.usual_step else 1)
         stale = rng.integers(1, max(2, len(labels)), len(labels))
@@ -79,16 +81,16 @@ class Calibration:
 
 
 @inline
-def _softmax(logits: Any, row: int, sharpness: float, n_known: int, out: Any) -> float:
+def _softmax(logits: Any, row: int, sharpness: float, n_classes: int, out: Any) -> float:
     """Fill `out` with the row's probabilities, and return the logit that they are measured from."""
     top = logits[row, 0]
     for label in range(1, logits.shape[1]):
         top = max(top, logits[row, label])
     total = 0.0
-    for label in range(n_known):
+    for label in range(n_classes):
         out[label] = np.exp(sharpness * _gap(logits, row, label, top))
         total += out[label]
-    for label in range(n_known):
+    for label in range(n_classes):
         out[label] /= total
     return float(top)
 
@@ -101,10 +103,12 @@ def _gap(logits: Any, row: int, label: int, top: float) -> float:
 @inline
 def _place(inputs: Any, row: int, others: Any, other: int, usual_step: float) -> float:
     """Where the distance between two rows falls among the knots."""
-    distance = 0.0
-    for at in range(inputs.shape[1]):
-        distance += (inputs[row, at] - others[other, at]) ** 2
-    place = np.log2(distance / usual_step + 1e-9) + _NEAREST
+    width, squares = inputs.shape[1], simd.splat(0)
+    for at in range(0, width, simd.LANES):
+        gap = simd.load_first(inputs, row * width + at, width - at)
+        gap -= simd.load_first(others, other * width + at, width - at)
+        squares = simd.fma(gap, gap, squares)
+    place = np.log2(simd.total(squares) / usual_step + 1e-9) + _NEAREST
     return min(place, _KNOTS - 1.001) if place > 0 else 0.0
 
 
@@ -127,15 +131,15 @@ def _probabilities(
     bonus: Doubles,
 ) -> Doubles:
     out = np.zeros((len(logits), n_classes))
-    before, last_row, n_known = last_inputs, 0, n_classes
+    before, last_row = last_inputs, 0
     for row in range(len(logits)):
         shares = out[row]
-        _softmax(logits, row, sharpness, n_known, shares)
+        _softmax(logits, row, sharpness, n_classes, shares)
         if usual_step > 0 and last_label >= 0:
             odds = _odds(bonus, _place(inputs, row, before, last_row, usual_step))
             total = 1 + shares[last_label] * (odds - 1)
             shares[last_label] *= odds
-            for label in range(n_known):
+            for label in range(n_classes):
                 shares[label] = min(shares[label] / total, 1.0)
         if row < len(labels) and labels[row] >= 0:
             before, last_row, last_label = inputs, row, labels[row]

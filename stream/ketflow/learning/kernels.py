@@ -85,8 +85,10 @@ def affine(inputs: Floats, weights: Floats) -> Floats:
 
 
 @kernel
-def jittered(inputs: Floats, rows: Ints, noise: Floats, starts: Ints, strength: Floats) -> Floats:
-    """The chosen rows, each plus the stretch of `noise` at its start, scaled input by input."""
+def draw_batch(
+    inputs: Floats, rows: Ints, noise: Floats, starts: Ints, strength: Floats, to_angles: Floats
+) -> tuple[Floats, Floats]:
+    """The chosen rows, each plus the stretch of `noise` at its start, and their angles."""
     width = inputs.shape[1]
     out = np.empty((len(rows), width), np.float32)
     for i in range(len(rows)):
@@ -95,7 +97,7 @@ def jittered(inputs: Floats, rows: Ints, noise: Floats, starts: Ints, strength: 
             jitter = simd.load_first(noise, starts[i] + at, width - at)
             value = simd.fma(jitter, simd.load_first(strength, at, width - at), value)
             simd.store_first(out, i * width + at, value, width - at)
-    return out
+    return out, affine(out, to_angles[0])
 
 
 @kernel
@@ -164,3 +166,14 @@ def adam_step(
             simd.store_first(layer, at, weight, left)
             simd.store_first(layer, size + at, momentum, left)
             simd.store_first(layer, 2 * size + at, variance, left)
+
+
+@kernel
+def train_readout(
+    readout: Floats, expectations: Floats, labels: Ints, rate: float, decay: float
+) -> Floats:
+    """Take a step, and return the loss's slopes in the expectations from before it."""
+    logits = affine(expectations, readout[0])
+    slopes = cross_entropy_slopes(logits, labels, readout[0])
+    adam_step(readout, expectations, logits, rate, decay, 0.0)
+    return slopes

@@ -30,7 +30,7 @@ def recover(
     replay: Replay,
     program: Program,
     block: Block,
-    jitter: float,
+    age: int,
     rng: np.random.Generator,
 ) -> Recovery:
     """Also gives `replay` new labels or new trust. `retired` served earlier concepts."""
@@ -61,7 +61,7 @@ def recover(
 
     scout = start.adapted(start.encoder, block.n_classes)
     order = rng.permutation(max(_SCOUT_ROWS, 2 * n_rows)) % n_rows
-    scout.fit(program, block.rows, block.labels, order, jitter, rng)
+    scout.fit(program, block.rows, block.labels, order, age, rng)
     replay.trust = judge_trust(replay, block, partial(scout.score, program), has_failed)
     return Recovery(start, retired, n_stale)
 

@@ -21,9 +21,6 @@ from ketflow.learning.variational import Network
 from ketflow.storage import require
 
 _MAX_OBSERVABLES = 255
-# The noise added to standardised inputs in the first block. It fades as rows accumulate.
-_JITTER = 0.22
-_JITTER_ROWS = 200
 _REFIT_EVERY = 2000
 _WARM_UP_PASSES = 16
 # Weights fitted to fewer rows than this are a worse start than random ones.
@@ -116,7 +113,6 @@ class ReuploadingLearner:
         rng: np.random.Generator,
     ) -> None:
         n_new, age = len(block.labels), self.n_rows + len(block.labels)
-        jitter = _JITTER * min(1.0, _JITTER_ROWS / age) ** 0.25
         passes = parameters.epochs * _effort(age, block.n_classes, after_drift)
         if n_new < parameters.block_size:
             passes = parameters.epochs * _WARM_UP_PASSES / (1 + parameters.replay)
@@ -125,7 +121,7 @@ class ReuploadingLearner:
         since_drift = 0 if after_drift else self.since_drift + 1
         shaken = since_drift in _REVIEWS
         if start and shaken and len(replay) and parameters.replay:
-            start, retired, n_stale = recover(start, retired, replay, program, block, jitter, rng)
+            start, retired, n_stale = recover(start, retired, replay, program, block, age, rng)
             block = block.tail(n_stale)
         has_news = not set(block.rows.columns) <= set(replay.rows.columns)
         per_new_row = parameters.replay * n_new / (n_new - n_stale)
@@ -139,7 +135,7 @@ class ReuploadingLearner:
             circuit, observables = self.circuit(parameters)
             start = Network.start(encoder, circuit.n_slots, len(observables), rng)
         network = start.adapted(encoder, block.n_classes)
-        network.fit(program, rows, labels, order, jitter, rng)
+        network.fit(program, rows, labels, order, age, rng)
 
         self.network, self.retired, self.replay = network, retired, replay
         self.n_stale, self.since_drift = n_stale, since_drift

@@ -14,6 +14,10 @@ from ketflow.learning.learner import DivergedError
 from ketflow.storage import require
 
 _BATCH = 64
+_YOUNG = 4000
+# The noise added to standardised inputs in the first rows.
+_JITTER = 0.22
+_JITTER_ROWS = 200
 _ANGLE_RATE = 0.007
 _READOUT_RATE = 0.1
 _ANGLE_DECAY = 0.05
@@ -93,30 +97,37 @@ class Network:
         rows: Table,
         labels: Ints,
         order: Ints,
-        jitter: float,
+        age: int,
         rng: np.random.Generator,
     ) -> None:
-        """Take the rows in `order`, in mini-batches, at a rate that falls to a tenth."""
+        """Take the rows in `order`, in mini-batches, at a rate that falls to a tenth.
+
+        `age` is the number of rows learned so far. A young model needs more noise against
+        memorising them, and more steps.
+        """
         inputs, targets = self.encoder.encode(rows), labels[order]
         noise = _noise(inputs.shape[1] // _NOISE_STARTS + 2)
         starts = rng.integers(_NOISE_STARTS, size=len(order))
+        jitter = _JITTER * min(1.0, _JITTER_ROWS / age) ** 0.25
         strength = self.encoder.is_continuous * np.float32(jitter)
         # Adam moves every weight by about the rate, so a wide row would spin the angles.
         width = max(self.encoder.n_active, _MIN_WIDTH) / _USUAL_WIDTH
         rate, sparsity = _ANGLE_RATE / width**0.5, _SPARSITY * width ** (1 / 3)
-        angle_weights, readout_weights = self.to_angles[0], self.readout[0]
-        n_steps = -(-len(order) // min(_BATCH, len(rows)))
+        to_angles, readout = self.to_angles, self.readout
+        n_steps = -(-len(order) // min(_BATCH * (1 if age <= _YOUNG else 2), len(rows)))
         for step in range(n_steps):
-            part = slice(step * len(order) // n_steps, (step + 1) * len(order) // n_steps)
-            batch = kernels.jittered(inputs, order[part], noise, starts[part], strength)
-            expectations, pullback = program.differentiate(kernels.affine(batch, angle_weights))
-            slopes = kernels.affine(expectations, readout_weights)
-            turns = pullback(kernels.cross_entropy_slopes(slopes, targets[part], readout_weights))
+            first, end = step * len(order) // n_steps, (step + 1) * len(order) // n_steps
             pace = 1 - 0.9 * step / n_steps
-            kernels.adam_step(
-                self.readout, expectations, slopes, _READOUT_RATE * pace, _READOUT_DECAY, 0.0
+            batch, angles = kernels.draw_batch(
+                inputs, order[first:end], noise, starts[first:end], strength, to_angles
             )
-            kernels.adam_step(self.to_angles, batch, turns, rate * pace, _ANGLE_DECAY, sparsity)
+            expectations, pullback = program.differentiate(angles)
+            slopes = kernels.train_readout(
+                readout, expectations, targets[first:end], _READOUT_RATE * pace, _READOUT_DECAY
+            )
+            kernels.adam_step(
+                to_angles, batch, pullback(slopes), rate * pace, _ANGLE_DECAY, sparsity
+            )
         if not self.is_finite:
             raise DivergedError("training diverged")
 
