@@ -125,11 +125,12 @@ def test_learns_a_curved_boundary():
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_reports_and_recovers_from_swapped_labels(swap_at, n_classes):
     rows, labels = blobs(5400, n_classes, spread=1.0)
+    undisturbed = hits(HybridQuantumClassifier(), rows, labels)
     labels[swap_at:] = (labels[swap_at:] + 1) % n_classes
     model = HybridQuantumClassifier()
     right = hits(model, rows, labels)
     assert model.n_drifts_detected() >= 1
-    assert right[4600:].mean() > right[3000:4000].mean() - 0.03
+    assert right[4600:].mean() > undisturbed[4600:].mean() - 0.015
 
 
 def test_replay_speeds_the_return_of_an_old_concept():

@@ -13,7 +13,7 @@ from ketflow.backends.native import simd, simd_math
 from ketflow.backends.native.jit import inline, kernel
 from ketflow.backends.native.simd import LANES
 
-_NEXT = np.int64(1)  # a literal 1 would compile the product once more
+_NEXT: Any = np.int64(1)  # a literal 1 would compile the product once more
 _MOMENTUM = 0.9
 _VARIANCE_MEMORY = 0.99
 
