@@ -77,6 +77,14 @@ def test_a_second_writer_fences_the_first_and_aborts_its_transaction(cluster, to
     assert [record.value for record in read_all(cluster, topic)] == [b"successor"]
 
 
+def test_a_fenced_writer_cannot_start_another_transaction(cluster, topic):
+    with closing(cluster.writer(topic)) as zombie:
+        cluster.writer(topic).close()
+        with pytest.raises(Interrupted):
+            commit(zombie, {topic: [(None, b"zombie", ())] * 1000})
+    assert read_all(cluster, topic) == []
+
+
 @pytest.mark.parametrize("size", [5_000, 2_000_000], ids=["by the broker", "by the client"])
 def test_a_refused_record_fails_its_transaction(cluster, application_id, size):
     topic = application_id

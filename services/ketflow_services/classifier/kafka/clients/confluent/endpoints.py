@@ -12,6 +12,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 
+from ketflow.errors import KetflowError
 from ketflow_services.classifier.kafka.clients import connection
 from ketflow_services.classifier.kafka.clients.confluent.factory import Clients
 from ketflow_services.classifier.kafka.clients.port import (
@@ -145,7 +146,7 @@ class Writer:
 
     def close(self) -> None:
         if self._producer is not None:
-            with suppress(KafkaException):
+            with suppress(KetflowError), self._clients.failures():
                 self._producer.purge(blocking=False)
                 self._producer.poll(0)
             self._producer = None

@@ -76,6 +76,9 @@ class Clients:
             yield
         except KafkaException as error:
             raise self.explain(error.args[0]) from None
+        except SystemError as error:
+            # After a fatal error, such as fencing, the binding still calls delivery callbacks.
+            raise Interrupted(f"Kafka: {error.__cause__ or error}") from None
 
     def explain(self, error: KafkaError) -> Exception:
         if error.code() == KafkaError._AUTHENTICATION and "Disconnected" not in error.str():
