@@ -195,8 +195,10 @@ def test_an_ibm_name_connects_late_has_a_budget_and_keeps_no_credential(monkeypa
         ({"backend": SamplerV2()}, "wrap a Qiskit sampler"),
         ({"shots": 0}, "shots must be"),
         ({"shots": 1.5}, "shots must be"),
+        ({"shots": "8"}, "shots must be"),
         ({"gradient": "magic"}, "gradient must be one of adjoint"),
         ({"budget": -1}, "budget must be"),
+        ({"budget": float("inf")}, "budget must be"),
         ({"backend": "aer", "timeout": 0}, "timeout must be"),
     ],
 )

@@ -1,5 +1,7 @@
 """The classifier on each kind of backend, and its circuit in Qiskit's hands."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from qiskit import qasm3
@@ -12,7 +14,7 @@ from qiskit_aer.primitives import EstimatorV2
 from ketflow.backends.qiskit.primitives import PrimitiveBackend
 from ketflow.backends.registry import make_backend
 from ketflow.backends.rehearsal import Rehearsal
-from ketflow.errors import InputError
+from ketflow.errors import BackendError, InputError
 from ketflow.export import TrainedCircuit
 from ketflow.learning.classifier import HybridQuantumClassifier
 
@@ -76,6 +78,38 @@ def test_it_learns_under_shots_and_the_rehearsal_foretells_the_cost(options):
     assert model.usage.shots == 256 * model.usage.circuits > 0
     assert model.n_training_failures() == 0
     assert accuracy(model) > 0.75
+
+
+@pytest.mark.parametrize("make", [HybridQuantumClassifier, HybridQuantumClassifier.paper])
+def test_a_rehearsal_counts_the_swap_tests_of_an_exact_backend(make):
+    backend = make_backend("aer", gradient="adjoint")
+    rehearsal = Rehearsal(backend)
+    for each in (rehearsal, backend):
+        make(backend=each, shots=None, **SMALL).process_many(*stream(40))
+    assert rehearsal.usage == backend.usage
+
+
+def test_a_budget_written_as_a_float_is_saved_and_loaded():
+    data = trained(backend=make_backend(budget=1e6)).to_bytes()
+    assert HybridQuantumClassifier.from_bytes(data).backend.budget == 1_000_000
+
+
+@pytest.mark.parametrize("answer", [np.full((20, 3), np.nan), np.zeros((1, 3)), None])
+def test_a_job_with_a_senseless_answer_counts_as_failed_and_harms_nothing(answer):
+    class Broken(StatevectorEstimator):
+        def run(self, pubs, **options):
+            return SimpleNamespace(
+                result=lambda: [SimpleNamespace(data=SimpleNamespace(evs=answer))]
+            )
+
+    sound = trained()
+    model = HybridQuantumClassifier.from_bytes(sound.to_bytes(), PrimitiveBackend(Broken()))
+    rows, labels = stream(20, seed=1)
+    with pytest.raises(BackendError, match=r"not a number|unreadable"):
+        model.expectations(rows)
+    model.learn_many(rows, labels)
+    assert (model.version, model.n_training_failures()) == (sound.version, 2)
+    assert accuracy(HybridQuantumClassifier.from_bytes(model.to_bytes(), "native")) > 0.85
 
 
 def test_a_job_that_fails_in_training_leaves_the_previous_model_serving():

@@ -6,6 +6,7 @@ import threading
 from typing import Any, Self, get_args
 
 from ketflow.backends.base import Gradient, Usage
+from ketflow.backends.checks import whole_number
 from ketflow.errors import BackendError, InputError
 
 MAX_SHOTS = 10_000_000
@@ -25,19 +26,15 @@ class MeteredBackend:
         gradient: Gradient | None = None,
         budget: int | None = None,
     ) -> None:
-        if shots is not None and not (1 <= shots <= MAX_SHOTS and shots == int(shots)):
-            raise InputError(f"shots must be a whole number from 1 to {MAX_SHOTS:,}, got {shots}")
         if gradient not in (None, *get_args(Gradient)):
             rules = ", ".join(get_args(Gradient))
             raise InputError(f"gradient must be one of {rules}, got {gradient!r}")
-        if budget is not None and not budget >= 0:
-            raise InputError(f"budget must be a number of circuit runs, got {budget}")
-        self.shots = None if shots is None else int(shots)
+        self.shots = None if shots is None else whole_number("shots", shots, 1, MAX_SHOTS)
         self.seed = seed
         self.gradient: Gradient = gradient or (
             "parameter-shift" if shots else self.default_gradient
         )
-        self.budget = budget
+        self.budget = None if budget is None else whole_number("budget", budget, 0)
         self.usage = Usage()
 
     def require(self, circuits: int) -> None:

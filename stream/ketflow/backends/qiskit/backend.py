@@ -14,10 +14,10 @@ from ketflow.backends.base import Program
 from ketflow.backends.checks import as_matrix, check_observables
 from ketflow.backends.gradients import Evaluator, NativelyTrainedProgram, ShiftedProgram
 from ketflow.backends.metered import MeteredBackend
-from ketflow.backends.qiskit.jobs import Deadline
+from ketflow.backends.qiskit.jobs import Deadline, describe
 from ketflow.backends.registry import DEFAULT_TIMEOUT
 from ketflow.circuits.circuit import Circuit
-from ketflow.errors import BackendError, InputError
+from ketflow.errors import BackendError, InputError, KetflowError
 
 
 class QiskitBackend(MeteredBackend, ABC):
@@ -108,7 +108,16 @@ class QiskitProgram(ABC):
         for start in range(0, len(angles), step):
             rows = angles[start : start + step]
             backend.spend(len(rows))
-            out[start : start + step] = job(rows, deadline)
+            try:
+                out[start : start + step] = job(rows, deadline).reshape(len(rows), width)
+            except KetflowError:
+                raise
+            except Exception as error:
+                problem = f"a job on {backend.name} gave an unreadable result: {describe(error)}"
+                raise BackendError(problem) from None
+        # A model would carry one NaN into every later prediction.
+        if not np.isfinite(out).all():
+            raise BackendError(f"a job on {backend.name} gave a result that is not a number")
         return out
 
     def __getstate__(self) -> dict[str, Any]:

@@ -149,5 +149,6 @@ class EstimatorProgram(_PrimitiveProgram):
             ]
             rows, precision = bindings(circuit, angles)[:, None], shots**-0.5 if shots else 0.0
             results = self._run(deadline, rows, observables, precision=precision)
-            values[:, asked] = np.concatenate([data.evs for data in results])
+            found = np.concatenate([data.evs for data in results])
+            values[:, asked] = found.reshape(len(angles), len(asked))
         return values.clip(-1, 1)
