@@ -113,6 +113,24 @@ def test_a_bad_setting_is_named(setting):
         DriftMonitor(**setting)
 
 
+@pytest.mark.parametrize("row", [pd.Series({"a": 1.0}), [1.0, 2.0], np.zeros(2)])
+def test_a_row_of_another_kind_is_not_taken_for_one_category(row):
+    with pytest.raises(InputError, match="a row is a dict"):
+        DriftMonitor().update(row)
+
+
+def test_a_drawn_seed_is_saved(tmp_path):
+    DriftMonitor(seed=None).save(tmp_path / "monitor")
+    assert isinstance(DriftMonitor.load(tmp_path / "monitor").seed, int)
+
+
+def test_a_file_alone_does_not_choose_a_paid_device(tmp_path):
+    DriftMonitor(backend="ibm:ibm_somewhere").save(tmp_path / "monitor")
+    with pytest.raises(InputError, match="name a backend"):
+        DriftMonitor.load(tmp_path / "monitor")
+    DriftMonitor.load(tmp_path / "monitor", "native").update(1.0)
+
+
 def test_a_failed_job_raises_before_any_row_is_taken():
     monitor = DriftMonitor(1, backend=make_backend("aer", budget=10))
     with pytest.raises(BackendError):

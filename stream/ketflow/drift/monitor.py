@@ -1,7 +1,8 @@
 """The drift monitor on its own, beside any model."""
 
 import math
-from collections.abc import Mapping, Sequence
+import secrets
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ import numpy as np
 from river import base
 
 from ketflow.backends.base import Backend
+from ketflow.backends.checks import whole_number
 from ketflow.backends.registry import make_backend
 from ketflow.data.buffer import RowBuffer
 from ketflow.data.frames import label_list
@@ -20,6 +22,7 @@ from ketflow.drift.reading import Alarm, Reading
 from ketflow.errors import InputError
 from ketflow.learning.classes import Classes
 from ketflow.learning.learner import MAX_BLOCK_SIZE, MAX_CLASSES
+from ketflow.learning.saved_backend import SavedBackend
 from ketflow.storage import Format, PathLike, require
 
 
@@ -87,20 +90,17 @@ class DriftMonitor(base.DriftDetector):
         false_alarm_rate: float = 0.001,
         backend: str | Backend = "native",
         shots: int | None = None,
-        seed: int = 0,
+        seed: int | None = 0,
     ) -> None:
         super().__init__()
-        if not isinstance(block_size, int | np.integer) or not 1 <= block_size <= MAX_BLOCK_SIZE:
-            raise InputError(
-                f"block_size must be a whole number from 1 to {MAX_BLOCK_SIZE}, got {block_size!r}"
-            )
-        self.block_size = block_size
+        self.block_size = block_size = whole_number("block_size", block_size, 1, MAX_BLOCK_SIZE)
         self.false_alarm_rate = false_alarm_rate
         self.backend = backend
         self.shots = shots
         self.seed = seed
         self.alarm: Alarm | None = None
         self.reading: Reading | None = None
+        seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
         self._runner = runner = make_backend(backend, shots=shots, seed=seed)
         blocks = RowBuffer(block_size), RowBuffer(block_size)
         self._state = _State(
@@ -113,7 +113,7 @@ class DriftMonitor(base.DriftDetector):
         `y_pred` is what the model said before it learned the row: a label or, better, the
         dictionary from `predict_proba_one`.
         """
-        row = read_row(x if isinstance(x, Mapping) else {"x": x})
+        row = read_row(x if isinstance(x, Collection) and not isinstance(x, str) else {"x": x})
         label, state = self._state.classes.find(y), self._state
         if label < 0 and y is not None:
             self.update_many(row, [y], [y_pred])
@@ -183,10 +183,10 @@ class DriftMonitor(base.DriftDetector):
     def load(cls, path: PathLike, backend: str | Backend | None = None) -> Self:
         """Open a saved monitor, on its own backend unless another is given."""
         state = _FORMAT.load(path)
-        shots = state.shots if backend is None or isinstance(backend, str) else backend.shots
+        runner = SavedBackend(state.backend, state.shots).reopen(backend, state.seed)
         size, rate = state.labelled.capacity, state.monitor.false_alarm_rate
-        monitor = cls(size, rate, backend or state.backend, shots, state.seed)
-        state.backend, state.shots = monitor._runner.name, shots
+        monitor = cls(size, rate, runner, runner.shots, state.seed)
+        state.backend, state.shots = runner.name, runner.shots
         monitor._state = state
         return monitor
 
