@@ -80,7 +80,9 @@ class _Deployment:
 
     def inflict(self, fault: str, draw: random.Random) -> None:
         if fault == "restart broker":
-            self._broker.kill()
+            # Not SIGKILL: coming back from that, a lone Kafka 4.4 node can drop a transaction's
+            # markers, which blocks every read_committed reader of those partitions for good.
+            self._broker.stop()
             self._broker.start()
         elif fault == "scorer joins":
             self.scorers.append(self._start("scorer"))

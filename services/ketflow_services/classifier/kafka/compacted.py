@@ -19,8 +19,8 @@ from ketflow_services.classifier.kafka.clients.port import (
 )
 
 CHUNK_BYTES = 512 << 10
-# Kafka's default limit on a transaction's timeout: nothing holds a reader up for longer.
-_LONGEST_WAIT_SECONDS = 15 * 60
+# Longer than a default broker takes to abort a crashed instance's transaction.
+_LONGEST_WAIT_SECONDS = 45
 
 Pulse = Callable[[], None]
 """Called all through a long wait. It shows that the caller lives, and may raise to end the wait."""
@@ -43,7 +43,10 @@ def read_until(
         if records:
             moved = checked = now
         elif now - moved > _LONGEST_WAIT_SECONDS:
-            raise Interrupted(f"an open transaction holds up {', '.join(map(str, ends))}")
+            raise Interrupted(
+                f"an open transaction holds up {', '.join(map(str, ends))}; if it outlasts its "
+                "timeout, look for it with `kafka-transactions.sh find-hanging`"
+            )
         elif now - checked > 2:
             cluster.end_offsets(ends)  # Raises if the silence means that the broker is gone.
             checked = now
