@@ -78,7 +78,9 @@ class Settings:
         "backend", 3600.0, "Seconds that one batch of circuits may take on Qiskit.", low=0.001
     )
 
-    max_event_bytes: int = setting("limits", 1 << 20, "The largest event accepted.", low=64)
+    max_event_bytes: int = setting(
+        "limits", 1 << 20, "The largest event accepted.", low=64, high=16 << 20
+    )
     max_pending: int = setting(
         "limits", 100_000, "Events kept waiting for a label; the oldest make room.", low=2
     )

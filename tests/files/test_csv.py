@@ -38,6 +38,9 @@ SAVED_OTHERWISE = {
     "typographic minus": CLEAN.replace("-", "\u2212"),
     "currency": CLEAN.replace("1250.5", "$1250.5").replace("-0.25", "-$0.25"),
     "units": CLEAN.replace("1250.5", "1250.5 kg").replace("-0.25", "-0.25 kg"),
+    "lettered currency": CLEAN.replace("1250.5", "R$ 1250.5").replace("-0.25", "-R$ 0.25"),
+    "a row of units": CLEAN.replace("label\n", "label\n,EUR,,\n"),
+    "a logger's two rows": CLEAN.replace("label\n", "label\nRN,Deg C,,\n,Avg,Smp,Smp\n"),
     "spelled-out missing": CLEAN.replace("009,,Udine,", "009, N/A ,Udine,?"),
     "spreadsheet error": CLEAN.replace("009,,", "009,#DIV/0!,"),
 }
@@ -52,6 +55,47 @@ def test_each_way_of_saving_gives_the_clean_rows(read, way, chunk_bytes):
 def test_skipped_title_is_noted(read, caplog):
     read("Payments\n" + CLEAN)
     assert "the header is on line 2; skipped 'Payments'" in caplog.text
+
+
+def test_skipped_units_are_noted_and_make_no_class(read, caplog):
+    rows = read("time,temp,label\nTS,[degC],text\n10:00,21.5,ok\n")
+    assert [row["label"] for row in rows] == ["ok"]
+    (note,) = caplog.messages
+    assert "skipped the units under the header, on line 2" in note
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 2**20])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["EUR,USD,buy"],
+        ["EUR,USD,buy", "GBP,CHF,sell", "USD,EUR,buy", "m,L,sell"],
+        ["n/a,kg,ok", "5,kg,ok"],
+        ["kg,7,ok", "5,7,ok"],
+    ],
+)
+def test_first_rows_that_only_look_like_units_are_kept(read, rows, chunk_bytes):
+    assert len(read("\n".join(["a,b,label", *rows]), chunk_bytes=chunk_bytes)) == len(rows)
+
+
+def test_numbers_that_count_up_are_names(read):
+    assert read("0,1,2\n5,6,7\n")[0]["features"] == {"0": 5, "1": 6, "2": 7}
+
+
+def test_unnamed_row_numbers_are_noted_unless_they_are_the_id(read, caplog):
+    assert read(",x,label\n0,5,a\n", id="column 1")[0]["features"] == {"x": 5}
+    assert caplog.text == ""
+    read(",x,label\n0,5,a\n")
+    assert "the first column has no name" in caplog.text
+
+
+@pytest.mark.parametrize("content", ["y,z\n1,2\n", '{"y": 1}\n'])
+def test_a_file_without_the_models_features_is_noted(read, caplog, content):
+    read(content, known_features=("y",))
+    assert caplog.text == ""
+    read(content, known_features=("amount",))
+    assert "the model's features" in caplog.text
+    assert "'amount'" in caplog.text
 
 
 def test_clean_file_gets_no_note(read, caplog):
@@ -126,6 +170,7 @@ def test_headers_take_a_loaded_models_spelling(read):
         ('x,y,label\n"1,2",3,a\n1,a\n', {}, "line 3 has 2 cells"),
         ('x,label\n1,a\n"2,b\n3,c\n', {}, "line 3 opens a quote"),
         ("1.5,2.5,a\n3.5,4.5,b\n", {}, "line 1 holds data such as '1.5'"),
+        ("20,50,0\n21,48,1\n", {}, "line 1 holds data such as '20'"),
         ("x,label\n1,a\n1," + "b" * 300, {}, "line 3: a label of 300 characters"),
         ("id,x\n1,1\n" + "2" * 300 + ",1", {}, "line 3: an id is over the limit"),
         ("x" * 1025 + ",label\n", {}, "the name of column 1 is over"),

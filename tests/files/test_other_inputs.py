@@ -3,6 +3,7 @@
 import datetime
 import gzip
 import io
+import json
 import os
 from decimal import Decimal
 
@@ -55,6 +56,22 @@ def test_numbers_left_as_text_in_parquet_are_noted(read, caplog):
     read(parquet(pl.DataFrame({"plain": ["1.5", None], "price": ["7", "12,5"]})))
     (note,) = caplog.messages
     assert "column 'price' is text, so '12,5' is read as a category" in note
+
+
+def test_long_decimal_ids_in_parquet_stay_exact(read):
+    ids = [10**20, 10**20 + 1]
+    frame = pl.DataFrame({"id": map(Decimal, ids), "x": [1, 2], "label": [Decimal(1), None]})
+    assert [(row["id"], row["label"]) for row in read(parquet(frame))] == [
+        (ids[0], 1),
+        (ids[1], None),
+    ]
+
+
+def test_numbers_left_as_text_in_events_are_noted(read, caplog):
+    event = {"id": "1,5", "zip": "00100", "day": "2024-01-31", "plain": "1.5", "price": "12,5"}
+    read(json.dumps(event))
+    (note,) = caplog.messages
+    assert "'12,5' in 'price' is text, and is read as a category" in note
 
 
 def test_bad_parquet_is_refused(read):

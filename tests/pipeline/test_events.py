@@ -62,8 +62,11 @@ def test_ignored_features_are_left_out_even_if_nested():
     assert decode({"id": 1, "features": {"a": 1, "b": 2}}, ignore=["b"]) == Event(1, {"a": 1})
 
 
-def test_an_event_whose_features_are_all_ignored_is_not_a_late_label():
-    assert decode({"id": 1, "a": 1, "label": "ok"}, ignore=["a"]) == Event(1, {}, "ok")
+def test_only_ignored_fields_beside_an_id_and_a_label_make_a_late_label():
+    assert decode({"id": 1, "a": 1, "label": "ok"}, ignore=["a"]) == Event(1, None, "ok")
+    assert decode({"a": 1, "label": "ok"}, ignore=["a"]) == Event(0, {}, "ok")
+    assert decode({"id": 1, "a": 1}, ignore=["a"]) == Event(1, {})
+    assert decode({"id": 1, "features": {"a": 1}, "label": 0}, ignore=["a"]) == Event(1, {}, 0)
 
 
 def test_a_label_topic_holds_only_labels():

@@ -1,14 +1,14 @@
 """A record that could not be used, with the reason and its bytes."""
 
 import base64
-import hashlib
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import get_args
 
 import msgspec
 
 from ketflow.errors import InputError
-from ketflow_services.classifier.events import Reason, RecordLike
+from ketflow_services.classifier.events import CutLine, Reason, RecordLike
 
 REASONS: tuple[Reason, ...] = get_args(Reason)
 
@@ -49,8 +49,8 @@ class DeadLetter:
             record.topic,
             record.partition,
             record.offset,
-            length=len(value),
-            sha256=hashlib.sha256(value).hexdigest(),
+            length=value.length if isinstance(value, CutLine) else len(value),
+            sha256=value.sha256 if isinstance(value, CutLine) else sha256(value).hexdigest(),
             cut=len(kept) < len(value),
             line=line,
         )

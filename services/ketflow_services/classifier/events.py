@@ -64,6 +64,13 @@ class Record(msgspec.Struct, gc=False):
     headers: Sequence[tuple[str, bytes | None]] | None = None
 
 
+class CutLine(bytes):
+    """The start of a line too long to hold, with the length and hash of all of it."""
+
+    length: int
+    sha256: str
+
+
 class Event(msgspec.Struct, gc=False):
     """Without features it is a late label for the event with this id."""
 
@@ -90,14 +97,14 @@ class EventDecoder:
         self, id: str, label: str, features: str, ignore: Sequence[str], max_bytes: int
     ) -> None:
         self._id, self._label, self._features = id, label, features
-        self._ignore, self._max_bytes = ignore, max_bytes
+        self._ignore, self._max_bytes = frozenset(ignore), max_bytes
         self._good_labels: set[Label] = set()
 
     def decode(self, value: bytes, record: RecordLike, label_only: bool = False) -> Event:
         """Raises `Rejected`, and nothing else, whatever the bytes."""
         size = len(value)
         if size > self._max_bytes:
-            raise Rejected("too_large", f"{size} bytes is over the limit of {self._max_bytes}")
+            raise Rejected("too_large", f"it is over the limit of {self._max_bytes} bytes")
         try:
             fields: dict[str, Any] = _decode_plain(value)
             may_nest = False
@@ -110,7 +117,10 @@ class EventDecoder:
         features = None if label_only else fields.pop(self._features, None)
         id = fields.pop(self._id, None)
         if features is None and fields and not label_only:
-            features, may_nest = fields, True
+            # Fields that are all ignored, such as a time, do not make an event of a late label.
+            is_late = label is not None and (id is not None or record.key)
+            if not (is_late and self._ignore.issuperset(fields)):
+                features, may_nest = fields, True
         if features is None:
             if label is None:
                 lack = "no label" if label_only else "neither features nor a label"

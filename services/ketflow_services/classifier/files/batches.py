@@ -35,12 +35,12 @@ class TableBatch:
             self.features[rows], self.ids[rows], self.labels[rows], self.lines[rows], self.done
         )
 
-    def events(self, id_field: str = "id", label_field: str = "label") -> list[bytes]:
+    def events(self) -> list[bytes]:
         """One JSON event a row, which the classifier reads exactly as it reads the row."""
         encode = msgspec.json.Encoder().encode
         objects = self.features.write_ndjson().encode().splitlines()
         return [
-            encode({id_field: row_id, "features": msgspec.Raw(features), label_field: label})
+            encode({"id": row_id, "features": msgspec.Raw(features), "label": label})
             for row_id, features, label in zip(self.ids, objects, self.labels, strict=True)
         ]
 
@@ -59,7 +59,7 @@ class LineBatch:
     def slice(self, start: int, stop: int) -> "LineBatch":
         return LineBatch(self.raw[start:stop], self.lines[start:stop], self.done)
 
-    def events(self, id_field: str = "id", label_field: str = "label") -> list[bytes]:
+    def events(self) -> list[bytes]:
         """The lines as they are, under whatever field names they have."""
         return self.raw
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ketflow.data.table import MAX_FEATURES
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import MAX_NAME_LENGTH
-from ketflow_services.classifier.files.notes import listed, quoted
+from ketflow_services.classifier.files.notes import Notes, listed, quoted
 from ketflow_services.classifier.files.options import ReadOptions
 
 DEFAULT_LABEL, DEFAULT_ID = "label", "id"
@@ -31,7 +31,7 @@ def fold(name: str) -> str:
     return " ".join(tidy(name).casefold().split())
 
 
-def assign_roles(header: Sequence[str], options: ReadOptions) -> Roles:
+def assign_roles(header: Sequence[str], options: ReadOptions, notes: Notes) -> Roles:
     names = [tidy(name) or f"column {at + 1}" for at, name in enumerate(header)]
     ignored = {at for name in options.ignore for at in _find(names, name, "--ignore")}
     label = _find_one(names, options.label, DEFAULT_LABEL, ignored)
@@ -55,6 +55,12 @@ def assign_roles(header: Sequence[str], options: ReadOptions) -> Roles:
         raise InputError(f"no column is left as a feature; the columns are {listed(names)}")
     if len(positions) > MAX_FEATURES:
         raise InputError(f"there are {len(positions)} features; the limit is {MAX_FEATURES}")
+    if not tidy(header[0]) and 0 in positions.values():  # pandas and R write row numbers there
+        message = "is read as a feature; if it numbers the rows, pass --id 'column 1'"
+        notes.add("unnamed", f"the first column has no name, and {message}")
+    if absent := [name for name in options.known_features if name not in positions]:
+        message = f"the model's features {listed(absent, 20)} are not here, and count as missing"
+        notes.add("absent", message)
     return Roles({at: name for name, at in positions.items()}, label, row_id)
 
 

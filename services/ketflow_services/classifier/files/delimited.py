@@ -16,6 +16,7 @@ from ketflow_services.classifier.files.notes import Notes, quoted
 from ketflow_services.classifier.files.options import ReadOptions
 from ketflow_services.classifier.files.records import Records, Splitter
 from ketflow_services.classifier.files.source import Chunk
+from ketflow_services.classifier.files.units_row import without_units
 
 _TOTALS = r"(?i)^\s*(?:grand |sub)?totals?:?\s*$"
 
@@ -36,11 +37,10 @@ def read_delimited(
     if title := "".join(head[: header.first_line - 1]).strip():
         message = f"the header is on line {header.first_line}; skipped {quoted(title)} above it"
         notes.add("title", message)
-    rows, splitter = _RowReader(header, options, notes), Splitter(header, notes)
-    for text in filter(None, chain(["".join(head[header.last_line :])], texts)):
-        for records in splitter.split(text):
-            yield from rows.read(records)
-    splitter.finish()
+    rows = _RowReader(header, options, notes)
+    runs = Splitter(header, notes).split(chain(["".join(head[header.last_line :])], texts))
+    for records in without_units(runs, notes):
+        yield from rows.read(records)
     yield from rows.finish()
 
 
@@ -63,7 +63,7 @@ class _RowReader:
 
     def __init__(self, header: Header, options: ReadOptions, notes: Notes) -> None:
         self._notes = notes
-        self._roles = assign_roles(header.names, options)
+        self._roles = assign_roles(header.names, options, notes)
         self._marks = MarkFinder(options.decimal, header.separator)
         self._features = FeatureBuilder(len(self._roles.features), notes)
         self._keys = KeyReader(notes, is_typed=False)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ketflow.errors import InputError
 from ketflow_services.classifier.files.columns import DEFAULT_LABEL, fold
@@ -16,6 +17,7 @@ MAX_TITLE_LINES = 100
 SEPARATORS = "\t;|,"
 
 _DECIMAL = re.compile(r"[+-]?\d*[.,]\d+")
+_WHOLE = re.compile(r"[+-]?\d{1,30}")
 _NUMBER = re.compile(r"[+-]?[\d.,]+")
 _EXCEL_HINT = re.compile(r'"?sep=."?\s*', re.IGNORECASE)
 _LINES_THAT_CONFIRM = 4
@@ -52,12 +54,19 @@ def find_header(lines: Iterator[str], options: ReadOptions) -> Header:
     if not seen:
         raise InputError("the file is empty")
     header = _likeliest(seen)
-    if value := next((name for name in header.names if _DECIMAL.fullmatch(name.strip())), None):
+    if value := _data_among([name.strip() for name in header.names]):
         raise InputError(
             f"line {header.first_line} holds data such as {quoted(value)}, not column names; "
             "add a header line"
         )
     return header
+
+
+def _data_among(names: list[str]) -> str | None:
+    """Whole numbers are names only where they count up, as 0, 1, 2 or years do."""
+    if all(map(_WHOLE.fullmatch, names)) and any(int(b) - int(a) != 1 for a, b in pairwise(names)):
+        return names[0]
+    return next(filter(_DECIMAL.fullmatch, names), None)
 
 
 def _split_lines(lines: Iterator[str], label: str) -> Iterator[Header]:

@@ -6,7 +6,7 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
-_CURRENCY = "[$€£¥₹₩₽₺]"
+_CURRENCY = "(?:[€£¥₹₩₽₺]|[A-Z]{0,2}[$])"
 _DECORATED = re.compile(
     rf"(?P<sign>[+-]?) ?(?P<before>{_CURRENCY}?) ?(?P<late_sign>-?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?[.,]?(?:[eE][+-]?\d+)?)(?P<last_sign>-?)"

@@ -29,7 +29,7 @@ def read_parquet(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Tab
 def _read(table: pl.LazyFrame, options: ReadOptions, notes: Notes) -> Iterator[TableBatch]:
     schema = table.collect_schema()
     names, types = schema.names(), schema.dtypes()
-    roles = assign_roles(names, options)
+    roles = assign_roles(names, options, notes)
     features = {at: name for at, name in roles.features.items() if name != _PANDAS_INDEX}
     columns = [_as_feature(_plain(at, names[at], types[at]), types[at]) for at in features]
     extras = [_plain(at, names[at], types[at]) for at in (roles.label, roles.id) if at is not None]
@@ -77,8 +77,9 @@ def _plain(at: int, name: str, dtype: pl.DataType) -> pl.Expr:
         )
     if dtype == pl.Duration:
         return pl.nth(at).dt.total_seconds(fractional=True)
-    if dtype.is_decimal():
-        return pl.nth(at).cast(pl.Float64)
+    if isinstance(dtype, pl.Decimal):
+        # Databases export whole numbers so, and a long id does not fit in a double.
+        return pl.nth(at).cast(pl.Float64 if dtype.scale else pl.Int128)
     return pl.nth(at) if dtype.is_numeric() or dtype == pl.Boolean else pl.nth(at).cast(pl.String)
 
 

@@ -73,6 +73,7 @@ def _read_text(source: Source, path: Path, options: ReadOptions, notes: Notes) -
         )
     is_named_so = not _JSON_LINES_SUFFIXES.isdisjoint(map(str.lower, path.suffixes[-2:]))
     if is_named_so or first.data.lstrip().startswith(b"{"):
+        source.cuts_long_lines = True
         return read_json_lines(chain([first], chunks), options, notes)
 
     from ketflow_services.classifier.files.delimited import read_delimited

@@ -7,7 +7,7 @@ a stray quote, goes to the `csv` module, which is slower but can say which line 
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -55,16 +55,15 @@ class Splitter:
         repeated_header = f'[ "]*{first_name}[ "{mark}]*{re.escape("".join(self._names[1:2]))}'
         self._not_a_row = f'(?m)^(?:[\\s"{mark}]*\\n|\ufeff|{repeated_header})'
 
-    def split(self, text: str) -> Iterator[Records]:
-        """The rows that end in this text. A bad row raises after the rows before it."""
-        text, self._open_record = self._open_record + text, ""
-        if (cells := self._split_regular(text)) is None:
-            yield from self._split_carefully(text)
-        else:
-            self._line += len(cells)
-            yield Records(cells, range(self._line - len(cells), self._line))
-
-    def finish(self) -> None:
+    def split(self, texts: Iterable[str]) -> Iterator[Records]:
+        """The rows that end in each text. A bad row raises after the rows before it."""
+        for text in filter(None, texts):
+            text, self._open_record = self._open_record + text, ""
+            if (cells := self._split_regular(text)) is None:
+                yield from self._split_carefully(text)
+            else:
+                self._line += len(cells)
+                yield Records(cells, range(self._line - len(cells), self._line))
         if self._open_record:
             raise self._unclosed_quote()
 

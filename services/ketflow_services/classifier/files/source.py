@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import hashlib
 import io
 import os
 import select
@@ -10,10 +11,12 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from ketflow.errors import InputError
+from ketflow_services.classifier.events import CutLine
 
 MAX_LINE_BYTES = 16 * 2**20
 CHUNK_BYTES = 2**20
@@ -26,7 +29,7 @@ _GATHER_SECONDS = 0.01
 
 
 class Chunk(NamedTuple):
-    """Whole lines, each ending in a line feed."""
+    """Whole lines, each ending in a line feed; or one `CutLine`."""
 
     data: bytes
     first_line: int
@@ -41,6 +44,8 @@ class Source:
         self._size = status.st_size if stat.S_ISREG(status.st_mode) else None
         self.is_compressed = file.peek(2).startswith(_GZIP_MAGIC)
         self.stream = gzip.GzipFile(fileobj=file) if self.is_compressed else file
+        self.cuts_long_lines = self.starts_with(b"{")
+        """Otherwise a line over the limit is an error at once."""
 
     @property
     def is_pipe(self) -> bool:
@@ -55,19 +60,15 @@ class Source:
 
     def chunks(self) -> Iterator[Chunk]:
         """The content without its byte-order mark, and with every kind of line end as LF."""
-        line = 1
-        unfinished = bytearray()
-        after_return = False
-        while block := self._read():
-            if after_return:
-                block = block.removeprefix(b"\n")  # a CRLF that came in two reads
-            after_return = block.endswith(b"\r")
-            if b"\r" in block:
-                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            end = block.rfind(b"\n") + 1
-            if len(unfinished) + (block.find(b"\n") if end else len(block)) > MAX_LINE_BYTES:
-                raise InputError(f"line {line} is over the limit of {MAX_LINE_BYTES >> 20} MiB")
-            if end:
+        line, unfinished, blocks = 1, bytearray(), self._blocks()
+        for block in blocks:
+            if len(unfinished) + len(block.partition(b"\n")[0]) > MAX_LINE_BYTES:
+                if not self.cuts_long_lines:
+                    raise InputError(f"line {line} is over the limit of {MAX_LINE_BYTES >> 20} MiB")
+                cut, block = _cut_line(bytes(unfinished) + block, blocks)
+                yield Chunk(cut, line)
+                line, unfinished = line + 1, bytearray()
+            if end := block.rfind(b"\n") + 1:
                 yield _chunk(bytes(unfinished) + block[:end], line)
                 line += (n_lines := block.count(b"\n"))
                 if n_lines < _FEW_LINES and CHUNK_BYTES <= len(block) < _WIDE_CHUNK_BYTES:
@@ -76,6 +77,14 @@ class Source:
             unfinished += block[end:]
         if unfinished:
             yield _chunk(bytes(unfinished) + b"\n", line)
+
+    def _blocks(self) -> Iterator[bytes]:
+        after_return = False
+        while block := self._read():
+            if after_return:
+                block = block.removeprefix(b"\n")  # a CRLF that came in two reads
+            after_return = block.endswith(b"\r")
+            yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
 
     def _read(self) -> bytes:
         if self.is_compressed or not self.is_pipe:
@@ -96,6 +105,20 @@ def open_source(path: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Source]:
     is_stdin = str(path) == "-"
     with open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin) as file:
         yield Source(file, chunk_bytes)
+
+
+def _cut_line(start: bytes, blocks: Iterator[bytes]) -> tuple[CutLine, bytes]:
+    """Read on to the end of the line, and return also what follows it in that block."""
+    cut, digest = CutLine(start[: MAX_LINE_BYTES + 1]), hashlib.sha256()
+    cut.length = 0
+    for block in chain([start], blocks):
+        part, has_ended, rest = block.partition(b"\n")
+        cut.length += len(part)
+        digest.update(part)
+        if has_ended:
+            break
+    cut.sha256 = digest.hexdigest()
+    return cut, rest
 
 
 def _chunk(data: bytes, first_line: int) -> Chunk:
