@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import signal
@@ -55,6 +56,18 @@ def test_events_with_late_labels_and_dead_letters(tmp_path):
     assert f"unusable events (see {letters}): {len(lines)}" in result.stderr
 
 
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_an_event_too_long_to_hold_is_a_dead_letter(tmp_path, place):
+    long, lines = b'{"a": "%s"}' % (b"x" * (18 << 20)), [b'{"a": 1, "label": "ok"}'] * 2
+    lines.insert(place, long)
+    (tmp_path / "events").write_bytes(b"\n".join(lines))
+    result = ketflow("run", tmp_path / "events")
+    assert (result.returncode, len(result.stdout.splitlines())) == (0, 2)
+    letter = json.loads(result.stderr.splitlines()[0])
+    assert (letter["reason"], letter["line"]) == ("too_large", place + 1)
+    assert (letter["length"], letter["sha256"]) == (len(long), hashlib.sha256(long).hexdigest())
+
+
 def test_a_saved_model_goes_on_where_it_stopped(whole_run, tmp_path):
     model = tmp_path / "half.ketflow"
     first = ketflow("run", "-", "--save", model, input="".join(LINES[:1235]))
@@ -68,6 +81,25 @@ def test_a_run_without_labels_says_why_it_predicts_nothing():
     result = ketflow("run", "-", input='{"a": 1, "y": 1}\n')
     assert json.loads(result.stdout)["prediction"] is None
     assert "name the label with --label" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "content", "message"),
+    [
+        (["run"], "x,label\n", "the file has no rows"),
+        (["run", "--freeze"], "x,label\n1,a\n", "every prediction is null; add --model"),
+        (["run", "--budget", 0], "x,label\n" + "1,a\n2,b\n" * 4, "failed trainings: 3"),
+        (["estimate"], '{"x":\n', "left out unusable events"),
+    ],
+)
+def test_an_empty_result_is_explained(arguments, content, message):
+    assert message in ketflow(*arguments, "-", input=content).stderr
+
+
+def test_closed_streams_cause_no_traceback():
+    assert "the file is empty" in error_of(ketflow("run", "-", preexec_fn=lambda: os.close(0)))
+    result = ketflow("run", "-", input="x,y\n1,2\n", preexec_fn=lambda: os.close(2))
+    assert (result.returncode, json.loads(result.stdout)["id"]) == (0, 0)
 
 
 def test_a_run_in_which_nothing_is_usable_fails():
@@ -89,6 +121,7 @@ def test_a_run_in_which_nothing_is_usable_fails():
         (["run", "rows.csv", "--model", "rows.csv"], "not a ketflow"),
         (["run", "rows.csv", "--save", "absent/m.ketflow"], "absent/m.ketflow: No such file"),
         (["run", "rows.csv", "--save", "rows.csv"], "is an input"),
+        (["run", "rows.csv", "--save", "-"], "not a file to write to"),
         (["run", "rows.csv", "--alerts", "rows.csv"], "is an input"),
         (["inspect", "rows.csv"], "not a ketflow"),
         (["inspect", "\x1b[2J"], r"\x1b[2J: No such file"),

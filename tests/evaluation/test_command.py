@@ -62,6 +62,22 @@ def test_labels_of_events_that_differ_only_in_case_are_noted(command):
     assert result.stderr.count("'Fraud' and 'fraud' are read as two classes") == 1
 
 
+@pytest.mark.parametrize("command", [["run"], ["evaluate", "--baselines", "none"]])
+def test_labels_that_join_nothing_are_counted(command):
+    events = [{"id": 1, "x": 1}, {"id": 1, "label": "a", "at": 9}, {"id": 7, "label": "a"}]
+    events += [{"id": 2, "x": 1, "label": "a"}, {"id": 2, "label": "b"}]
+    result = ketflow(*command, "-", input="\n".join(map(json.dumps, events)))
+    assert "second labels for one event: 1" in result.stderr
+    assert "labels without an event: 1" in result.stderr
+    assert "with their id: 1; if they are late labels, --ignore" in result.stderr
+
+
+def test_the_protocol_says_that_the_files_labels_are_late():
+    events = [{"id": 1, "x": 1}, {"x": 2, "id": 2}, {"id": 1, "label": "a"}, {"x": 3, "label": "a"}]
+    result = ketflow("evaluate", "-", "--baselines=none", input="\n".join(map(json.dumps, events)))
+    assert "labels no sooner than the file gives them" in result.stdout
+
+
 def test_the_report_draws_its_charts_and_keeps_text_as_text(table, summary, browser):
     browser.get_log("browser")
     browser.get(table.with_suffix(".html").as_uri())

@@ -161,3 +161,27 @@ def test_scores_are_those_of_the_emitted_predictions():
     assert scores.baseline_accuracy == pytest.approx(accuracy_score(truths, repeated))
     assert scores.baseline_macro_f1 == pytest.approx(f1_score(truths, repeated, average="macro"))
     assert scores.predicted_mix["ok"] == predicted.count("ok") / WINDOW
+
+
+@pytest.mark.parametrize("batch_size", [1, 1000])
+def test_a_frozen_pipeline_shows_the_monitor_a_row_once_and_scores_its_late_label(batch_size):
+    learned, _ = feed(*labelled_events(400))
+    events, saved = list(labelled_events(400, seed=1)), learned.model.to_bytes()
+    at_once, late = (
+        Pipeline(Settings(freeze=True), HybridQuantumClassifier.from_bytes(saved)) for _ in "12"
+    )
+    at_once.process(as_records(events))
+    records = as_records(late_by(30, events))
+    for start in range(0, len(records), batch_size):
+        late.process(records[start : start + batch_size])
+    assert late.model.to_bytes() == at_once.model.to_bytes()
+    assert late.scores.window.probabilities == at_once.scores.window.probabilities
+    assert late.counts["truth", "frozen"] == 400
+
+
+def test_a_late_label_may_carry_ignored_fields():
+    events = {"id": 1, "a": 1, "at": "9:00"}, {"id": 1, "label": "ok", "at": "9:05"}
+    _, batch = feed(*events, ignore=("at",))
+    assert (len(batch.predictions), batch.counts["label", "joined"]) == (1, 1)
+    _, batch = feed(*events)
+    assert (len(batch.predictions), batch.counts["waiting", "replaced"]) == (2, 1)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ketflow import HybridQuantumClassifier
 from ketflow.errors import BackendError, FormatError, InputError
-from ketflow_services.classifier.batch import COUNTED, RECORD_OUTCOMES
+from ketflow_services.classifier.batch import EFFECTS, RECORD_OUTCOMES
 from ketflow_services.classifier.dead_letters import read_original
 from ketflow_services.classifier.events import SOURCE_HEADER, Event, Record, source_of
 from ketflow_services.classifier.pipeline import Pipeline, model_in_snapshot
@@ -61,7 +61,7 @@ def test_each_record_is_counted_once():
     pipeline = Pipeline(SMALL)
     pipeline.process(UNTIDY)
     assert sum(pipeline.counts[pair] for pair in RECORD_OUTCOMES) == len(UNTIDY)
-    assert set(pipeline.counts) <= set(COUNTED)
+    assert set(pipeline.counts) <= {*RECORD_OUTCOMES, *EFFECTS}
     assert {("label", "expired"), ("label", "early"), ("label", "repeated")} <= set(pipeline.counts)
 
 

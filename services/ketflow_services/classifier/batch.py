@@ -35,11 +35,10 @@ EFFECTS = (
     ("truth", "overruled"),  # an event's own label, where an early one stands
     ("truth", "unscored"),  # its emitted prediction is no longer held
     ("waiting", "evicted"),
+    ("waiting", "replaced"),  # by a labelled event with its id
     ("early", "evicted"),
 )
 """What became of labels, and of the entries in the pending stores."""
-
-COUNTED = RECORD_OUTCOMES + EFFECTS
 
 _MAX_NAMED = 20
 

@@ -37,9 +37,10 @@ class LabelJoin:
     Without this, such a label would pass for early and join the next event to use the id.
     """
 
-    def add_labelled(self, key: str) -> None:
+    def add_labelled(self, key: str, counts: Counts) -> None:
         if key in self.waiting.entries:
             self.waiting.pop(key)
+            counts["waiting", "replaced"] += 1
         self.closed.put(key, True)
 
     def add_unlabelled(self, key: str, event: Waiting, counts: Counts) -> None:

@@ -13,19 +13,11 @@ import msgspec
 
 from ketflow.data.table import empty_table
 from ketflow.data.values import Label
-from ketflow.errors import InputError
 from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow.learning.outcome import Outcome
 from ketflow_services.classifier.batch import Alert, Batch, Counts
 from ketflow_services.classifier.dead_letters import DeadLetter
-from ketflow_services.classifier.events import (
-    Event,
-    EventDecoder,
-    Id,
-    Record,
-    RecordLike,
-    source_of,
-)
+from ketflow_services.classifier.events import Event, Id, Record, RecordLike, source_of
 from ketflow_services.classifier.intake import Intake
 from ketflow_services.classifier.models import model_from_bytes, open_model
 from ketflow_services.classifier.predictions import Predictions
@@ -107,7 +99,7 @@ class Pipeline:
             rows = features if features.width else empty_table(len(ids))
             outcome = self._learn(rows, work, batch, record_of)
             batch.predictions = Predictions.of(outcome, work.sources, ids)
-            batch.scored = score_at_once(outcome, work)
+            batch.scored = score_at_once(batch.predictions, work)
         return self._finish(batch, work)
 
     @classmethod
@@ -184,20 +176,23 @@ class Pipeline:
             if work.ids:
                 outcome = self._learn(work.features.tables(), work, batch, record_of)
                 batch.predictions = new_predictions(outcome, work)
-                batch.scored = score_in_step(outcome, work, self._state.pairing, batch)
+                batch.scored = score_in_step(work, self._state.pairing, batch)
         return self._finish(batch, work)
 
     def _learn(self, rows: "Rows", work: Work, batch: Batch, record_of: _RecordOf) -> Outcome:
-        outcome = self.model.process_many(rows, work.labels, frozen=self.frozen)
+        sources, labels = work.sources, work.labels
+        if self.frozen:
+            sources, labels = work.of_new(sources), work.of_new(labels)
+        outcome = self.model.process_many(rows, labels, frozen=self.frozen)
         for row, reading in outcome.readings:
             batch.readings.append(reading)
-            batch.reading_sources.append(work.sources[row])
+            batch.reading_sources.append(sources[row])
             if reading.alarm is not None:
                 version = int(outcome.versions[row])
-                batch.alerts.append(Alert(work.sources[row], reading.alarm, version))
+                batch.alerts.append(Alert(sources[row], reading.alarm, version))
         batch.trainings = [training for _, training in outcome.trainings]
         for row, why in outcome.refused.items():
-            source = work.sources[row]
+            source = sources[row]
             letter = DeadLetter(source, "too_many_classes", why, record_of(source))
             batch.dead_letters.append(letter)
         batch.dead_letters.sort(key=attrgetter("source"))
@@ -216,12 +211,8 @@ class Pipeline:
         return batch
 
     def _adopt(self, rules: Rules) -> None:
-        if len({rules.id, rules.label, rules.features}) < 3:
-            raise InputError("the id, label and features settings must name different fields")
+        self._decoder = rules.decoder()
         self._state.adopt(rules)
-        self._decoder = EventDecoder(
-            rules.id, rules.label, rules.features, rules.ignore, rules.max_event_bytes
-        )
 
 
 def model_in_snapshot(snapshot: bytes) -> bytes:

@@ -11,7 +11,6 @@ import msgspec
 import numpy as np
 
 from ketflow.data.values import Label, class_key
-from ketflow.learning.outcome import Outcome
 from ketflow.storage import require
 from ketflow_services.classifier.batch import Scored
 from ketflow_services.classifier.predictions import (
@@ -102,16 +101,16 @@ def log_loss(probabilities: Sequence[float]) -> float:
 
 
 def judge(
-    outcome: Outcome | Predictions, truths: Sequence[Label | None]
+    predictions: Predictions, truths: Sequence[Label | None]
 ) -> tuple[list[Label | None], list[float]]:
     """Each row's predicted class, and the probability that it gave to its true class."""
-    keys = [score_key(label) for label in outcome.classes]
-    predicted = best_classes(outcome.probabilities, outcome.n_classes, keys)
+    keys = [score_key(label) for label in predictions.classes]
+    predicted = best_classes(predictions.probabilities, predictions.n_classes, keys)
     if not keys:
         return predicted, [0.0] * len(truths)
     index_of: dict[Label | None, int] = {key: index for index, key in enumerate(keys)}
     columns = np.fromiter(map(index_of.get, truths, repeat(-1)), np.intp, len(truths))
-    given = outcome.probabilities[np.arange(len(truths)), columns]
+    given = predictions.probabilities[np.arange(len(truths)), columns]
     return predicted, np.where(columns >= 0, given, 0.0).tolist()
 
 

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field, fields
 
 from ketflow.data.values import Label
+from ketflow.errors import InputError
 from ketflow.storage import Format
+from ketflow_services.classifier.events import EventDecoder
 from ketflow_services.classifier.join import LabelJoin
 from ketflow_services.classifier.scores import LiveScores, Pairing
 from ketflow_services.classifier.stores import BoundedStore, RecentFlags
@@ -26,6 +28,11 @@ class Rules:
     @classmethod
     def of(cls, settings: Settings) -> "Rules":
         return cls(*(getattr(settings, each.name) for each in fields(cls)))
+
+    def decoder(self) -> EventDecoder:
+        if len({self.id, self.label, self.features}) < 3:
+            raise InputError("the id, label and features settings must name different fields")
+        return EventDecoder(self.id, self.label, self.features, self.ignore, self.max_event_bytes)
 
 
 @dataclass

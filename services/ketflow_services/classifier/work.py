@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, compress
-from typing import Any
+from typing import Any, TypeVar
 
 from ketflow.data.rows import read_rows
 from ketflow.data.table import Table
@@ -17,6 +17,8 @@ from ketflow_services.classifier.scores import Pairing, judge, score_key
 from ketflow_services.classifier.state import State
 
 _CELLS_PER_TABLE = 1 << 17
+
+T = TypeVar("T")
 
 
 class Features:
@@ -44,7 +46,10 @@ class Features:
 
 @dataclass
 class Work:
-    """A row for each new event, and for each earlier event whose label has now come."""
+    """A row for each new event, and for each earlier event whose label has now come.
+
+    While learning is frozen, `features` lacks the latter: the drift monitor has seen them once.
+    """
 
     sources: list[int] = field(default_factory=list)
     ids: list[Id] = field(default_factory=list)
@@ -55,6 +60,12 @@ class Work:
     baselines: list[Label | None] = field(default_factory=list)
     late: set[int] = field(default_factory=set)
     """The rows that were predicted before."""
+
+    def of_new(self, column: list[T]) -> list[T]:
+        """A column without its late rows."""
+        if not self.late:
+            return column
+        return [each for row, each in enumerate(column) if row not in self.late]
 
 
 def plan_work(
@@ -76,7 +87,7 @@ def plan_work(
             if label is None:
                 join.add_unlabelled(key, Waiting(features, baseline, ticket), counts)
             else:
-                join.add_labelled(key)
+                join.add_labelled(key, counts)
         elif label is not None and (held := join.add_label(key, label, counts)):
             features, baseline, ticket = held.features, held.baseline, held.ticket
             for name in state.rules.ignore:  # the rules may have changed while it waited
@@ -89,9 +100,10 @@ def plan_work(
             truth = latest = score_key(label)
             if ticket_of and not state.pairing.score(ticket, truth, baseline, batch.scored):
                 counts["truth", "unscored"] += state.pairing.hold(ticket, truth, baseline)
+        if event.features is not None or not state.rules.freeze:
+            work.features.append(features)
         work.sources.append(source)
         work.ids.append(event.id)
-        work.features.append(features)
         work.labels.append(label)
         work.truths.append(truth)
         work.baselines.append(baseline)
@@ -128,33 +140,33 @@ def plan_table(ids: Sequence[Id], labels: Sequence[Label | None], state: State) 
 
 
 def new_predictions(outcome: Outcome, work: Work) -> Predictions:
-    if not work.late:
-        return Predictions.of(outcome, work.sources, work.ids)
-    rows = [row for row in range(len(work.ids)) if row not in work.late]
-    sources, ids = [work.sources[row] for row in rows], [work.ids[row] for row in rows]
-    return Predictions.of(outcome, sources, ids, rows)
+    sources, ids = work.of_new(work.sources), work.of_new(work.ids)
+    if len(ids) == len(outcome.versions):
+        return Predictions.of(outcome, sources, ids)
+    return Predictions.of(outcome, sources, ids, work.of_new(list(range(len(work.ids)))))
 
 
-def score_at_once(outcome: Outcome, work: Work) -> Scored:
+def score_at_once(predictions: Predictions, work: Work) -> Scored:
     """Scores the labelled rows, where none is late."""
-    columns: list[Any] = [work.truths, *judge(outcome, work.truths), work.baselines]
+    columns: list[Any] = [work.truths, *judge(predictions, work.truths), work.baselines]
     if None in work.truths:
         labelled = [truth is not None for truth in work.truths]
         columns = [list(compress(column, labelled)) for column in columns]
     return Scored(*columns)
 
 
-def score_in_step(outcome: Outcome, work: Work, pairing: Pairing, batch: Batch) -> Scored:
+def score_in_step(work: Work, pairing: Pairing, batch: Batch) -> Scored:
     """Keeps what was emitted for unlabelled rows, and scores late labels against that."""
     if not work.late and None not in work.truths:
-        return score_at_once(outcome, work)
-    scored, messages = Scored(), iter(batch.predictions.messages())
-    rows = zip(work.ids, work.truths, *judge(outcome, work.truths), work.baselines, strict=True)
-    for row, (id, truth, predicted, probability, baseline) in enumerate(rows):
+        return score_at_once(batch.predictions, work)
+    judged = judge(batch.predictions, work.of_new(work.truths))
+    scored, emitted = Scored(), zip(batch.predictions.messages(), *judged, strict=True)
+    rows = zip(work.ids, work.truths, work.baselines, strict=True)
+    for row, (id, truth, baseline) in enumerate(rows):
         if truth is None:
-            pairing.predictions.put(str(id), next(messages))
+            pairing.predictions.put(str(id), next(emitted)[0])
         elif row not in work.late:
-            next(messages)
+            _, predicted, probability = next(emitted)
             scored.add(truth, predicted, probability, baseline)
         elif not pairing.score(str(id), truth, baseline, scored):
             batch.counts["truth", "unscored"] += 1

@@ -24,7 +24,9 @@ def estimate(file: InputFile, settings: Settings) -> None:
     before = asdict(model.usage)
     for _ in process_file(file, pipeline, read_options(settings, model.feature_names)):
         pass
-    if not model.classes:
+    if unusable := pipeline.counts["invalid", "dead_letter"]:
+        note(f"left out unusable events, which run would list: {unusable:,}")
+    elif not (model.classes or settings.freeze):
         note(f"no row has a label in {settings.label!r}, so the count includes no training")
     spent = {name: count - before[name] for name, count in asdict(model.usage).items()}
     fits = backend.budget is None or backend.usage.circuits + spent["circuits"] <= backend.budget

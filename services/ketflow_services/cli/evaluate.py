@@ -51,6 +51,7 @@ def evaluate(
     import msgspec
 
     from ketflow.storage import atomic_write
+    from ketflow_services.classifier.files.notes import name_of
     from ketflow_services.classifier.pipeline import Pipeline
     from ketflow_services.evaluation.baselines import make_baseline
     from ketflow_services.evaluation.contender import PipelineContender
@@ -72,7 +73,7 @@ def evaluate(
 
     _feed(stream, evaluation)
     _require_scores(evaluation, settings)
-    name = "standard input" if str(file) == "-" else printable(file.name)
+    name = printable(name_of(Path(file.name)))
     summary = Summary.of(name, evaluation, ketflow, stream.n_unusable)
     if as_json:
         sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
@@ -121,7 +122,7 @@ def _require_scores(evaluation: "Evaluation", settings: Settings) -> None:
     if not evaluation.n_scored:
         raise InputError(
             f"none of the {evaluation.n_rows:,} rows is scored: scoring starts once a label has "
-            f"been given, and the protocol is {evaluation.protocol.describe()}"
+            f"been given, and the protocol is {evaluation.describe()}"
         )
 
 

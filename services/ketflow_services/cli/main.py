@@ -59,6 +59,9 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and batches make objects by the hundred thousand, and hardly any cycles.
     gc.set_threshold(200_000)
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the caller, as some supervisors do
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115
     logging.lastResort = NoteHandler(logging.WARNING)  # until a command sets up logging
     try:
         status = app(prog_name="ketflow", standalone_mode=False)

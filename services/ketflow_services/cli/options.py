@@ -74,6 +74,8 @@ def check_output(
     """Refuse now what would otherwise fail, or do harm, after all the work."""
     if path is None:
         return
+    if str(path) == "-":
+        raise InputError("- is not a file to write to; standard output holds the results")
     if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
         raise InputError(f"{path} is an input, and cannot also be written to")
     problem = None
@@ -96,12 +98,12 @@ def _keyword(name: str, annotation: Any) -> inspect.Parameter:
 
 
 def _as_option(field: Field[Any]) -> Any:
-    container = get_origin(field.type)
+    container: Any = get_origin(field.type)
     kind: Any = list[str] if container in (tuple, dict) else field.type
     has_default = field.default not in (None, MISSING, (), "") and field.default is not False
     option = typer.Option(
         help=field.metadata["help"],
-        metavar="NAME=VALUE" if container is dict else None,
+        metavar={dict: "NAME=VALUE", tuple: "NAME"}.get(container),
         show_default=str(field.default) if has_default else False,
         rich_help_panel=field.metadata["group"].capitalize(),
     )

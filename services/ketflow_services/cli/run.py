@@ -30,7 +30,7 @@ def run(
     ] = None,
 ) -> None:
     """Print a JSON prediction for each row of a file, and learn from the labels."""
-    if sys.stdout is None:
+    if sys.__stdout__ is None:
         raise InputError("standard output is closed")
     check_output(save, inputs=[file])
     for log in (dead_letters, alerts):
@@ -43,6 +43,7 @@ def run(
 
     pipeline = Pipeline(settings)
     options = read_options(settings, pipeline.model.feature_names)
+    n_failures = 0
     try:
         with (
             announcing_compilation() if sys.stderr.isatty() else nullcontext(),
@@ -54,13 +55,14 @@ def run(
                     write_dead_letter(letter.encode(lines[letter.source]))
                 for alert in batch.alerts:
                     write_alert(alert.encode())
-                for training in batch.trainings:
-                    if training.failure:
-                        note(
-                            f"a training failed, and the model stays as it was: {training.failure}"
-                        )
+                for failure in filter(None, (each.failure for each in batch.trainings)):
+                    if not n_failures:
+                        note(f"a training failed, and the model stays as it was: {failure}")
+                    n_failures += 1
                 sys.stdout.buffer.writelines(batch.predictions.parts())
                 sys.stdout.buffer.flush()
+        if n_failures > 1:
+            note(f"failed trainings: {n_failures:,}")
         _sum_up(pipeline, settings, dead_letters)
     except BaseException:
         if save:
@@ -84,22 +86,27 @@ def _appending(path: Path | None) -> Iterator[Callable[[bytes], object]]:
 
 def _sum_up(pipeline: "Pipeline", settings: Settings, dead_letters: Path | None) -> None:
     """Say what was left out. A run in which nothing was, says nothing."""
+    from ketflow_services.classifier.left_out import labels_left_out
+
     counts = pipeline.counts
     unusable = counts["invalid", "dead_letter"]
     where = f"see {dead_letters}" if dead_letters else "see above"
     if unusable and unusable == counts.total():
         raise InputError(f"none of the {unusable:,} lines is a usable event; {where}")
-    left_out = {
-        f"unusable events ({where})": unusable,
-        f"labels of one class too many ({where})": counts["truth", "refused"],
-        "second labels for one event": counts["label", "repeated"] + counts["truth", "overruled"],
-        "labels without an event": pipeline.early_labels + counts["early", "evicted"],
-        "labels later than --max-pending allows": counts["label", "expired"],
-    }
-    for what, count in left_out.items():
-        if count:
-            note(f"left out {what}: {count:,}")
-    if counts["event", "unlabelled"] and not pipeline.model.classes:
+    if unusable:
+        note(f"left out unusable events ({where}): {unusable:,}")
+    if refused := counts["truth", "refused"]:
+        note(
+            f"left out labels of one class too many ({where}): {refused:,}; "
+            "is --label the right column?"
+        )
+    for message in labels_left_out(counts, pipeline.early_labels):
+        note(message)
+    if not counts.total():
+        note("the file has no rows")
+    elif pipeline.frozen and not pipeline.model.classes:
+        note("--freeze keeps a new model from learning, so every prediction is null; add --model")
+    elif counts["event", "unlabelled"] and not pipeline.model.classes:
         note(
             f"no row has a label in {settings.label!r}, so every prediction is null; "
             "name the label with --label, or load a model with --model"

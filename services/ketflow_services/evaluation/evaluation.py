@@ -40,6 +40,10 @@ class Evaluation:
     def n_rows(self) -> int:
         return self._referee.n_rows
 
+    def describe(self) -> str:
+        """The protocol in words, as it has turned out on this stream."""
+        return self.protocol.describe(is_file_late=self._referee.is_file_late)
+
     def feed(self, rows: Rows) -> None:
         round = self._referee.next_round(rows)
         self.n_labelled += sum(label is not None for label in rows.labels)

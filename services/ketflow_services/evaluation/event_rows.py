@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from ketflow.data.values import Label
 from ketflow.errors import InputError
-from ketflow_services.classifier.events import Event, EventDecoder, Record, Rejected
+from ketflow_services.classifier.events import Event, Record, Rejected
 from ketflow_services.classifier.files.batches import LineBatch
 from ketflow_services.classifier.files.notes import Notes
 from ketflow_services.classifier.join import Waiting
+from ketflow_services.classifier.left_out import labels_left_out
 from ketflow_services.classifier.state import Rules, State
 from ketflow_services.evaluation.protocol import ROUND_ROWS, Features, Rows
 from ketflow_services.settings import Settings
@@ -33,9 +34,7 @@ class EventRows:
         self.n_unusable = 0
         self._notes = notes
         self._rules = rules = Rules.of(settings)
-        self._decoder = EventDecoder(
-            rules.id, rules.label, rules.features, rules.ignore, rules.max_event_bytes
-        )
+        self._decoder = rules.decoder()
         self._join = State.empty(rules).join
         self._counts: Counter[tuple[str, str]] = Counter()
         self._held: dict[int, _Row] = {}
@@ -59,19 +58,20 @@ class EventRows:
     def finish(self) -> Iterator[Rows]:
         if self.n_unusable and not self._n_rows:
             raise InputError(f"none of the {self.n_unusable:,} lines is a usable event")
-        if n_late := self._counts["label", "expired"]:
-            self._notes.add("late", f"left out labels later than --max-pending allows: {n_late:,}")
+        for message in labels_left_out(self._counts, len(self._join.early.entries)):
+            self._notes.add(message, message)
         return _as_rows(list(self._held.values()))
 
     def _add(self, event: Event, size: int) -> None:
         key, label = str(event.id), event.label
         if event.features is not None:
             if (early := self._join.take_early(key)) is not None:
+                self._counts["truth", "overruled"] += label is not None
                 label = early
             if label is None:
                 self._join.add_unlabelled(key, Waiting({}, None, str(self._n_rows)), self._counts)
             else:
-                self._join.add_labelled(key)
+                self._join.add_labelled(key, self._counts)
             self._held[self._n_rows] = _Row(event.features, label, self._n_rows, size)
             self._n_rows += 1
             self._held_bytes += size

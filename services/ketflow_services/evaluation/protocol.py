@@ -35,8 +35,10 @@ class Protocol:
     """The first rows, which are not scored."""
     seed: int = 0
 
-    def describe(self) -> str:
+    def describe(self, *, is_file_late: bool = False) -> str:
         timing = [f"{self.label_delay:,} rows late"] if self.label_delay > 1 else []
+        if is_file_late:
+            timing.append("no sooner than the file gives them")
         if self.label_batch > 1:
             timing.append(f"in batches of {self.label_batch:,}")
         parts = [f"test-then-train, labels {' and '.join(timing) or 'at once'}"]
@@ -96,6 +98,8 @@ class Referee:
 
     def __init__(self, protocol: Protocol, *, has_trained_model: bool = False) -> None:
         self.n_rows = 0
+        self.is_file_late = False
+        """Whether the file itself has held back a label for longer than the protocol would."""
         self._protocol = protocol
         self._random = np.random.default_rng(protocol.seed)
         self._due: list[tuple[int, int, Step]] = []
@@ -110,6 +114,7 @@ class Referee:
 
         due = np.arange(start, self.n_rows) + max(protocol.label_delay - 1, 0)
         if rows.arrivals is not None:
+            self.is_file_late |= bool((due < rows.arrivals).any())
             due = np.maximum(due, rows.arrivals)
         due += -(due + 1) % protocol.label_batch
         is_late = bool(self._due) or bool((due > np.arange(start, self.n_rows)).any())

@@ -55,7 +55,7 @@ class Summary:
     ) -> "Summary":
         return cls(
             file,
-            {"description": evaluation.protocol.describe(), **asdict(evaluation.protocol)},
+            {"description": evaluation.describe(), **asdict(evaluation.protocol)},
             evaluation.n_rows,
             evaluation.n_scored,
             n_unusable,
