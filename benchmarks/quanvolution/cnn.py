@@ -33,10 +33,17 @@ PAPER = {
     ("Int-RndLin", 3): "61.5 ± 8.8",
     ("Random classical filters", 2): "",
     ("Random classical filters", 3): "",
+    ("Rot, centred", 2): "",
+    ("Rot, centred", 3): "",
+    ("Int-RndLin, centred", 3): "",
 }
 
 
 def features(images: np.ndarray, model: str, kernel_size: int, seed: int) -> np.ndarray:
+    if (name := model.removesuffix(", centred")) != model:
+        # The last image is blank: subtract each filter's answer to empty sky.
+        maps = features(np.concatenate([images, 0 * images[:1]]), name, kernel_size, seed)
+        return maps[:-1] - maps[-1]
     if model in LAYERS:
         return Quanvolution(kernel_size, shots=1000, seed=seed, **LAYERS[model]).transform(images)
     quantized = Quanvolution().quantize(images)
@@ -52,11 +59,13 @@ def svm_accuracy(data: dict[str, np.ndarray]) -> float:
     return SVC().fit(rows[~test], data["labels"][~test]).score(rows[test], data["labels"][test])
 
 
-def summary(model: str, kernel_size: int | None, runs: list[dict], max_epochs: int) -> list:
+def summary(model: str, kernel_size: int | None, runs: list[dict], majority: float) -> list:
     accuracy = 100 * np.array([run["accuracy"] for run in runs])
     epochs = np.array([run["epochs"] for run in runs])
     measured = f"{accuracy.mean():.1f} ± {accuracy.std():.1f}"
-    counts = [len(runs), int(np.median(epochs)), int((epochs == max_epochs).sum())]
+    stuck = sum(run["accuracy"] <= majority + 1e-9 for run in runs)
+    capped = sum(run["epochs"] == run["key"][3] for run in runs)
+    counts = [len(runs), stuck, int(np.median(epochs)), capped]
     return [model, kernel_size or "", measured, PAPER[model, kernel_size], *counts]
 
 
@@ -84,12 +93,13 @@ def main() -> None:
             with arguments.results.open("a") as file:
                 print(json.dumps(runs[key]), file=file)
 
+    majority = np.bincount(data["labels"][data["is_test"]]).max() / data["is_test"].sum()
     rows = [
-        summary(*row, [runs[(*row, seed, max_epochs)] for seed in range(seeds)], max_epochs)
+        summary(*row, [runs[(*row, seed, max_epochs)] for seed in range(seeds)], majority)
         for row in PAPER
     ]
-    rows.append(["RBF SVM on max-pooled pixels", "", 100 * svm_accuracy(data), "", 1, "", ""])
-    header = ["Model", "k", "Accuracy, %", "Paper", "Runs", "Median epochs", "Runs at the cap"]
+    rows.append(["RBF SVM on max-pooled pixels", "", 100 * svm_accuracy(data), "", 1, "", "", ""])
+    header = ["Model", "k", "Accuracy, %", "Paper", "Runs", "Stuck", "Median epochs", "At the cap"]
     print_table(header, rows)
 
 
