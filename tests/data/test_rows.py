@@ -2,6 +2,7 @@
 
 import datetime
 import math
+from collections import Counter
 from decimal import Decimal
 
 import numpy as np
@@ -84,3 +85,8 @@ def test_a_block_keeps_its_first_features_whatever_the_chunks(size, monkeypatch)
         for table in read_rows(rows[at : at + size]):
             block.append(table)
     assert [column.name for column in block.take().columns] == ["f97", "f98", "f99", "kept"]
+
+
+def test_a_counter_lacks_the_keys_that_it_does_not_hold():
+    rows = [Counter("abc"), Counter("ab")]
+    assert cells_of(read_rows(rows)) == cells_of(map(read_row, rows))

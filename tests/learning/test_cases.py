@@ -190,3 +190,21 @@ def test_memory_is_bounded_whatever_the_rows_hold(monkeypatch):
         model.learn_many(rows, labels)
         sizes.append(len(model.to_bytes()))
     assert max(sizes) < 1.2 * sizes[0]
+
+
+def test_small_blocks_learn_many_categories():
+    codes = np.random.default_rng(0).integers(300, size=6000)
+    rows = [{"shop": f"s{code}"} for code in codes]
+    assert hits(HybridQuantumClassifier(block_size=16), rows, codes % 2)[-1000:].mean() > 0.95
+
+
+def test_a_model_that_trains_only_on_drift_first_learns_enough():
+    rows = noise(1000, n_features=8)
+    model = HybridQuantumClassifier(block_size=16, retrain="drift")
+    assert hits(model, rows, rows.sum(axis=1) > 0)[400:].mean() > 0.85
+
+
+def test_a_model_that_trains_only_on_drift_goes_on_until_it_has_recovered():
+    rows = noise(4000)
+    labels = np.where(rows.index < 2180, rows["x0"] > 0, rows["x1"] + rows["x2"] > 0)
+    assert hits(HybridQuantumClassifier(retrain="drift"), rows, labels)[3200:].mean() > 0.93

@@ -1,5 +1,7 @@
 """The classifier keeps River's conventions, with dictionaries and with frames."""
 
+import enum
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,6 +9,7 @@ import pytest
 from river import checks, compose, datasets, evaluate, metrics, preprocessing
 
 from ketflow import HybridQuantumClassifier
+from ketflow.backends.registry import make_backend
 from ketflow.errors import InputError
 from tests.support.learning import blobs
 
@@ -65,6 +68,8 @@ def test_answers_in_the_kind_of_frame_it_was_asked_in():
         ({"replay": float("nan")}, "replay"),
         ({"retrain": "never"}, "retrain must be one of"),
         ({"backend": "abacus"}, "unknown backend"),
+        ({"backend": make_backend(), "shots": 9}, "the backend was made with None"),
+        ({"backend": "aer:fake_manila"}, "qubits"),
     ],
 )
 def test_a_bad_parameter_is_named(parameters, cause):
@@ -77,6 +82,7 @@ def test_a_bad_parameter_is_named(parameters, cause):
     [
         ([{"a": 1}, {"a": [1]}], [0, 1], "feature 'a' holds a list"),
         ([{"a": 1}, {"a": 2}], [0, {"b": 1}], "not a dict"),
+        ([{"a": 1}], ["\udce9"], "not valid Unicode"),
         ([{"a": 1}, {"a": 2}], [0], "2 rows but 1 labels"),
         ([{"a": 1}] * 1001, list(range(1001)), "limit of 1000 classes"),
         ([dict.fromkeys(range(8193), 1)], [0], "the limit is 8192"),
@@ -89,3 +95,27 @@ def test_a_bad_batch_is_refused_whole(rows, labels, cause):
     with pytest.raises(InputError, match=cause):
         model.learn_many(rows, labels)
     assert model.to_bytes() == before
+
+
+class Verdict(enum.StrEnum):
+    OK = "ok"
+    FRAUD = "fraud"
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"entangle": 0},
+        {"n_qubits": np.int64(3), "replay": 2},
+        {"seed": 3, "n_qubits": 2, "backend": make_backend(shots=64, gradient="spsa")},
+    ],
+)
+def test_unusual_parameters_names_and_labels_can_be_saved(parameters):
+    rows, labels = blobs(50)
+    rows = rows.rename(columns={"x0": "\udce9"})
+    model = HybridQuantumClassifier(**parameters)
+    model.learn_many(rows, [pd.NA, *(list(Verdict)[label] for label in labels[1:])])
+    loaded = HybridQuantumClassifier.from_bytes(model.to_bytes())
+    assert set(model.predict_many(rows)) == set(Verdict)
+    assert loaded.predict_proba_many(rows).equals(model.predict_proba_many(rows))
+    assert loaded.clone().to_bytes() == model.clone().to_bytes()

@@ -14,8 +14,6 @@ from ketflow.arrays import Doubles, Ints
 from ketflow.data.values import Label
 from ketflow.errors import InputError
 
-_PLAIN = {bool, int, float, str, type(None)}
-
 
 class Frame(Protocol):
     """A pandas or polars data frame."""
@@ -42,8 +40,6 @@ def label_list(labels: Any) -> Sequence[Any]:
     if not hasattr(labels, "to_list"):
         raise InputError(f"labels are a list, array or series, not a {type(labels).__name__}")
     values: list[Any] = labels.to_list()
-    if frame_kind(labels) == "pandas" and not set(map(type, values)) <= _PLAIN:
-        return [None if gap else value for value, gap in zip(values, labels.isna(), strict=True)]
     return values
 
 

@@ -77,17 +77,17 @@ def _read_mappings(rows: Sequence[Row]) -> Iterator[Table]:
 
 
 def _read_dense(rows: Sequence[Row], keys: set[Hashable]) -> Table:
-    if len(keys) == len(rows[0]) > 1:
+    if len(keys) > 1 and min(map(len, rows)) == len(keys):
         columns, cells_of = _numeric_layout(tuple(rows[0]))
         try:
             cells = array("d", list(chain.from_iterable(map(cells_of, rows))))
-        except (KeyError, TypeError, OverflowError):
-            pass  # rows differ in their keys, or hold text or None
+        except (TypeError, OverflowError):
+            pass  # text or None among the cells
         else:
             return Table(columns, _drop_infinities(np.frombuffer(cells).reshape(len(rows), -1)))
     found: dict[Column, Doubles] = {}
     for key in keys:
-        found |= _read_column(str(key), [row.get(key, math.nan) for row in rows])
+        found |= _read_column(_name(key), [row.get(key, math.nan) for row in rows])
     return _assemble(found, len(rows))
 
 
@@ -105,9 +105,9 @@ def _read_cells(row: Row) -> dict[tuple[str, bool], float]:
     found = {}
     for key, value in row.items():
         if type(value) is float and math.isfinite(value):
-            found[str(key), False] = value
+            found[_name(key), False] = value
         elif not math.isnan((cell := read_cell(key, value))[0]):
-            found[str(key), cell[1]] = cell[0]
+            found[_name(key), cell[1]] = cell[0]
     return found
 
 
@@ -120,21 +120,25 @@ def _read_frame(frame: Any) -> Table:
     names = tuple(frame.columns.tolist() if kind == "pandas" else frame.columns)
     columns, order = _sorted_columns(names)
     # polars would turn dates into numbers here; pandas gives objects unless all are numbers.
-    if kind == "pandas" or all(dtype.is_numeric() for dtype in set(frame.dtypes)):
+    if kind == "pandas" or all(map(_is_plain_number, set(frame.dtypes))):
         values = frame.to_numpy()
         if values.dtype.kind in "fiu":
             picked = np.ascontiguousarray(values.T[order].T, np.float64)
             return Table(columns, _drop_infinities(picked))
     found: dict[Column, Doubles] = {}
     for series in (each for _, each in frame.items()) if kind == "pandas" else frame:
-        name = str(series.name)
-        if kind == "pandas" or series.dtype.is_numeric():
+        name = _name(series.name)
+        if kind == "pandas" or _is_plain_number(series.dtype):
             cells = series.to_numpy()
             if cells.dtype.kind in "fiub":
                 found[Column(name, False)] = cells.astype(np.float64)
                 continue
         found |= _read_column(name, series.to_list())
     return _assemble(found, len(frame))
+
+
+def _is_plain_number(polars_type: Any) -> bool:
+    return polars_type.is_numeric() and not str(polars_type).endswith("128")  # numpy has no such
 
 
 def _read_column(name: str, cells: list[Any]) -> dict[Column, Doubles]:
@@ -157,6 +161,12 @@ def _assemble(found: dict[Column, Doubles], n_rows: int) -> Table:
     return Table(columns, _drop_infinities(np.column_stack([found[each] for each in columns])))
 
 
+def _name(key: Hashable) -> str:
+    """The key as text that can be saved, which half of a surrogate pair cannot."""
+    name = str(key)
+    return name if name.isascii() else name.encode(errors="backslashreplace").decode()
+
+
 def _drop_infinities(values: Doubles) -> Doubles:
     values[np.isinf(values)] = np.nan
     return values
@@ -170,11 +180,11 @@ def _check_width(n_features: int) -> None:
 @lru_cache(maxsize=32)
 def _sorted_columns(keys: tuple[Hashable, ...]) -> tuple[Columns, list[int]]:
     _check_width(len(keys))
-    order = sorted(range(len(keys)), key=lambda index: str(keys[index]))
-    for before, after in pairwise(str(keys[index]) for index in order):
+    order = sorted(range(len(keys)), key=lambda index: _name(keys[index]))
+    for before, after in pairwise(_name(keys[index]) for index in order):
         if before == after:
             raise InputError(f"two features are called {before!r}")
-    return tuple(Column(str(keys[index]), False) for index in order), order
+    return tuple(Column(_name(keys[index]), False) for index in order), order
 
 
 @lru_cache(maxsize=32)

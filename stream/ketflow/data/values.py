@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Mapping
 from decimal import Decimal
+from enum import Enum
 from functools import lru_cache
 
 import numpy as np
@@ -22,6 +23,9 @@ MAX_LABEL_LENGTH = 256
 
 # A leading zero marks a code, such as the postcode 00100, rather than a quantity.
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_LABEL_TYPES = frozenset({bool, int, float, str, type(None)})
+_NUMBER_TYPES = (float, int, numbers.Real, Decimal, np.bool_)
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _MISSING = (math.nan, False)
 _CACHED_TEXT_LENGTH = 64
@@ -33,7 +37,7 @@ def read_cell(name: str, value: object) -> tuple[float, bool]:
         return (_read_short_text if len(value) <= _CACHED_TEXT_LENGTH else _read_text)(value)
     if value is None:
         return _MISSING
-    if isinstance(value, float | int | numbers.Real | Decimal | np.bool_):
+    if isinstance(value, _NUMBER_TYPES) and not isinstance(value, np.timedelta64):
         try:
             number = float(value)
         except OverflowError:
@@ -49,16 +53,17 @@ def read_cell(name: str, value: object) -> tuple[float, bool]:
 
 def read_label(value: object) -> Label | None:
     """Return the label as a plain Python value, or None where it is absent, NaN or blank."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    if type(value) not in _LABEL_TYPES:
+        value = _plain_label(value)
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return None
-    if not isinstance(value, Label):
-        raise InputError(f"a label is a boolean, number or text, not a {type(value).__name__}")
+    assert isinstance(value, Label)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise InputError("a whole-number label must fit in 64 bits")
     if isinstance(value, str) and len(value) > MAX_LABEL_LENGTH:
         raise InputError(f"a label of {len(value)} characters is over {MAX_LABEL_LENGTH}")
+    if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
+        raise InputError(f"the label {value!r} is not valid Unicode")
     return None if isinstance(value, str) and not value.strip() else value
 
 
@@ -74,6 +79,20 @@ def class_key(label: Label) -> str | int | float:
     if _NUMBER.fullmatch(text):
         return int(text) if text.lstrip("+-").isdigit() else float(text)
     return _TRUTHS.get(text.lower(), text)
+
+
+def _plain_label(value: object) -> Label | None:
+    """numpy's scalars, enum members and pandas' NA as the plain values that can be saved."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    elif isinstance(value, Enum) and isinstance(value, Label):
+        value = value.value
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    for kind in (bool, int, float, str):
+        if isinstance(value, kind):
+            return kind(value)
+    raise InputError(f"a label is a boolean, number or text, not a {type(value).__name__}")
 
 
 def _read_text(value: str) -> tuple[float, bool]:

@@ -21,7 +21,7 @@ from ketflow.errors import InputError
 from ketflow.learning.learner import Parameters, Recipe, Retrain
 from ketflow.learning.loop import Loop
 from ketflow.learning.outcome import Outcome
-from ketflow.learning.saved_backend import SavedBackend
+from ketflow.learning.saved_backend import SavedBackend, is_plain
 from ketflow.learning.state import MODEL_FORMAT, State
 from ketflow.storage import PathLike, atomic_write
 
@@ -50,8 +50,8 @@ class HybridQuantumClassifier(base.Classifier):
         The same seed, rows and release give the same model on the same kind of CPU, however the
         rows are chunked.
     retrain
-        "always" trains on every block. "drift" trains only after an alarm or a new class, which
-        saves circuit runs on hardware.
+        "always" trains on every block. "drift" trains only at the start, on a new class and for a
+        few blocks after an alarm, which saves circuit runs on hardware.
     false_alarm_rate
         The false alarms allowed per block.
     epochs
@@ -108,7 +108,11 @@ class HybridQuantumClassifier(base.Classifier):
         values["seed"] = secrets.randbits(32) if seed is None else seed
         parameters = Parameters(**values)
         runner = make_backend(backend, shots=shots, seed=parameters.seed)
+        if shots is not None and shots != runner.shots:
+            raise InputError(f"shots is {shots}, but the backend was made with {runner.shots}")
         self._loop = Loop(State.start(parameters), runner)
+        if runner.name != "native":
+            _ = self._loop.program  # a device that is too small is refused now, not in mid-stream
 
     @classmethod
     def paper(
@@ -116,6 +120,8 @@ class HybridQuantumClassifier(base.Classifier):
     ) -> Self:
         """The published recipe, for two classes. Any other parameter can be changed by name."""
         published = {"n_layers": 3, "shots": 1024, "retrain": "drift", "epochs": 20, "replay": 0.3}
+        if not isinstance(changes.get("backend", ""), str):
+            del published["shots"]  # a backend object has its own
         chosen: dict[str, Any] = published | changes
         return cls(n_qubits, block_size=block_size, seed=seed, recipe="paper", **chosen)
 
@@ -254,7 +260,7 @@ class HybridQuantumClassifier(base.Classifier):
     def _from_state(cls, state: State, backend: str | Backend | None) -> Self:
         runner = state.backend.reopen(backend, state.parameters.seed)
         model = cls(backend=runner, shots=runner.shots, **asdict(state.parameters))
-        if runner is not backend and runner.budget is None:
+        if runner is not backend and is_plain(runner, state.parameters.seed):
             model.backend = runner.name
         model._loop.state = state
         return model

@@ -1,5 +1,6 @@
 """Turns a table's raw values into the inputs that the rotation angles are computed from."""
 
+from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -58,7 +59,7 @@ class Encoder:
 
     def encode(self, rows: Table) -> Floats:
         """(rows, inputs). A missing value gives 0, the centre of its column."""
-        return _encode(rows.select(self.columns), *self._plan)
+        return _encode(np.ascontiguousarray(rows.select(self.columns), np.float64), *self._plan)
 
     @cached_property
     def columns(self) -> Columns:
@@ -136,26 +137,24 @@ def _ramps(column: Column, ordered: Doubles, n_ramps: int, scale: float) -> list
 def _category_inputs(sample: Table, memory: Table, known: dict[Column, list[Input]]) -> list[Input]:
     """Known categories, then new ones as they first appear: nothing depends on their spelling."""
     found: list[tuple[int, Input]] = []
-    for at, column in enumerate(sample.columns):
+    for column in sample.columns:
         if not column.is_category:
             continue
-        values = sample.values[:, at]
-        codes, firsts, counts = np.unique(
-            values[~np.isnan(values)].astype(np.int64), return_index=True, return_counts=True
-        )
-        order = firsts.argsort()
-        sightings = dict(zip(codes[order].tolist(), counts[order].tolist(), strict=True))
-        kept = [each.variant for each in known.get(column, [])]
-        if any(code not in sightings for code in kept):
-            remembered = set(memory.select((column,)).ravel().tolist())
-            kept = [code for code in kept if code in sightings or code in remembered]
+        # The sample is mostly drawn from the memory, so the two counts must not be added.
+        sightings = _count(sample, column) | _count(memory, column)
+        kept = [each.variant for each in known.get(column, []) if each.variant in sightings]
         common = [code for code, count in sightings.items() if count >= _MIN_SIGHTINGS]
         found += [
-            (sightings.get(code, 0), Input(column, Kind.CATEGORY, code))
+            (sightings[code], Input(column, Kind.CATEGORY, code))
             for code in dict.fromkeys(kept + common)
         ]
     ranked = sorted(range(len(found)), key=lambda at: -found[at][0])
     return [found[at][1] for at in sorted(ranked[:MAX_CATEGORIES])]
+
+
+def _count(rows: Table, column: Column) -> Counter[int]:
+    values = rows.select((column,))
+    return Counter(values[~np.isnan(values)].astype(np.int64).tolist())
 
 
 @kernel

@@ -54,6 +54,9 @@ class Parameters:
             if not is_number or math.isnan(value) or not low <= value <= high:
                 kind = "a whole number" if whole else "a number"
                 raise InputError(f"{name} must be {kind} from {low} to {high}, got {value!r}")
+            # Plain types, so that a numpy integer or a boolean is saved as what it means.
+            object.__setattr__(self, name, type(low)(value))
+        object.__setattr__(self, "entangle", bool(self.entangle))
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 raise InputError(f"{name} must be one of {choices}, got {getattr(self, name)!r}")
@@ -80,6 +83,10 @@ class Learner(Protocol):
     @property
     def n_trained_classes(self) -> int:
         """0 until the first training."""
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether it needs the next block even where it trains only on drift."""
 
     @property
     def feature_names(self) -> tuple[str, ...]: ...

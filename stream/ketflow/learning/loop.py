@@ -144,7 +144,7 @@ class Loop:
             training = self._train(block, rng)
             state.paper.monitor.features = state.paper.learner.watched
         reading = self._check(block.rows, block, rng)
-        has_news = state.n_blocks == 1 or block.n_classes > state.learner.n_trained_classes
+        has_news = state.learner.is_unsettled or block.n_classes > state.learner.n_trained_classes
         if not training and (
             state.parameters.retrain == "always" or state.drift_pending or has_news
         ):

@@ -37,6 +37,10 @@ class PaperLearner:
         return 2 if len(self.weights) else 0
 
     @property
+    def is_unsettled(self) -> bool:
+        return False
+
+    @property
     def feature_names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.selected)
 

@@ -22,6 +22,8 @@ from ketflow.storage import require
 
 _MAX_OBSERVABLES = 255
 _REFIT_EVERY = 2000
+_SAMPLE_ROWS = 1200
+_USUAL_BLOCK = 200
 _WARM_UP_PASSES = 16
 # Weights fitted to fewer rows than this are a worse start than random ones.
 _ROWS_WORTH_KEEPING = 32
@@ -51,6 +53,10 @@ class ReuploadingLearner:
     @property
     def n_trained_classes(self) -> int:
         return self.network.n_classes if self.network else 0
+
+    @property
+    def is_unsettled(self) -> bool:
+        return self.n_rows < _USUAL_BLOCK or self.since_drift < _REVIEWS[-1]
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -130,12 +136,17 @@ class ReuploadingLearner:
         refit = shaken or has_news or age >= min(2 * self.fitted_at, self.fitted_at + _REFIT_EVERY)
         encoder = start.encoder if start else Encoder()
         if refit or not start:
-            encoder = encoder.refit(rows, replay.rows)
+            # A small block's draw is too few rows to scale by, or to see a category twice in.
+            is_enough = len(rows) >= min(_SAMPLE_ROWS, len(replay) + len(block.labels)) / 2
+            sample = rows if is_enough else replay.mix(block, _SAMPLE_ROWS / n_new, 1, rng)[0]
+            encoder = encoder.refit(sample, replay.rows)
         if not start or (not self.n_rows and n_new <= _ROWS_WORTH_KEEPING):
             circuit, observables = self.circuit(parameters)
             start = Network.start(encoder, circuit.n_slots, len(observables), rng)
         network = start.adapted(encoder, block.n_classes)
-        network.fit(program, rows, labels, order, age, rng)
+        # Small blocks mean many short trainings, each of which must be gentler.
+        boldness = min(1.0, parameters.block_size / _USUAL_BLOCK) ** 0.25
+        network.fit(program, rows, labels, order, age, rng, boldness)
 
         self.network, self.retired, self.replay = network, retired, replay
         self.n_stale, self.since_drift = n_stale, since_drift

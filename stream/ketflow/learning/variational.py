@@ -99,6 +99,7 @@ class Network:
         order: Ints,
         age: int,
         rng: np.random.Generator,
+        boldness: float = 1.0,
     ) -> None:
         """Take the rows in `order`, in mini-batches, at a rate that falls to a tenth.
 
@@ -117,7 +118,7 @@ class Network:
         n_steps = -(-len(order) // min(_BATCH * (1 if age <= _YOUNG else 2), len(rows)))
         for step in range(n_steps):
             first, end = step * len(order) // n_steps, (step + 1) * len(order) // n_steps
-            pace = 1 - 0.9 * step / n_steps
+            pace = boldness * (1 - 0.9 * step / n_steps)
             batch, angles = kernels.draw_batch(
                 inputs, order[first:end], noise, starts[first:end], strength, to_angles
             )
