@@ -10,6 +10,7 @@ import pytest
 
 from ketflow import HybridQuantumClassifier
 from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.cli.options import check_output
 from ketflow_services.settings import Settings
 from tests.support.command import KETFLOW, error_of, ketflow
 from tests.support.events import as_records, labelled_events, outputs, untidy_events
@@ -136,6 +137,14 @@ def test_mistakes_get_one_line(table, arguments, message):
 def test_saving_does_not_replace_a_special_file(table, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     assert "not a regular file" in error_of(ketflow("run", table, "--save", tmp_path / "pipe"))
+
+
+def test_a_writable_file_in_a_locked_folder_cannot_be_replaced(tmp_path, monkeypatch):
+    (path := tmp_path / "m.ketflow").touch()
+    monkeypatch.setattr(os, "access", lambda place, _: place == path)  # root may write anywhere
+    check_output(path, appended=True)
+    with pytest.raises(PermissionError):
+        check_output(path)
 
 
 def test_a_live_pipe_is_answered_row_by_row_and_ctrl_c_is_quiet():

@@ -40,6 +40,7 @@ SAVED_OTHERWISE = {
     "units": CLEAN.replace("1250.5", "1250.5 kg").replace("-0.25", "-0.25 kg"),
     "lettered currency": CLEAN.replace("1250.5", "R$ 1250.5").replace("-0.25", "-R$ 0.25"),
     "a row of units": CLEAN.replace("label\n", "label\n,EUR,,\n"),
+    "dashes for units": CLEAN.replace("label\n", "label\n,-,,\n"),
     "a logger's two rows": CLEAN.replace("label\n", "label\nRN,Deg C,,\n,Avg,Smp,Smp\n"),
     "spelled-out missing": CLEAN.replace("009,,Udine,", "009, N/A ,Udine,?"),
     "spreadsheet error": CLEAN.replace("009,,", "009,#DIV/0!,"),
@@ -80,6 +81,10 @@ def test_first_rows_that_only_look_like_units_are_kept(read, rows, chunk_bytes):
 
 def test_numbers_that_count_up_are_names(read):
     assert read("0,1,2\n5,6,7\n")[0]["features"] == {"0": 5, "1": 6, "2": 7}
+
+
+def test_any_number_that_the_model_knows_is_a_name(read):
+    assert read("400,410.5\n5,6\n", known_features=("400", "410.5"))[0]["features"]["410.5"] == 6
 
 
 def test_unnamed_row_numbers_are_noted_unless_they_are_the_id(read, caplog):

@@ -183,7 +183,7 @@ def test_new_rules_wait_for_reconfigure():
 def test_a_frozen_pipeline_scores_but_does_not_learn():
     pipeline = trained()
     before = memory(pipeline)[0]
-    pipeline.frozen = True
+    pipeline.reconfigure(Settings(freeze=True))
     batch = pipeline.process(as_records(labelled_events(1000, seed=1, swap_at=0)))
     assert memory(pipeline)[0] == before
     assert (batch.counts["truth", "frozen"], batch.trainings) == (1000, [])

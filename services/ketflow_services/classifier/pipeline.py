@@ -5,7 +5,6 @@ Its outputs and its state depend on the order of the input alone, not on how tha
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, Literal
 
@@ -140,10 +139,6 @@ class Pipeline:
     @property
     def frozen(self) -> bool:
         return self._state.rules.freeze
-
-    @frozen.setter
-    def frozen(self, freeze: bool) -> None:
-        self._adopt(replace(self._state.rules, freeze=freeze))
 
     @property
     def scores(self) -> LiveScores:

@@ -85,8 +85,10 @@ def check_output(
         raise InputError(f"{path} is not a regular file, and would be replaced by one")
     elif not path.parent.is_dir():
         problem = errno.ENOENT
-    elif not os.access(path if path.exists() else path.parent, os.W_OK):
+    elif path.exists() and not os.access(path, os.W_OK):
         problem = errno.EACCES
+    elif not (appended and path.exists()) and not os.access(path.resolve().parent, os.W_OK):
+        problem = errno.EACCES  # a file is replaced by writing another beside it
     if problem:
         raise OSError(problem, os.strerror(problem), str(path))
 

@@ -54,7 +54,8 @@ def find_header(lines: Iterator[str], options: ReadOptions) -> Header:
     if not seen:
         raise InputError("the file is empty")
     header = _likeliest(seen)
-    if value := _data_among([name.strip() for name in header.names]):
+    names = [name.strip() for name in header.names]
+    if set(options.known_features).isdisjoint(names) and (value := _data_among(names)):
         raise InputError(
             f"line {header.first_line} holds data such as {quoted(value)}, not column names; "
             "add a header line"

@@ -27,7 +27,9 @@ def without_units(runs: Iterator[Records], notes: Notes) -> Iterator[Records]:
     head = next(runs, None)
     if head is None:
         return
-    under_units = [at for at, cell in enumerate(_cells(head, 0)) if _is_unit(cell)]
+    first = _cells(head, 0)
+    is_dashes = not "".join(first).strip("-")  # no column has a unit
+    under_units = [at for at, cell in enumerate(first) if is_dashes or _is_unit(cell)]
     for row in range(_MAX_LINES + 1 if under_units else 0):
         if row == len(head):
             try:
@@ -39,8 +41,8 @@ def without_units(runs: Iterator[Records], notes: Notes) -> Iterator[Records]:
                 raise
         has_number = [bool(_NUMBER.match(cell)) for cell in _cells(head, row)]
         if row and any(has_number[at] for at in under_units):
-            lines = " and ".join(map(str, head.lines[:row]))
-            notes.add("units", f"skipped the units under the header, on line {lines}")
+            lines = " and ".join(f"line {line}" for line in head.lines[:row])
+            notes.add("units", f"skipped the units under the header, on {lines}")
             head = head[row:]
         if any(has_number):
             break
