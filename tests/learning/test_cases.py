@@ -208,3 +208,11 @@ def test_a_model_that_trains_only_on_drift_goes_on_until_it_has_recovered():
     rows = noise(4000)
     labels = np.where(rows.index < 2180, rows["x0"] > 0, rows["x1"] + rows["x2"] > 0)
     assert hits(HybridQuantumClassifier(retrain="drift"), rows, labels)[3200:].mean() > 0.93
+
+
+@pytest.mark.parametrize("n_rows", [5000, 5350])
+def test_a_file_sorted_by_class_does_not_leave_the_last_class_winning(n_rows):
+    rows, labels = blobs(n_rows, n_classes=5, spread=0.7)
+    order, model = labels.argsort(kind="stable"), HybridQuantumClassifier()
+    model.learn_many(rows.iloc[order], labels[order])
+    assert (model.predict_many(rows) == labels).mean() > 0.85

@@ -20,7 +20,7 @@ from ketflow.storage import require
 _KNOTS = 12
 _NEAREST = 6
 _BONUS_RATE = 0.15
-_STALE_WEIGHT = 1.0
+_NOTICEABLE = 1.0
 _SHARPNESS_RATE = 0.002
 # A class that the circuit has not been trained on yet trails the likeliest by this much.
 _UNTRAINED_LOGIT = -4.0
@@ -64,16 +64,30 @@ class Calibration:
             self.bonus,
         )
 
+    @property
+    def has_bonus(self) -> bool:
+        return bool(self.bonus[0].max() > _NOTICEABLE)
+
     def update(
-        self, logits: Floats, inputs: Floats, labels: Ints, n_classes: int, rng: np.random.Generator
+        self,
+        logits: Floats,
+        inputs: Floats,
+        labels: Ints,
+        n_new: int,
+        n_classes: int,
+        rng: np.random.Generator,
     ) -> Doubles:
-        """Fit to a block that is new to the circuit. Return its log losses, bonus aside."""
-        if len(inputs) > 1:
-            gaps = inputs[1:] - inputs[:-1]
+        """Fit to a block that is new to the circuit. Return its log losses, bonus aside.
+
+        The block is the first `n_new` rows. Any others are old rows, which stand for a user who
+        asks about other data altogether.
+        """
+        if n_new > 1:
+            gaps = inputs[1:n_new] - inputs[: n_new - 1]
             steps = np.einsum("ij,ij->i", gaps, gaps)
             step = float(np.partition(steps, len(steps) // 2)[len(steps) // 2]) + 1e-3
             self.usual_step += (step - self.usual_step) * (0.2 if self.usual_step else 1)
-        stale = rng.integers(1, max(2, len(labels)), len(labels))
+        stale = rng.integers(1, max(2, n_new), n_new)
         losses, self.sharpness = _fit(
             logits, inputs, labels, n_classes, stale, self.sharpness, self.usual_step, self.bonus
         )
@@ -157,27 +171,41 @@ def _fit(
     usual_step: float,
     bonus: Doubles,
 ) -> tuple[Doubles, float]:
-    n_rows = len(labels)
+    n_rows, n_old = len(stale_lags), len(labels) - len(stale_lags)
     losses, shares, served = np.empty(n_rows), np.empty(n_classes), sharpness
+    # A block of one class would teach that any guess of it is right, however bold or stale.
+    is_mixed = labels[:n_rows].min() != labels[:n_rows].max()
     for row in range(n_rows):
         top = _softmax(logits, row, served, n_classes, shares)
         losses[row] = -np.log(shares[labels[row]])
-        _softmax(logits, row, sharpness, n_classes, shares)
-        slope = -_gap(logits, row, labels[row], top)
-        for label in range(n_classes):
-            slope += shares[label] * _gap(logits, row, label, top)
-        sharpness = min(max(sharpness - _SHARPNESS_RATE * min(slope, 3.0), 0.2), 4.0)
-        if row == 0:
-            continue
-        for other, weight in ((row - 1, 1.0), ((row + stale_lags[row]) % n_rows, _STALE_WEIGHT)):
-            place, share = _place(inputs, row, inputs, other, usual_step), shares[labels[other]]
-            boosted = share * _odds(bonus, place)
-            error = boosted / (1 - share + boosted) - (labels[other] == labels[row])
-            # Knots learn from their neighbours' pairs too, since pairs are few.
-            for knot in range(max(0, int(place) - 1), min(_KNOTS, int(place) + 3)):
-                nearness = 1 - abs(knot - place) / 2
-                pull = weight * error * nearness
-                bonus[1, knot] += pull * pull - 0.001 * nearness * (bonus[1, knot] - 0.5)
-                moved = bonus[0, knot] - _BONUS_RATE * pull / np.sqrt(bonus[1, knot])
-                bonus[0, knot] = min(max(moved, -20.0), 20.0)
+        if is_mixed:
+            _softmax(logits, row, sharpness, n_classes, shares)
+            slope = -_gap(logits, row, labels[row], top)
+            for label in range(n_classes):
+                slope += shares[label] * _gap(logits, row, label, top)
+            sharpness = min(max(sharpness - _SHARPNESS_RATE * min(slope, 3.0), 0.2), 4.0)
+            for other in (row - 1, (row + stale_lags[row]) % n_rows):
+                if other >= 0:
+                    _learn_pair(bonus, shares, inputs, labels, row, other, usual_step)
+        if n_old:
+            old = n_rows + row % n_old
+            _softmax(logits, old, sharpness, n_classes, shares)
+            _learn_pair(bonus, shares, inputs, labels, old, row, usual_step)
     return losses, sharpness
+
+
+@inline
+def _learn_pair(
+    bonus: Any, shares: Any, inputs: Any, labels: Any, row: int, last: int, usual_step: float
+) -> None:
+    """One step on the loss of `row`, had `last` been the last labelled row."""
+    place, share = _place(inputs, row, inputs, last, usual_step), shares[labels[last]]
+    boosted = share * _odds(bonus, place)
+    error = boosted / (1 - share + boosted) - (labels[last] == labels[row])
+    # Knots learn from their neighbours' pairs too, since pairs are few.
+    for knot in range(max(0, int(place) - 1), min(_KNOTS, int(place) + 3)):
+        nearness = 1 - abs(knot - place) / 2
+        pull = error * nearness
+        bonus[1, knot] += pull * pull - 0.001 * nearness * (bonus[1, knot] - 0.5)
+        moved = bonus[0, knot] - _BONUS_RATE * pull / np.sqrt(bonus[1, knot])
+        bonus[0, knot] = min(max(moved, -20.0), 20.0)

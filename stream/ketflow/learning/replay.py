@@ -15,8 +15,10 @@ MAX_CELLS = 2_000_000
 
 # A row of this age is drawn a quarter as often as a new one.
 _RECENT = 1500
-# Every class gets at least this part of an equal share, of the memory and of each draw.
-_CLASS_FLOOR = 0.1
+# Every class keeps at least this part of an equal share of the memory.
+_MEMORY_FLOOR = 0.3
+# However old its rows, a class is drawn at least this part of its share of the memory.
+_DRAW_FLOOR = 0.5
 _GOLDEN_RATIO = 0.6180339887498949
 
 
@@ -126,7 +128,7 @@ def _expendability(labels: Ints, arrivals: Ints, now: int, capacity: int) -> Dou
     counts = np.zeros(labels.max() + 1, np.int64)
     for label in labels:
         counts[label] += 1
-    protected = _CLASS_FLOOR * capacity / len(counts)
+    protected = _MEMORY_FLOOR * capacity / len(counts)
     out = np.empty(len(labels))
     for row in range(len(labels)):
         turns = (arrivals[row] + 1) * _GOLDEN_RATIO
@@ -142,21 +144,15 @@ def _draw(
 ) -> tuple[Ints, Ints]:
     """Systematic sampling: evenly spaced marks along the rows' weights laid end to end."""
     weights, by_class = np.empty(len(labels)), np.zeros(labels.max() + 1)
-    trusted, counts = np.zeros(len(by_class)), np.zeros(len(by_class))
+    trusted, boosts, total = np.zeros(len(by_class)), np.ones(len(by_class)), 0.0
     for row in range(len(labels)):
         weights[row] = trust[row] / (1 + ages[row] / _RECENT) ** 2
     for row in range(len(labels)):
         by_class[labels[row]] += weights[row]
         trusted[labels[row]] += trust[row]
-        counts[labels[row]] += 1
-    floor, total, boosts = (
-        _CLASS_FLOOR * by_class.sum() / len(by_class),
-        0.0,
-        np.ones(len(by_class)),
-    )
+    floor = _DRAW_FLOOR * by_class.sum() / trusted.sum()
     for label in range(len(by_class)):
-        # The floor must not bring back a class whose rows are all stale.
-        wanted = floor * trusted[label] / max(counts[label], 1.0)
+        wanted = floor * trusted[label]
         if 0 < by_class[label] < wanted:
             boosts[label] = wanted / by_class[label]
         total += by_class[label] * boosts[label]

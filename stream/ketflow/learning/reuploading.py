@@ -106,9 +106,17 @@ class ReuploadingLearner:
     def assess(self, program: Program, block: Block, rng: np.random.Generator) -> Doubles | None:
         if not self.network or not self.n_rows:
             return None  # the warm-up has already trained on part of the first block
-        inputs = self.network.encoder.encode(block.rows)
+        inputs, labels = self.network.encoder.encode(block.rows), block.labels
+        if self.calibration.has_bonus and len(self.replay):
+            old = rng.integers(len(self.replay), size=len(labels) // 4 + 1)
+            inputs = np.concatenate(
+                [inputs, self.network.encoder.encode(self.replay.rows.take(old))]
+            )
+            labels = np.concatenate([labels, self.replay.labels[old]])
         logits = self.network.logits(program, inputs)
-        return self.calibration.update(logits, inputs, block.labels, block.n_classes, rng)
+        return self.calibration.update(
+            logits, inputs, labels, len(block.labels), block.n_classes, rng
+        )
 
     def train(
         self,
