@@ -31,7 +31,7 @@ def read_json_lines(
     first_event = b""
     for data, first_line in chunks:
         unseen = [(flag, name) for flag, name in unseen if not _names(data, name)]
-        raw = [data] if isinstance(data, CutLine) else data.split(b"\n")[:-1]
+        raw: list[bytes] = [data] if isinstance(data, CutLine) else data.split(b"\n")[:-1]
         lines: range | list[int] = range(first_line, first_line + len(raw))
         if not all(map(bytes.strip, raw)):
             lines = [line for line, event in zip(lines, raw, strict=True) if event.strip()]
