@@ -2,6 +2,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -111,6 +112,35 @@ def test_threads_may_share_a_layer():
     np.testing.assert_array_equal(found, [Quanvolution().transform(chunk) for chunk in chunks])
 
 
+def test_a_column_of_images_is_read_as_their_stack():
+    images = noise(3, 5, 6)
+    found = Quanvolution().transform(pd.Series(list(images)))
+    np.testing.assert_array_equal(found, Quanvolution().transform(images))
+
+
+def test_narrow_gray_images_pass_with_a_channel_axis_or_as_rows():
+    images = noise(9, 9, 3)
+    rows = Quanvolution(image_shape=(9, 3)).transform(images.reshape(9, -1))
+    np.testing.assert_array_equal(rows, Quanvolution().transform(images[..., None]))
+
+
+def test_quantize_takes_one_number_or_one_palette_image():
+    layer, palette = Quanvolution(levels=3), Image.fromarray(noise(4, 4, 3)).quantize(4)
+    assert layer.quantize(0.5) == 0.5
+    np.testing.assert_array_equal(layer.quantize(palette), layer.quantize(palette.convert("RGB")))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("dtype", "white"), [("i8", 1), ("u2", 255)])
+def test_images_that_would_all_count_as_black_bring_a_warning(dtype, white):
+    images = (noise(2, 4, 4) > 99).astype(dtype) * white
+    with pytest.warns(UserWarning, match="set max_value") as caught:
+        Quanvolution().transform(images)
+    assert caught[0].filename == __file__
+    assert Quanvolution(max_value=white).transform(images).any()
+    Quanvolution().transform(images * 0)
+
+
 def test_no_images_give_no_features():
     assert Quanvolution(flatten=True).transform(np.zeros((0, 4, 4))).shape == (0, 128)
 
@@ -120,6 +150,12 @@ def test_no_images_give_no_features():
     [
         (np.zeros((28, 28)), "N = 1 for one image"),
         (np.zeros((2, 3, 28, 28)), "channels go on the last axis"),
+        (np.zeros((5, 1, 8, 8)), "channels first"),
+        (np.zeros((2, 17, 17, 17)), "17 channels"),
+        (np.zeros((32, 32, 3)), "one colour image"),
+        (Image.new("RGBA", (9, 9)), "one colour image"),
+        ([noise(4, 4), noise(4, 4).astype("u2")], "mix uint16 and uint8"),
+        (["cat.png"], "list of arrays or of Pillow images"),
         ([np.zeros((4, 4)), np.zeros((5, 5))], "differ in size"),
         (np.full((1, 4, 4), 255.0), "set max_value"),
         (np.full((1, 4, 4), -0.5), "one is -0.5"),
@@ -149,6 +185,7 @@ def test_unusable_images_are_refused_with_the_cause(images, cause):
         ({"n_gates": 8}, "9 pixels"),
         ({"coupling_map": [(0, 1), (1, 2)]}, "qubit 3"),
         ({"kernel_size": 5, "padding": "valid"}, "smaller than"),
+        ({"coupling_map": iter([(0, 1), (1, 2), (2, 3)])}, "not an iterator"),
         ({"memo_mb": 0}, "memo_mb"),
     ],
 )

@@ -61,6 +61,30 @@ def test_transparent_pixels_show_the_background(tmp_path, background):
     np.testing.assert_array_equal(output["features"], expected)
 
 
+def test_an_rgba_array_is_read_as_the_same_file_is(tmp_path):
+    picture, settings = noise(6, 7, 4), {"color": "gray", "background": 1.0}
+    Image.fromarray(picture).save(tmp_path / "a.png")
+    np.save(tmp_path / "a.npy", picture[None])
+    _, file = run_sidecar(tmp_path / "a.png", tmp_path / "file.npz", **settings)
+    _, array = run_sidecar(tmp_path / "a.npy", tmp_path / "array.npz", **settings)
+    np.testing.assert_array_equal(array["features"], file["features"])
+    np.save(tmp_path / "a.npy", noise(2, 6, 7, 5))
+    with pytest.raises(InputError, match="--color needs 1, 3 or 4 channels"):
+        run_sidecar(tmp_path / "a.npy", tmp_path / "array.npz", **settings)
+    with pytest.raises(InputError, match="name arrays of a"):
+        run_sidecar(tmp_path / "a.npy", tmp_path / "array.npz", labels_key="y")
+
+
+def test_images_that_are_all_nearly_black_need_their_white_named(tmp_path):
+    folder, out = write_folder(tmp_path / "in", [GRAY.astype("u2")], "a"), tmp_path / "out.npz"
+    with pytest.raises(InputError, match="--max-value"):
+        run_sidecar(folder, out)
+    _, output = run_sidecar(folder, out, max_value=255)
+    np.testing.assert_array_equal(output["features"][0], EXPECTED)
+    write_folder(folder, [GRAY.astype("u2") * 257], "b")
+    assert run_sidecar(folder, out, force=True)[0].made == 2
+
+
 def test_resizing_is_antialiased_bilinear(tmp_path):
     folder = write_folder(tmp_path / "in", [GRAY, noise(40, 23)], ["a", "b"])
     _, output = run_sidecar(folder, tmp_path / "out.npz", size="5x4", levels=0)
@@ -116,6 +140,8 @@ def test_each_unusable_file_is_named_with_its_cause(tmp_path):
     [
         ({"images": GRAY[None], "labels": [7]}, {}),
         ({"arr_0": np.asfortranarray(GRAY[None] / 255), "labels": [[7]]}, {}),
+        ({"train_x": GRAY[None], "train_y": [7]}, {}),
+        ({"data": GRAY[None], "target": [7]}, {}),
         ({"x_test": GRAY[None] * 1.0, "y_test": [7]}, {"max_value": 255}),
         (
             {"a_images": noise(2, 3, 3), "b_images": GRAY[None, :, :, None], "b_labels": [7]},
@@ -137,6 +163,8 @@ def test_archives_as_people_save_them(tmp_path, arrays, settings):
         ({"images": GRAY[None], "labels": [1, 2]}, "one label each"),
         ({"images": GRAY}, "must be shaped"),
         ({"images": GRAY[None] * 1.0}, "the first is in.npz:0: float64 pixels must lie"),
+        ({"images": noise(9, 11, 3)}, "one colour image"),
+        ({"images": GRAY[None], "labels": np.array(["a"], object)}, "'labels' holds Python"),
         ({"images": np.zeros((0, 4, 4))}, "holds no images"),
         ({"images": np.array([GRAY, None], object)}, "pickles are not read"),
     ],

@@ -3,7 +3,8 @@
 import io
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ketflow.arrays import Floats
 from ketflow.errors import InputError
-from ketflow.quanvolution.pixels import intensities
+from ketflow.quanvolution.pixels import all_nearly_black, intensities
 from ketflow_services.quanvolution.sources import Item, Skipped, Source
 
 MAX_PIXELS = 64_000_000
@@ -52,7 +53,15 @@ class Preparation:
             shape = draft._commonest_shape(source)
             size = size or shape[:2]
             channels = shape[2] if source.is_array and color is None else channels
-        return replace(draft, shape=(*size, channels))
+            if source.is_array and color and shape[2] not in (1, 3, 4):
+                raise InputError(f"--color needs 1, 3 or 4 channels, not {shape[2]}")
+        preparation = replace(draft, shape=(*size, channels))
+        if max_value is None and all_nearly_black(preparation._readable(source)):
+            raise InputError(
+                "every image is nearly black for its type; give the value of white with "
+                "--max-value, such as 1 for masks, or 255 for 8-bit pixels stored in 16 bits"
+            )
+        return preparation
 
     def prepare(self, items: Iterable[Item]) -> tuple[list[Item], Floats, list[Skipped]]:
         """The readable items, their stacked intensities, and the others."""
@@ -64,6 +73,11 @@ class Preparation:
             except InputError as error:
                 skipped.append(Skipped(item.id, str(error)))
         return kept, np.array(images, np.float32).reshape(-1, *self.shape), skipped
+
+    def _readable(self, source: Source) -> Iterator[Floats]:
+        for index in range(len(source)):
+            with suppress(InputError):  # The job will name it.
+                yield self._intensities(source.read(index))
 
     def _commonest_shape(self, source: Source) -> tuple[int, int, int]:
         shapes: Counter[Any] = Counter()
@@ -90,9 +104,9 @@ class Preparation:
             return intensities(item.content, self.max_value)
         pixels, alpha = _decode(item.content, self.shape[:2] if self.resize else (0, 0))
         values = intensities(pixels, self.max_value)
-        if alpha is None:
-            return values
-        opacity = intensities(alpha)
+        return values if alpha is None else self._over_background(values, intensities(alpha))
+
+    def _over_background(self, values: Floats, opacity: Floats) -> Floats:
         return values * opacity + np.float32(self.background) * (1 - opacity)
 
     def _fit(self, values: Floats) -> Floats:
@@ -102,9 +116,9 @@ class Preparation:
                 f"it is {values.shape[1]}x{values.shape[0]} and the others are {width}x{height}; "
                 "--size resizes them all"
             )
+        if values.shape[2] == 4 != channels:
+            values = self._over_background(values[..., :3], values[..., 3:])
         if values.shape[2] != channels:
-            if values.shape[2] not in (1, 3):
-                raise InputError(f"--color needs 1 or 3 channels, not {values.shape[2]}")
             # Summed in float64, so that a gray pixel keeps its exact value.
             values = values if channels == 3 else np.einsum("yxc,c->yx", values, _LUMA)[..., None]
         if values.shape[:2] != (height, width):

@@ -24,6 +24,7 @@ MAX_IMAGE_FILE_BYTES = 512 << 20
 MAX_ARCHIVE_MEMBER_BYTES = 4 << 30
 
 _DESKTOP_CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
+_LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 _DAMAGED = (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error, NotImplementedError)
 
 
@@ -82,6 +83,8 @@ def open_source(
 ) -> Source:
     """A folder, one image file, a .npy or a .npz. The job's own `outputs` are not read."""
     path.stat()
+    if (images_key or labels_key) and path.suffix.lower() != ".npz":
+        raise InputError(f"--images-key and --labels-key name arrays of a .npz, not of {path}")
     if path.is_dir():
         source = _files(path, list(_walk(path, {each.resolve() for each in outputs}, set())))
     elif path.suffix.lower() in (".npy", ".npz"):
@@ -164,8 +167,13 @@ def _load_arrays(
                 raise InputError(f"name its images with --images-key, one of: {', '.join(names)}")
             images_key = "images" if "images" in names else stacks[0]
         if labels_key is None:
-            # NAME_images goes with NAME_labels, and x_NAME with y_NAME.
-            paired = (images_key.replace("images", "labels"), f"y{images_key[1:]}", "labels")
+            # NAME_images goes with NAME_labels, x_NAME with y_NAME, and NAME_x with NAME_y.
+            paired = (
+                images_key.replace("images", "labels"),
+                f"y{images_key[1:]}",
+                f"{images_key[:-1]}y",
+                *_LABEL_KEYS,
+            )
             labels_key = next((key for key in paired if key in names and key != images_key), None)
         images = _member(archive, images_key, names)
         return images, None if labels_key is None else _member(archive, labels_key, names)
@@ -184,6 +192,11 @@ def _member(archive: Any, name: str, names: list[str]) -> NDArray[Any]:
     if name not in names:
         raise InputError(f"it has no array {name!r}, only: {', '.join(names)}")
     shape, dtype = _header(archive, name)
+    if dtype.hasobject:
+        raise InputError(
+            f"array {name!r} holds Python objects, and pickles are not read; "
+            "save it as numbers or as text, with astype"
+        )
     if math.prod(shape) * dtype.itemsize > MAX_ARCHIVE_MEMBER_BYTES:
         raise InputError(
             f"array {name!r} is over the limit of {MAX_ARCHIVE_MEMBER_BYTES >> 30} GiB; "

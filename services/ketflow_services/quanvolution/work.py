@@ -46,8 +46,7 @@ class Task:
     def shape(self) -> tuple[int, int, int]:
         """One image's features."""
         recipe = self.bank.recipe
-        maps, rows, columns = output_shape(recipe, *self.preparation.shape)
-        return maps, recipe.pool or rows, recipe.pool or columns
+        return recipe.pooled_shape(output_shape(recipe, *self.preparation.shape))
 
     @property
     def identity(self) -> str:

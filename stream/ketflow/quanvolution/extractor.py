@@ -91,8 +91,8 @@ class Extractor:
         recipe = self.bank.recipe
         shape = output_shape(recipe, *stack.shape[1:])
         grid = recipe.pool if pooled else None
-        sides = shape[1:] if grid is None else (grid, grid)
-        features = np.empty((len(stack), shape[0], *sides), np.float32)
+        final = recipe.pooled_shape(shape) if pooled else shape
+        features = np.empty((len(stack), *final), np.float32)
         step = max(1, _GROUP_BYTES // (4 * max(math.prod(shape), math.prod(stack.shape[1:]))))
         with self._lock:
             for start in range(0, len(stack), step):

@@ -1,6 +1,7 @@
 """`Quanvolution`, the scikit-learn transformer."""
 
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Self
@@ -16,7 +17,14 @@ from ketflow.errors import InputError
 from ketflow.quanvolution.bank import FilterBank, MappingFunction
 from ketflow.quanvolution.extractor import Extractor, Tally, output_shape
 from ketflow.quanvolution.memo import DEFAULT_MEMO_MB, MemoTable
-from ketflow.quanvolution.pixels import as_pixels, as_stack, dequantize, intensities, quantize
+from ketflow.quanvolution.pixels import (
+    all_nearly_black,
+    as_pixels,
+    as_stack,
+    dequantize,
+    intensities,
+    quantize,
+)
 from ketflow.quanvolution.pooling import feature_names
 from ketflow.quanvolution.recipe import Decoding, Encoding, Padding, Recipe
 from ketflow.storage import PathLike
@@ -116,8 +124,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Check the parameters, and note the images' size for `get_feature_names_out`."""
         recipe = self.filter_bank.recipe
-        maps, rows, columns = output_shape(recipe, *self._stack(X).shape[1:])
-        self.output_shape_ = (maps, recipe.pool or rows, recipe.pool or columns)
+        self.output_shape_ = recipe.pooled_shape(output_shape(recipe, *self._stack(X).shape[1:]))
         return self
 
     def transform(self, X: ArrayLike) -> Floats:
@@ -125,7 +132,15 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
         Each colour channel in turn gives one map per filter.
         """
-        features = self._extractor().transform(self._stack(X))
+        stack = self._stack(X)
+        features = self._extractor().transform(stack)
+        # Not an error: one dark frame must not stop a stream.
+        if self.max_value is None and all_nearly_black(stack):
+            warnings.warn(
+                f"these {stack.dtype} images are all nearly black, their brightest pixel being "
+                f"{float(stack.max()):g}; set max_value to the value of white",
+                stacklevel=3,  # scikit-learn wraps this method
+            )
         if self.flatten:
             return features.reshape(len(features), math.prod(features.shape[1:]))
         return features
@@ -205,13 +220,14 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return memo
 
     def _stack(self, images: ArrayLike) -> NDArray[Any]:
-        if self.image_shape is not None and (rows := as_pixels(images)).ndim == 2:
-            if rows.shape[1] != math.prod(self.image_shape):
+        pixels = as_pixels(images)
+        if self.image_shape is not None and pixels.ndim == 2:
+            if pixels.shape[1] != math.prod(self.image_shape):
                 raise InputError(
-                    f"rows of {rows.shape[1]} pixels do not fit image_shape={self.image_shape}"
+                    f"rows of {pixels.shape[1]} pixels do not fit image_shape={self.image_shape}"
                 )
-            images = rows.reshape(len(rows), *self.image_shape)
-        return as_stack(images)
+            pixels = pixels.reshape(len(pixels), *(*self.image_shape, 1)[:3])
+        return as_stack(pixels)
 
     def _extractor(self) -> Extractor:
         """Built on first use, and again whenever a parameter has changed."""

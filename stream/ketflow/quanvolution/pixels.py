@@ -1,5 +1,6 @@
 """From arrays as users hold them to intensities in [0, 1], and on to quantized codes."""
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,34 +19,68 @@ MAX_CHANNELS = 16
 _RANGE_TOLERANCE = 1e-5
 # 153 / 255 is exactly on a boundary of 50 levels, and float32 may put it a hair below.
 _ROUNDING_ALLOWANCE = 1 + 2.0**-23
+# The top of 0/1 masks read as 8-bit, and of 8-bit pixels read as 16-bit.
+_NEARLY_BLACK = 1 / 255 + _RANGE_TOLERANCE
 
 
 def as_pixels(images: ArrayLike) -> NDArray[Any]:
-    if isinstance(images, list | tuple):
-        images = [_true_colour(image) for image in images]
+    # A table's column of images has the type object.
+    if isinstance(images, list | tuple) or str(getattr(images, "dtype", "")) == "object":
+        images = [_true_colour(image) for image in images]  # type: ignore[union-attr]
+        _check_one_white(images)
     try:
-        pixels = np.asarray(images)
+        pixels = np.asarray(_true_colour(images))
     except ValueError:
-        raise InputError("the images differ in size; resize them to one size") from None
+        raise InputError("the images differ in size or in channels; make them alike") from None
     if pixels.dtype.kind not in "buif":
-        raise InputError(f"pixels must be real numbers, not {pixels.dtype}")
+        raise InputError(
+            f"pixels must be real numbers, not {pixels.dtype}; "
+            "pass an array, or a list of arrays or of Pillow images"
+        )
     return pixels
 
 
 def as_stack(images: ArrayLike) -> NDArray[Any]:
     """View a batch of images as (images, height, width, channels)."""
     stack = as_pixels(images)
-    if stack.ndim not in (3, 4) or 0 in stack.shape[1:]:
+    shape = stack.shape
+    if stack.ndim not in (3, 4) or 0 in shape[1:]:
         raise InputError(
             "images must be shaped (N, height, width) or (N, height, width, channels), "
-            f"with N = 1 for one image; got {stack.shape}"
+            f"with N = 1 for one image; got {shape}"
         )
-    if stack.ndim == 4 and stack.shape[3] > MAX_CHANNELS:
+    if stack.ndim == 3:
+        if shape[2] in (3, 4) and min(shape[:2]) >= 8:
+            raise InputError(
+                f"an array shaped {shape} looks like one colour image: pass image[None], or "
+                f"images[..., None] if these are gray images {shape[2]} pixels wide"
+            )
+        return stack[..., None]
+    if shape[1] in (1, 3) and min(shape[2:]) > 4:
         raise InputError(
-            f"images shaped {stack.shape} have {stack.shape[3]} channels, over the limit of "
+            f"images shaped {shape} seem to have their channels first; channels go on the "
+            "last axis, as np.moveaxis(images, 1, -1) puts them"
+        )
+    if shape[3] > MAX_CHANNELS:
+        raise InputError(
+            f"images shaped {shape} have {shape[3]} channels, over the limit of "
             f"{MAX_CHANNELS}; channels go on the last axis"
         )
-    return stack if stack.ndim == 4 else stack[..., None]
+    return stack
+
+
+def all_nearly_black(images: Iterable[NDArray[Any]]) -> bool:
+    """Whether images hold something, yet so faint that their type's white cannot be theirs.
+
+    It stops at the first brighter image.
+    """
+    lit = False
+    for image in images:
+        brightest = float(image.max()) / _white(image.dtype)
+        if brightest > _NEARLY_BLACK:
+            return False
+        lit |= brightest > 0
+    return lit
 
 
 def intensities(pixels: NDArray[Any], max_value: float | None = None) -> Floats:
@@ -63,7 +98,7 @@ def intensities(pixels: NDArray[Any], max_value: float | None = None) -> Floats:
             f"{pixels.dtype} pixels must lie from 0 to {white:g}, but one is "
             f"{low if low < 0 else high:g}; rescale them, or set max_value to the value of white"
         )
-    scaled: Floats = np.divide(pixels, white, dtype=np.float32)
+    scaled: Floats = np.asarray(np.divide(pixels, white, dtype=np.float32))
     return scaled.clip(0, 1, out=scaled)
 
 
@@ -75,7 +110,7 @@ def quantize(values: Floats, levels: int | None) -> Codes:
     """
     if levels is None:
         return values.view(np.uint32)
-    codes = (values * np.float64(levels * _ROUNDING_ALLOWANCE)).astype(np.uint32)
+    codes = np.asarray(values * np.float64(levels * _ROUNDING_ALLOWANCE)).astype(np.uint32)
     return np.minimum(codes, levels - 1, out=codes)
 
 
@@ -90,6 +125,16 @@ def _true_colour(image: Any) -> Any:
     if isinstance(image, Image.Image) and image.mode in ("P", "PA", "CMYK", "YCbCr", "HSV"):
         return image.convert("RGB")
     return image
+
+
+def _check_one_white(images: list[Any]) -> None:
+    """Stacked, they would all take the widest type, and with it that type's white."""
+    types = {
+        np.asarray(each).dtype for each in images if isinstance(each, np.ndarray | Image.Image)
+    }
+    if len({_white(dtype) for dtype in types}) > 1:
+        names = " and ".join(sorted(map(str, types)))
+        raise InputError(f"the images mix {names}, whose whites differ; convert them to one type")
 
 
 def _white(dtype: np.dtype[Any]) -> float:

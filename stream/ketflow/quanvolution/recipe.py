@@ -1,6 +1,7 @@
 """Every choice that decides a quanvolution's features, checked once."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
 
@@ -143,7 +144,13 @@ class Recipe:
             )
         return rows, columns
 
+    def pooled_shape(self, shape: tuple[int, int, int]) -> tuple[int, int, int]:
+        """What pooling, if there is any, makes of (maps, rows, columns)."""
+        return shape if self.pool is None else (shape[0], self.pool, self.pool)
+
 
 def _plain(value: Any) -> object:
     """NumPy values, and iterables such as Qiskit's `CouplingMap`."""
+    if isinstance(value, Iterator):
+        raise InputError("a parameter is read more than once, so pass a list, not an iterator")
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else list(value)
