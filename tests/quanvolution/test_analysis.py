@@ -60,6 +60,12 @@ def test_the_quantization_command_suggests_levels_and_plots(tmp_path):
     assert "<script src=" not in page
 
 
+def test_a_plot_never_replaces_the_images(tmp_path):
+    np.save(path := tmp_path / "images.npy", noise(2, 5, 5))
+    assert "is an input" in ketflow("quantization", path, "--plot", path).stderr
+    assert np.load(path).shape == (2, 5, 5)
+
+
 def test_the_expressibility_command_shows_the_papers_trends(tmp_path):
     plot = tmp_path / "plot.html"
     flags = ["--kernel-size", 2, "--gates", 4, "--gates", 40, "--json", "--plot", plot]

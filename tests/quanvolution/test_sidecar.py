@@ -71,6 +71,11 @@ def test_parquet_rows_are_pooled_labelled_and_named_for_their_bank(tmp_path):
     assert pl.read_parquet_metadata(out.read_bytes())["fingerprint"] == layer.fingerprint
 
 
+def test_parquet_columns_take_the_names_that_were_set(source, tmp_path):
+    run_sidecar(source, tmp_path / "out.parquet", id="key", label="y")
+    assert pl.read_parquet(tmp_path / "out.parquet").columns[:2] == ["key", "y"]
+
+
 def test_shuffling_keeps_each_image_with_its_id_and_label(source, tmp_path):
     _, output = run_sidecar(source, tmp_path / "out.npz", shuffle=True, chunk_images=7)
     order = [int(id.split(":")[1]) for id in output["ids"]]
@@ -93,6 +98,13 @@ def test_a_resumed_job_skips_whole_parts_and_redoes_changed_or_damaged_ones(tmp_
     progress, output = run_sidecar(folder, out, chunk_images=5)
     assert (progress.resumed, progress.made, len(progress.skipped)) == (9, 15, 1)
     np.testing.assert_array_equal(output["features"], EXPECTED[[*range(10), 0, *range(11, 24)]])
+
+
+def test_resuming_with_a_size_brings_in_the_images_that_were_skipped(tmp_path):
+    folder = write_folder(tmp_path / "in", [*IMAGES[:2], noise(7, 7), IMAGES[2]], "aaaa")
+    interrupt(folder, tmp_path / "out.npz", 1, chunk_images=3)
+    progress, output = run_sidecar(folder, tmp_path / "out.npz", chunk_images=3, size="12")
+    assert progress.images == len(output["features"]) == 4
 
 
 def test_parts_of_another_bank_are_not_resumed(source, tmp_path):
@@ -208,7 +220,8 @@ def test_the_command_writes_nothing_if_no_image_can_be_used(tmp_path):
     [
         ("out.csv", {}, "must end in .npz"),
         ("in.npz", {}, "is the input"),
-        ("out.npz", {"size": "8by8"}, "write it like"),
+        ("out.npz", {"size": "8by8"}, "'8by8'; write it like"),
+        ("out.parquet", {"label": "id"}, "must differ"),
         ("out.npz", {"size": "0"}, "--size must give"),
         ("out.npz", {"size": "8000"}, "over the limit of 512 MiB"),
         ("out.npz", {"coupling_map": "0,1"}, "write it like"),
@@ -220,6 +233,26 @@ def test_unusable_settings_are_refused_before_any_work(source, tmp_path, name, s
     with pytest.raises(InputError, match=cause):
         run_sidecar(source, tmp_path / name, **settings)
     assert list(tmp_path.iterdir()) == [source]
+
+
+@pytest.mark.parametrize(
+    ("setting", "name", "cause"),
+    [
+        ("save_bank", "in.npz", "is the input; --save-bank"),
+        ("sheet", "in.npz", "is the input; --sheet"),
+        ("memo", "out.npz", "is --out; --memo"),
+        ("sheet", "sheet.jpg", "must end in .png"),
+    ],
+)
+def test_a_side_file_replaces_neither_input_nor_output(source, tmp_path, setting, name, cause):
+    with pytest.raises(InputError, match=cause):
+        run_sidecar(source, tmp_path / "out.npz", **{setting: tmp_path / name})
+
+
+def test_the_command_offers_no_flag_for_training():
+    flags = ketflow("quanvolve", "--help").stdout
+    assert "--shots" in flags
+    assert "--gradient" not in flags
 
 
 def test_dear_circuits_come_in_small_chunks(tmp_path):

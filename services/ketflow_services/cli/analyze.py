@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ketflow.errors import InputError
-from ketflow_services.cli.options import with_settings
+from ketflow_services.cli.options import check_output, with_settings
 from ketflow_services.cli.quanvolve import SOME_SKIPPED, Images
 from ketflow_services.cli.terminal import note
 from ketflow_services.settings import Settings
@@ -38,6 +38,7 @@ def quantization(
     from ketflow.quanvolution import quantization as analysis
     from ketflow_services.quanvolution.configure import open_images
 
+    check_output(plot, [images])
     source, preparation = open_images(images, settings, settings.max_value, [plot] if plot else [])
     count = max(1, _SAMPLE_PIXELS // math.prod(preparation.shape))
     if count < len(source):
@@ -94,6 +95,7 @@ def expressibility(
     from ketflow.quanvolution.recipe import Recipe
     from ketflow_services.quanvolution.configure import recipe_from
 
+    check_output(plot)
     asked = recipe_from(settings)
     shared = {"kernel_size": asked.kernel_size, "seed": asked.seed, "n_filters": circuits}
     integrated = Recipe.checked(**shared, n_qubits=asked.n_qubits, coupling_map=asked.coupling_map)

@@ -27,10 +27,10 @@ _CONFIG = Annotated[
 ]
 
 
-def with_settings(*wanted: str) -> Callable[[Command], Command]:
+def with_settings(*wanted: str, without: str = "") -> Callable[[Command], Command]:
     """Give a command the flags of these groups or single settings, and `--config`.
 
-    The command receives them all as its `settings` parameter.
+    The command receives them all as its `settings` parameter. `without` names one that it lacks.
     """
     declared = [each for each in fields(Settings) if each.metadata]
     if unknown := set(wanted).difference(*({f.name, f.metadata["group"]} for f in declared)):
@@ -39,6 +39,7 @@ def with_settings(*wanted: str) -> Callable[[Command], Command]:
         each
         for each in declared
         if each.metadata["flag"] and {each.name, each.metadata["group"]} & set(wanted)
+        if each.name != without
     ]
 
     def decorate(command: Command) -> Command:

@@ -29,6 +29,7 @@ Images = Annotated[
 @with_settings(
     *("images", "filters", "seed", "backend", "job", "http"),
     *("kafka", "input_topic", "partitions", "id", "label", "features"),
+    without="gradient",
 )
 def quanvolve(
     images: Images,
@@ -51,8 +52,10 @@ def quanvolve(
         raise InputError(f"none of the {total.images:,} images could be used")
     tally = total.tally
     shape = "x".join(map(str, sidecar.task.shape))
+    labelled = any(label is not None for label in sidecar.source.labels)
+    kind = "images" if labelled else "unlabelled images"
     note(
-        f"{total.made + total.resumed:,} images to {out} ({total.resumed:,} done earlier), "
+        f"{total.made + total.resumed:,} {kind} to {out} ({total.resumed:,} done earlier), "
         f"{len(total.skipped):,} skipped; {shape} features each, from bank "
         f"{sidecar.task.bank.fingerprint}; {tally.circuits:,} circuit runs, "
         f"{tally.memo_hits / max(1, tally.patches):.1%} of patches memoized"

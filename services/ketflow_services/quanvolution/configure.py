@@ -42,8 +42,8 @@ def open_images(
 ) -> tuple[Source, Preparation]:
     size = None
     if settings.size is not None:
-        text = settings.size.lower()
-        width, height = _pair(text if "x" in text else f"{text}x{text}", "x", "28 or 64x48")
+        text = settings.size.lower().strip()
+        width, height = _pair(f"{text}x{text}" if text.isdecimal() else text, "x", "28 or 64x48")
         if not 0 < width * height <= MAX_PIXELS:
             raise InputError(f"--size must give from 1 to {MAX_PIXELS:,} pixels")
         size = height, width

@@ -27,6 +27,8 @@ class Contents:
     ids: list[str]
     labels: list[Label | None]
     skipped: list[str]
+    columns: tuple[str, str]
+    """The names of the id and the label in a table."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -130,9 +132,10 @@ class _Parquet:
         from ketflow_services.quanvolution.rows import feature_frame
 
         label_type = pl.Series(contents.labels).dtype
+        id, label = contents.columns
         pieces: list[Path] = []
         for part in parts:
-            columns = [pl.Series("id", part.ids), pl.Series("label", part.labels, label_type)]
+            columns = [pl.Series(id, part.ids), pl.Series(label, part.labels, label_type)]
             known = pl.DataFrame([column for column in columns if column.dtype != pl.Null])
             pieces.append(path.with_name(f"{len(pieces)}.arrow"))
             known.hstack(feature_frame(contents.task, part)).write_ipc(pieces[-1])

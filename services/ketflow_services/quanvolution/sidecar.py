@@ -31,14 +31,15 @@ class Sidecar:
 
     def __init__(self, images: Path, out: Path, settings: Settings, force: bool = False) -> None:
         self._out, self._settings, self._force = out, settings, force
-        if images.resolve() == out.resolve():
-            raise InputError(f"{out} is the input; --out needs another name")
+        _check_paths(images, out, settings)
         self._keeps_count = settings.memo is not None or settings.budget is not None
         if self._keeps_count and (settings.scheduler or (settings.workers or 1) > 1):
             raise InputError("--memo and --budget need one worker: drop --workers and --scheduler")
         if settings.memo and not settings.memo_mb:
             raise InputError("--memo needs a --memo-mb above 0")
         makes_rows = out == KAFKA or out.suffix.lower() == ".parquet"
+        if makes_rows and len({settings.id, settings.label, settings.features}) < 3:
+            raise InputError("the names of --id, --label and --features must differ")
         bank = open_bank(settings)
         if makes_rows and bank.recipe.pool is None:
             bank = bank.with_recipe(replace(bank.recipe, pool=DEFAULT_GRID))
@@ -88,11 +89,12 @@ class Sidecar:
         return ThreadWorkers(self.task, count)
 
     def _sink(self) -> Sink:
+        settings = self._settings
         if self._out != KAFKA:
-            return FileSink(self.task, self._out, self._force)
+            return FileSink(self.task, self._out, self._force, (settings.id, settings.label))
         from ketflow_services.quanvolution.topic import TopicSink
 
-        return TopicSink(self.task, self._settings, self.source.name, self._force)
+        return TopicSink(self.task, settings, self.source.name, self._force)
 
     def _write_sheet(self, path: Path) -> None:
         """Images spread evenly over the source, so that a sorted one shows all its classes."""
@@ -101,6 +103,22 @@ class Sidecar:
         maps = self._extractor.transform(images, pooled=False, scaled=True)
         if kept:
             write_sheet(path, [item.id for item in kept], images, maps)
+
+
+def _check_paths(images: Path, out: Path, settings: Settings) -> None:
+    """No file that the job writes may replace its images, or another of those files."""
+    taken = {images.resolve(): "the input"}
+    written = {
+        "--out": None if out == KAFKA else out,
+        "--sheet": settings.sheet,
+        "--memo": settings.memo,
+        "--save-bank": settings.save_bank,
+    }
+    for flag, path in written.items():
+        if path and (owner := taken.setdefault(path.resolve(), flag)) != flag:
+            raise InputError(f"{path} is {owner}; {flag} needs another name")
+    if settings.sheet and settings.sheet.suffix.lower() != ".png":
+        raise InputError(f"--sheet must end in .png; got {settings.sheet}")
 
 
 @contextmanager

@@ -23,8 +23,8 @@ class FileSink:
     or from an image that has changed since.
     """
 
-    def __init__(self, task: Task, path: Path, force: bool) -> None:
-        self._task, self._path = task, path
+    def __init__(self, task: Task, path: Path, force: bool, columns: tuple[str, str]) -> None:
+        self._task, self._path, self._columns = task, path, columns
         self._format = output_format(path)
         self._folder = path.with_name(f".{path.name}.parts")
         self._paths: list[Path] = []
@@ -35,7 +35,9 @@ class FileSink:
         self._lock = _lock(self._folder / "lock", path)
 
     def unfinished(self, number: int, items: list[Item]) -> list[Item]:
-        content = self._task.identity.encode() + b"".join(item.digest for item in items)
+        # Resizing decides which of the images a part holds, though not their features.
+        task = f"{self._task.identity} {self._task.preparation.resize}"
+        content = task.encode() + b"".join(item.digest for item in items)
         self._paths.append(self._folder / hashlib.sha256(content).hexdigest())
         try:
             part = _FORMAT.load(self._paths[number])
@@ -56,7 +58,9 @@ class FileSink:
         ids = [id for part_ids, _ in rows for id in part_ids]
         labels = [label for _, part_labels in rows for label in part_labels]
         if ids:
-            contents = Contents(self._task, ids, labels, [each.id for each in skipped])
+            contents = Contents(
+                self._task, ids, labels, [each.id for each in skipped], self._columns
+            )
             whole = self._folder / "whole"
             shutil.rmtree(whole, ignore_errors=True)
             whole.mkdir()
