@@ -1,9 +1,11 @@
 """The sidecar against Apache Kafka."""
 
 import subprocess
+from contextlib import closing
 
 import numpy as np
 import pytest
+from confluent_kafka import TopicPartition
 
 from ketflow import Quanvolution
 from ketflow.errors import InputError
@@ -34,8 +36,13 @@ def test_a_killed_job_resumes_sends_nothing_twice_and_the_service_learns(app, tm
     np.savez(tmp_path / "in.npz", images=images, labels=labels)
     arguments = ["quanvolve", tmp_path / "in.npz", "--out", "kafka", "--pool", "2"]
     app.create_topics()
-    with subprocess.Popen([*KETFLOW, *arguments, *app.flags, "--chunk-images", "1"]) as job:
-        wait_until(lambda: events(app), "the first events")
+    command, first = [*KETFLOW, *arguments, *app.flags], TopicPartition(app.names.events, 0)
+    with (
+        closing(app.topics.consumer(first.topic)) as watcher,
+        subprocess.Popen([*command, "--chunk-images", "1"]) as job,
+    ):
+        # Reading the events would chase the topic's end until the job was over.
+        wait_until(lambda: watcher.get_watermark_offsets(first)[1] > 10, "the first events")
         job.kill()
     resumed = app.command(*arguments)
     assert resumed.returncode == 0
@@ -55,8 +62,6 @@ def test_a_killed_job_resumes_sends_nothing_twice_and_the_service_learns(app, tm
 
 @pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 def test_a_folder_that_has_changed_sends_only_what_is_new(app, tmp_path, client):
-    if client == "confluent":
-        pytest.importorskip("confluent_kafka")
     images, _ = bars(4)
     folder = write_folder(tmp_path / "in", images[:2], ["b", "b"])
     send(app, folder, client=client)
