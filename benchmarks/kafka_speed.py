@@ -47,7 +47,7 @@ class Bench:
     def peer(self, name: str) -> Iterator[list[int]]:
         script = POM.with_name("quix_arf.py")
         process = subprocess.Popen(
-            [self._peer_python, script, self._servers, name, COMMIT_INTERVAL]
+            [self._peer_python, "-Wignore", script, self._servers, name, COMMIT_INTERVAL]
         )
         try:
             yield [process.pid]

@@ -29,6 +29,8 @@ with tempfile.TemporaryDirectory() as state:
         processing_guarantee="exactly-once",
         commit_interval=float(commit_interval),
         auto_offset_reset="earliest",
+        # As in ketflow. The default stalls a consumer for a second whenever its queue has filled.
+        consumer_extra_config={"fetch.queue.backoff.ms": 10},
         state_dir=state,
         loglevel="WARNING",
     )
