@@ -33,8 +33,9 @@ def serve(settings: Settings) -> None:
         log.info("starting", extra=about)
         load_kernels_quietly()  # Neither the first event nor a takeover should wait for this.
         # A batch is thousands of short-lived objects, and each 700 would set off a collection.
+        # A much higher threshold makes pauses long enough to show in the p99 latency.
         gc.freeze()
-        gc.set_threshold(100_000)
+        gc.set_threshold(10_000)
         run_service(settings, monitor, stop)
     log.info("stopped")
 
