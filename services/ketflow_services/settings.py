@@ -92,7 +92,11 @@ class Settings:
         "http", "127.0.0.1", "Address of the live page, metrics and health checks."
     )
     http_port: int | None = setting(
-        "http", None, "Their port: 9464, or a free one if that is taken.", low=0, high=65535
+        "http",
+        None,
+        "Their port: 9464, or a free one if that is taken. quanvolve listens only if it is set.",
+        low=0,
+        high=65535,
     )
 
     bootstrap_servers: str = setting("kafka", "localhost:9092", "Brokers, as host:port,host:port.")

@@ -4,8 +4,10 @@ import math
 from array import array
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import pairwise, starmap
 from operator import itemgetter
+from struct import Struct
+from struct import error as StructError
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,14 +32,15 @@ def read_row(row: Row) -> Table:
     if type(row) is not dict and not isinstance(row, Mapping):
         raise InputError(f"a row is a dict of features, not a {type(row).__name__}")
     if len(row) > 1:
-        columns, cells_of = _numeric_layout(tuple(row))
+        columns, cells_of, pack = _numeric_layout(tuple(row))
+        cells = cells_of(row)
         try:
-            cells = array("d", cells_of(row))
-        except (TypeError, OverflowError):
+            values = np.ndarray((1, len(cells)), np.float64, bytearray(pack(*cells)))
+        except (StructError, OverflowError):
             pass  # text or None among the cells
         else:
-            values = np.ndarray((1, len(cells)), np.float64, cells)
-            return Table(columns, values if math.isfinite(sum(cells)) else _drop_infinities(values))
+            is_finite = math.isfinite(math.hypot(*cells))  # for one row, quicker than numpy
+            return Table(columns, values if is_finite else _drop_infinities(values))
     found = _read_cells(row)
     order = sorted(found)
     return Table(_as_columns(tuple(order)), np.array([[found[column] for column in order]]))
@@ -64,6 +67,9 @@ def _read_mappings(rows: Sequence[Row]) -> Iterator[Table]:
     if len(rows) == 1:
         yield read_row(rows[0])
         return
+    if (table := _read_uniform(rows)) is not None:
+        yield table
+        return
     keys = set().union(*rows)
     is_sparse = len(keys) * len(rows) > _SPARSE * sum(map(len, rows))
     if len(keys) > MAX_FEATURES or (is_sparse and len(rows) > _ROWS_PER_SPARSE_TABLE):
@@ -73,22 +79,23 @@ def _read_mappings(rows: Sequence[Row]) -> Iterator[Table]:
     elif is_sparse:
         yield _read_sparse(rows)
     else:
-        yield _read_dense(rows, keys)
+        found: dict[Column, Doubles] = {}
+        for key in keys:
+            found |= _read_column(_name(key), [row.get(key, math.nan) for row in rows])
+        yield _assemble(found, len(rows))
 
 
-def _read_dense(rows: Sequence[Row], keys: set[Hashable]) -> Table:
-    if len(keys) > 1 and min(map(len, rows)) == len(keys):
-        columns, cells_of = _numeric_layout(tuple(rows[0]))
-        try:
-            cells = array("d", list(chain.from_iterable(map(cells_of, rows))))
-        except (TypeError, OverflowError):
-            pass  # text or None among the cells
-        else:
-            return Table(columns, _drop_infinities(np.frombuffer(cells).reshape(len(rows), -1)))
-    found: dict[Column, Doubles] = {}
-    for key in keys:
-        found |= _read_column(_name(key), [row.get(key, math.nan) for row in rows])
-    return _assemble(found, len(rows))
+def _read_uniform(rows: Sequence[Row]) -> Table | None:
+    """The usual case, quickly: plain dictionaries of numbers that all have the same keys."""
+    width = len(rows[0])
+    if width < 2 or set(map(len, rows)) != {width} or set(map(type, rows)) != {dict}:
+        return None
+    columns, cells_of, pack = _numeric_layout(tuple(rows[0]))
+    try:
+        cells = bytearray().join(starmap(pack, map(cells_of, rows)))
+    except (KeyError, StructError, OverflowError):
+        return None
+    return Table(columns, _drop_infinities(np.frombuffer(cells).reshape(len(rows), width)))
 
 
 def _read_sparse(rows: Sequence[Row]) -> Table:
@@ -188,9 +195,11 @@ def _sorted_columns(keys: tuple[Hashable, ...]) -> tuple[Columns, list[int]]:
 
 
 @lru_cache(maxsize=32)
-def _numeric_layout(keys: tuple[Hashable, ...]) -> tuple[Columns, Callable[[Row], Any]]:
+def _numeric_layout(
+    keys: tuple[Hashable, ...],
+) -> tuple[Columns, Callable[[Row], Any], Callable[..., bytes]]:
     columns, order = _sorted_columns(keys)
-    return columns, itemgetter(*(keys[index] for index in order))
+    return columns, itemgetter(*(keys[index] for index in order)), Struct(f"{len(keys)}d").pack
 
 
 @lru_cache(maxsize=32)
