@@ -85,7 +85,7 @@ class Settings:
         "limits", 100_000, "Events kept waiting for a label; the oldest make room.", low=2
     )
     max_pending_bytes: int = setting(
-        "limits", 48 << 20, "Bytes of events kept waiting for a label.", low=1024
+        "limits", 40 << 20, "Bytes of events kept waiting for a label.", low=1024
     )
 
     http_host: str = setting(
