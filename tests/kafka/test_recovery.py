@@ -69,8 +69,8 @@ def test_the_order_across_partitions_is_replayed(app, crashing, monkeypatch):
     assert app.pipeline().model.to_bytes() == live[0].model.to_bytes()
 
 
-@pytest.mark.parametrize("took_effect", [False, True])
-def test_a_commit_whose_fate_is_unknown(app, monkeypatch, took_effect):
+@pytest.mark.parametrize(("took_effect", "error"), [(False, Interrupted), (True, BrokenPipeError)])
+def test_a_commit_whose_fate_is_unknown(app, monkeypatch, took_effect, error):
     commit, failed = learner.commit, []
 
     def fail_once(writer, outputs, *rest):
@@ -80,7 +80,7 @@ def test_a_commit_whose_fate_is_unknown(app, monkeypatch, took_effect):
         if not took_effect:
             writer.commit = lambda *_: writer.flush()
         commit(writer, outputs, *rest)
-        raise Interrupted("the connection broke")
+        raise error("the connection broke")
 
     monkeypatch.setattr(learner, "commit", fail_once)
     app.send(EVENTS)

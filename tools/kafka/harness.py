@@ -142,8 +142,8 @@ class Instance:
 
     @property
     def state(self) -> str:
-        if self.process.poll() is not None:
-            raise RuntimeError(f"serve has exited:\n{self.log.read_text()[-3000:]}")
+        if (status := self.process.poll()) is not None:
+            raise RuntimeError(f"serve has exited with {status}:\n{self.log.read_text()[-3000:]}")
         return self.get("/readyz").strip()
 
     def wait_for(self, *states: str) -> "Instance":

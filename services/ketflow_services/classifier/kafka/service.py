@@ -36,11 +36,12 @@ def run_service(settings: Settings, monitor: Monitor, stop: threading.Event) -> 
             with closing(connect(settings)) as cluster, suppress(Stopped):
                 ensure_topics(cluster, names, settings.partitions)
                 role(Session(settings, names, cluster, monitor, stop, instance))
-        except (Interrupted, BackendError) as error:
+        # A stray BrokenPipeError would otherwise end the process silently, as it should `run`.
+        except (Interrupted, ConnectionError, BackendError) as error:
             if time.monotonic() - started > _SETTLED_SECONDS:
                 pause = _FIRST_PAUSE
             log.warning("interrupted", extra=fields(cause=str(error), retry_in=pause))
-            monitor.set_state("disconnected" if isinstance(error, Interrupted) else "restoring")
+            monitor.set_state("restoring" if isinstance(error, BackendError) else "disconnected")
             monitor.heartbeat()
             stop.wait(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
