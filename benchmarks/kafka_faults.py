@@ -79,9 +79,9 @@ class _Deployment:
             scorer.wait_for("active", "standby")
 
     def inflict(self, fault: str, draw: random.Random) -> None:
-        if fault == "restart broker":
-            # Not SIGKILL: coming back from that, a lone Kafka 4.4 node can drop a transaction's
-            # markers, which blocks every read_committed reader of those partitions for good.
+        if fault.startswith("restart"):
+            # A lone Kafka 4.4 node that stops in mid-transaction can drop its markers, which blocks
+            # every read_committed reader of those partitions for good. SIGKILL makes that likelier.
             self._broker.stop()
             self._broker.start()
         elif fault == "scorer joins":
@@ -156,6 +156,10 @@ def run_with_faults(
         feed(0)
         for number, fault in enumerate(faults, 1):
             catch_up(min(number * burst, len(values)))
+            if fault == "restart idle broker":
+                deployment.inflict(fault, draw)
+                feed(number)
+                continue
             feeding = feeder.submit(feed, number)
             time.sleep(draw.uniform(0, _BURST_SECONDS))
             deployment.inflict(fault, draw)

@@ -10,7 +10,8 @@ from ketflow_services.settings import Settings
 @pytest.mark.parametrize(
     "faults",
     [
-        ["kill", "pause", "restart broker"],
+        # Idle, since a lone broker that stops in mid-transaction sometimes never finishes it.
+        ["kill", "pause", "restart idle broker"],
         ["scorer joins", "kill scorer", "pause scorer", "scorer leaves", "kill"],
     ],
     ids=["one partition", "split roles"],

@@ -15,6 +15,7 @@ from confluent_kafka import (
 from ketflow.errors import KetflowError
 from ketflow_services.classifier.kafka.clients import connection
 from ketflow_services.classifier.kafka.clients.confluent.factory import Clients
+from ketflow_services.classifier.kafka.clients.deadline import within
 from ketflow_services.classifier.kafka.clients.port import (
     Enrolment,
     Message,
@@ -137,12 +138,17 @@ class Writer:
 
     def commit(self, offsets: Mapping[Partition, int], credentials: object) -> None:
         self.flush()
-        with self._clients.failures():
+        producer, timeout = self._producer, self._clients.timeout
+
+        def finish() -> None:
             if offsets:
                 marks = [TopicPartition(*each, offset) for each, offset in offsets.items()]
-                timeout = self._clients.timeout
-                self._producer.send_offsets_to_transaction(marks, credentials, timeout)
-            self._producer.commit_transaction(self._clients.timeout)
+                producer.send_offsets_to_transaction(marks, credentials, timeout)
+            producer.commit_transaction(timeout)
+
+        # After a broker restart, librdkafka can wait in these for ever, whatever their timeout.
+        with self._clients.failures():
+            within(2 * timeout + 1, self._clients.settings, finish)
 
     def close(self) -> None:
         if self._producer is not None:

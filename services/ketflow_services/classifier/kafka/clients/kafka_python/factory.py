@@ -1,11 +1,10 @@
 """The settings and the failures of kafka-python, in ketflow's terms."""
 
 import logging
-import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import kafka
@@ -15,6 +14,7 @@ from kafka.net.compat import KafkaNetClient
 
 from ketflow.errors import InputError
 from ketflow_services.classifier.kafka.clients import connection
+from ketflow_services.classifier.kafka.clients.deadline import within
 from ketflow_services.classifier.kafka.clients.port import (
     Interrupted,
     Refused,
@@ -103,20 +103,9 @@ class Clients:
 
     def call(self, function: Callable[..., T], *arguments: object, **keywords: object) -> T:
         """Call with a time limit, which the client's transaction and admin calls lack."""
-        result: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                result.set_result(function(*arguments, **keywords))
-            except Exception as error:
-                result.set_exception(error)
-
-        threading.Thread(target=run, daemon=True).start()
         with self.failures():
-            try:
-                return result.result(self.settings.request_timeout)
-            except TimeoutError:
-                raise connection.unreachable(self.settings, "no answer in time") from None
+            call = partial(function, *arguments, **keywords)
+            return within(self.settings.request_timeout, self.settings, call)
 
     def _explain(self, causes: list[BaseException]) -> Exception:
         for cause in causes:
