@@ -72,8 +72,8 @@ class Reader:
         return max(int(found.offset), self._starts[partition])
 
     def close(self) -> None:
-        with suppress(KafkaException):
-            self._consumer.close()
+        with suppress(KafkaException, KetflowError):
+            within(self._clients.timeout, self._clients.settings, self._consumer.close)
 
 
 class Writer:
