@@ -21,10 +21,10 @@ from confluent_kafka import KafkaException
 from benchmarks.common import argument_parser, print_table
 from benchmarks.kafka_load import committed
 from ketflow_services.classifier.events import Record
-from ketflow_services.classifier.kafka.clients.connection import connect
-from ketflow_services.classifier.kafka.operations import stored_state
-from ketflow_services.classifier.kafka.topics import Names
 from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.kafka.clients.connection import connect
+from ketflow_services.kafka.topics import Names
+from ketflow_services.serve.operations import stored_state
 from ketflow_services.settings import Settings
 from tools.kafka.broker import Broker
 from tools.kafka.harness import Instance, Topics, drifting_events, wait_until

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 from benchmarks.common import argument_parser, cpu_seconds, print_table
-from ketflow_services.classifier.files.options import ReadOptions
-from ketflow_services.classifier.files.reader import read_batches
+from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.reader import read_batches
 
 
 def make_table(n_rows: int, n_numbers: int, *, with_text: bool = False) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""Array types. `storage` reads the element type from these when it loads a field."""
+"""Array types. `saved.container` reads the element type from these when it loads a field."""
 
 from typing import Any, TypeAlias
 

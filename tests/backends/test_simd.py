@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from ketflow.backends.native import simd, simd_math
-from ketflow.backends.native.jit import kernel
+from ketflow.compiled import simd, simd_math
+from ketflow.compiled.jit import kernel
 
 
 @kernel

@@ -12,7 +12,7 @@ from ketflow.data.table import MAX_FEATURES, Column, Table, empty_table
 from ketflow.drift.blocks import BlockMonitor
 from ketflow.drift.paper import PaperMonitor
 from ketflow.errors import BackendError, FormatError
-from ketflow.storage import Format
+from ketflow.saved.container import Format
 
 NATIVE = make_backend()
 MONITORS = [BlockMonitor, lambda: PaperMonitor(("x000", "x001"))]
@@ -23,7 +23,7 @@ def dumps(monitor):
 
 
 def reloaded(monitor):
-    return Format("monitor", 1, type(monitor)).loads(dumps(monitor))
+    return Format("monitor", 1, type(monitor)).loads(dumps(monitor), type(monitor))
 
 
 CELLS = st.sampled_from([None, 0.0, 1.0, -3.5, 1e-320, 1.7e308, -1.7e308, "a", "b"])

@@ -6,13 +6,9 @@ from qiskit import QuantumCircuit
 from qiskit.quantum_info import Statevector
 
 from ketflow.backends.registry import make_backend
-from ketflow.circuits.swap_test import (
-    exact_distances,
-    measured_distances,
-    squared_distances,
-    swap_test_circuit,
-)
+from ketflow.circuits.swap_test import swap_test_circuit
 from ketflow.circuits.to_qiskit import to_qiskit
+from ketflow.drift.distances import exact_distances, measured_distances, squared_distances
 
 ANGLE = st.floats(-7, 7, width=32)
 PAIRS = st.integers(1, 2).flatmap(lambda n: st.tuples(*[st.tuples(*[ANGLE] * n)] * 2))

@@ -12,7 +12,6 @@ from sklearn.metrics import f1_score, log_loss
 
 from ketflow import HybridQuantumClassifier
 from ketflow.drift.reading import Reading, Trace
-from ketflow_services.classifier.files.options import ReadOptions
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.evaluation.baselines import MAX_LEVELS, FeatureCleaner, make_baseline
 from ketflow_services.evaluation.contender import PipelineContender
@@ -21,6 +20,7 @@ from ketflow_services.evaluation.evaluation import score
 from ketflow_services.evaluation.protocol import Protocol, Referee, Rows
 from ketflow_services.evaluation.stream import FileStream
 from ketflow_services.evaluation.tally import MAX_SPANS, Forecast, Tally
+from ketflow_services.files.options import ReadOptions
 from ketflow_services.settings import Settings
 
 PHISHING = list(datasets.Phishing().take(700))

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from ketflow_services.classifier.files.options import ReadOptions
-from ketflow_services.classifier.files.reader import read_batches
+from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.reader import read_batches
 
 
 @pytest.fixture

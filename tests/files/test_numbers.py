@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from ketflow.data.values import read_cell
 from ketflow.errors import InputError
-from ketflow_services.classifier.files.options import ReadOptions
-from ketflow_services.classifier.files.reader import read_batches
+from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.reader import read_batches
 
 
 def table(cells, separator=","):

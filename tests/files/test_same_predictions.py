@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 from ketflow_services.classifier.events import Record
-from ketflow_services.classifier.files.options import ReadOptions
-from ketflow_services.classifier.files.reader import read_batches
 from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.reader import read_batches
 from ketflow_services.settings import Settings
 
 

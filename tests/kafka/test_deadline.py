@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from ketflow_services.classifier.kafka.clients.deadline import within
-from ketflow_services.classifier.kafka.clients.port import Interrupted
+from ketflow_services.kafka.clients.deadline import within
+from ketflow_services.kafka.port import Interrupted
 from ketflow_services.settings import Settings
 
 

@@ -11,7 +11,7 @@ from confluent_kafka.admin import (
 )
 
 from ketflow.errors import InputError
-from ketflow_services.classifier.kafka.clients.port import Refused
+from ketflow_services.kafka.port import Refused
 from tests.support.service import undisturbed
 from tools.kafka.broker import GUEST, HOST, PASSWORD, free_port
 from tools.kafka.harness import Instance, drifting_events, wait_until

@@ -15,11 +15,11 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from ketflow.errors import FormatError, InputError
-from ketflow_services.classifier.kafka.clients.connection import connect
-from ketflow_services.classifier.kafka.clients.port import Interrupted, Partition, Refused
-from ketflow_services.classifier.kafka.compacted import Blob, read_blob, read_compacted, read_until
-from ketflow_services.classifier.kafka.topics import ensure_compacted, ensure_topic
-from ketflow_services.classifier.kafka.transaction import commit
+from ketflow_services.kafka.clients.connection import connect
+from ketflow_services.kafka.compacted import Blob, read_blob, read_compacted, read_until
+from ketflow_services.kafka.port import Interrupted, Partition, Refused
+from ketflow_services.kafka.topics import ensure_compacted, ensure_topic
+from ketflow_services.kafka.transaction import commit
 from ketflow_services.settings import Settings
 from tools.kafka.broker import HOST, PASSWORD, USERNAME, free_port
 from tools.kafka.harness import wait_until

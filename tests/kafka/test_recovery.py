@@ -8,9 +8,9 @@ from confluent_kafka import TopicPartition
 
 from ketflow import HybridQuantumClassifier
 from ketflow.errors import BackendError, InputError
-from ketflow_services.classifier.kafka import journal, learner
-from ketflow_services.classifier.kafka.clients.port import Interrupted, Refused
 from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.kafka.port import Interrupted, Refused
+from ketflow_services.serve import journal, learner
 from tests.support.service import undisturbed
 from tools.kafka.harness import drifting_events, wait_until
 

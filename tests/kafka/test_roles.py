@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from ketflow_services.classifier.kafka.clients.port import Refused
+from ketflow_services.kafka.port import Refused
 from tools.kafka.harness import drifting_events, wait_until
 
 EVENTS = list(drifting_events(3000))

@@ -9,8 +9,8 @@ import time
 import pytest
 from confluent_kafka.admin import NewPartitions
 
-from ketflow_services.classifier.kafka.intake import MAX_BATCH_BYTES
 from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.serve.intake import MAX_BATCH_BYTES
 from tests.support.service import undisturbed
 from tools.kafka.harness import KETFLOW, drifting_events, wait_until
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ketflow import HybridQuantumClassifier
-from ketflow.learning import replay
+from ketflow.learning.reuploading import replay
 from tests.support.learning import blobs, hits, noise, predict_then_learn
 
 

@@ -6,7 +6,7 @@ import pytest
 from ketflow import HybridQuantumClassifier
 from ketflow.backends.native.backend import NativeBackend, NativeProgram
 from ketflow.errors import BackendError, InputError
-from ketflow.learning import kernels
+from ketflow.learning.reuploading import kernels
 from tests.support.circuits import reference_expectations
 from tests.support.learning import blobs, hits, noise
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ketflow.drift.reading import Alarm
+from ketflow_services.monitoring.episodes import Recovery
 from ketflow_services.monitoring.history import SPANS, History
-from ketflow_services.monitoring.recovery import Recovery
 
 
 def labels(count, percent_right):

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Histogram, generate_latest
 
 from ketflow.drift.reading import Alarm, Reading
 from ketflow.learning.outcome import Training
-from ketflow_services.classifier.batch import Alert, Batch
+from ketflow_services.classifier.results import Alert, BatchResult
 from ketflow_services.monitoring.metrics import MAX_NAMES, OTHER
 from ketflow_services.monitoring.monitor import Monitor
 from ketflow_services.monitoring.sidecar import SidecarMonitor
@@ -29,7 +29,7 @@ def alarm_on(*features):
     alarm = Alarm(200, "sse", 2.0, 1.0, features)
     reading = Reading(200, movers=tuple((name, 2.0) for name in features), alarm=alarm)
     counts = Counter({("event", "labelled"): 200})
-    return Batch(alerts=[Alert(199, alarm, 1)], readings=[reading], counts=counts)
+    return BatchResult(alerts=[Alert(199, alarm, 1)], readings=[reading], counts=counts)
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,9 @@ def test_the_model_and_its_work_are_reported():
 
 def test_a_failed_training_is_counted():
     monitor = Monitor()
-    monitor.record(Batch(trainings=[Training(3, 0.5, True, "diverged"), Training(4, 0.5, False)]))
+    monitor.record(
+        BatchResult(trainings=[Training(3, 0.5, True, "diverged"), Training(4, 0.5, False)])
+    )
     assert scrape(monitor)("training_failures_total") == 1
 
 

@@ -9,7 +9,7 @@ from sklearn.metrics import accuracy_score, f1_score
 from ketflow import HybridQuantumClassifier
 from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
-from ketflow_services.classifier.scores import WINDOW
+from ketflow_services.scoring.live import WINDOW
 from ketflow_services.settings import Settings
 from tests.support.events import as_records, labelled_events, parsed
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from ketflow import HybridQuantumClassifier
 from ketflow.errors import BackendError, FormatError, InputError
-from ketflow_services.classifier.batch import EFFECTS, RECORD_OUTCOMES
 from ketflow_services.classifier.dead_letters import read_original
 from ketflow_services.classifier.events import SOURCE_HEADER, Event, Record, source_of
 from ketflow_services.classifier.pipeline import Pipeline, model_in_snapshot
+from ketflow_services.classifier.results import EFFECTS, RECORD_OUTCOMES
 from ketflow_services.settings import Settings
 from tests.support.events import as_records, labelled_events, outputs, parsed, untidy_events
 

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from ketflow import Quanvolution
 from ketflow.errors import FormatError, InputError
 from ketflow.quanvolution.bank import FilterBank
-from ketflow.storage import Format
+from ketflow.saved.container import Format
 from tests.support.images import noise
 
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -8,12 +8,12 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from ketflow_services.classifier.events import Record
-from ketflow_services.classifier.kafka.clients.connection import connect
-from ketflow_services.classifier.kafka.operations import stored_state
-from ketflow_services.classifier.kafka.service import run_service
-from ketflow_services.classifier.kafka.topics import Names, ensure_topics
 from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.kafka.clients.connection import connect
+from ketflow_services.kafka.topics import Names, ensure_topics
 from ketflow_services.monitoring.monitor import Monitor
+from ketflow_services.serve.operations import stored_state
+from ketflow_services.serve.service import run_service
 from ketflow_services.settings import Settings
 from tools.kafka.harness import KETFLOW, Instance, Topics, wait_until
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import msgspec
 
 from ketflow.data.values import read_label
-from ketflow_services.classifier.batch import Batch
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.events import (
     SOURCE_HEADER,
@@ -16,7 +15,8 @@ from ketflow_services.classifier.events import (
     Rejected,
 )
 from ketflow_services.classifier.predictions import decode_prediction
-from ketflow_services.classifier.scores import Pairing
+from ketflow_services.classifier.results import BatchResult
+from ketflow_services.scoring.live import Pairing
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,11 @@ class Intake:
     is_learner: bool
 
     def events(
-        self, records: Sequence[RecordLike], decoder: EventDecoder, pairing: Pairing, batch: Batch
+        self,
+        records: Sequence[RecordLike],
+        decoder: EventDecoder,
+        pairing: Pairing,
+        batch: BatchResult,
     ) -> Iterator[tuple[int, Event]]:
         """Lazy, so that a learner meets predictions and labels in the order that they came."""
         for source, record in enumerate(records):
@@ -46,7 +50,9 @@ class Intake:
                         batch.dead_letters.append(letter)
 
 
-def _read_prediction(message: bytes, record: RecordLike, pairing: Pairing, batch: Batch) -> None:
+def _read_prediction(
+    message: bytes, record: RecordLike, pairing: Pairing, batch: BatchResult
+) -> None:
     ticket = dict(record.headers or ()).get(SOURCE_HEADER)
     try:
         predicted = read_label(decode_prediction(message).prediction)
@@ -56,5 +62,5 @@ def _read_prediction(message: bytes, record: RecordLike, pairing: Pairing, batch
         batch.counts["prediction", "skipped"] += 1
         return
     batch.counts["prediction", "read"] += 1
-    batch.overheard.append(predicted)
+    batch.scorer_predictions.append(predicted)
     pairing.add_prediction(ticket.decode(errors="replace"), message, batch.scored)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from ketflow.data.values import Label
-from ketflow_services.classifier.batch import Counts
+from ketflow_services.classifier.results import Counts
 from ketflow_services.classifier.stores import BoundedStore, RecentFlags
 
 

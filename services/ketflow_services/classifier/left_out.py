@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ketflow_services.classifier.batch import Counts
+from ketflow_services.classifier.results import Counts
 
 
 def labels_left_out(counts: Counts, n_early: int) -> Iterator[str]:

@@ -14,13 +14,12 @@ from ketflow.data.table import empty_table
 from ketflow.data.values import Label
 from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow.learning.outcome import Outcome
-from ketflow_services.classifier.batch import Alert, Batch, Counts
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.events import Event, Id, Record, RecordLike, source_of
 from ketflow_services.classifier.intake import Intake
 from ketflow_services.classifier.models import model_from_bytes, open_model
 from ketflow_services.classifier.predictions import Predictions
-from ketflow_services.classifier.scores import LiveScores
+from ketflow_services.classifier.results import Alert, BatchResult, Counts
 from ketflow_services.classifier.state import SNAPSHOT, Rules, Snapshot, State
 from ketflow_services.classifier.work import (
     Work,
@@ -31,6 +30,7 @@ from ketflow_services.classifier.work import (
     score_at_once,
     score_in_step,
 )
+from ketflow_services.scoring.live import LiveScores
 from ketflow_services.settings import Settings
 
 if TYPE_CHECKING:
@@ -61,19 +61,19 @@ class Pipeline:
         self._state = State.empty(Rules.of(settings))
         self._adopt(self._state.rules)
 
-    def process(self, records: Sequence[RecordLike]) -> Batch:
+    def process(self, records: Sequence[RecordLike]) -> BatchResult:
         """Raw records, in order."""
-        batch = Batch()
+        batch = BatchResult()
         events = self._intake.events(records, self._decoder, self._state.pairing, batch)
         return self._process(events, batch, records.__getitem__)
 
-    def process_events(self, events: Sequence[Event]) -> Batch:
+    def process_events(self, events: Sequence[Event]) -> BatchResult:
         """Events that are already decoded."""
 
         def record_of(source: int) -> Record:
             return Record(msgspec.json.encode(events[source]), offset=source)
 
-        return self._process(enumerate(events), Batch(), record_of)
+        return self._process(enumerate(events), BatchResult(), record_of)
 
     def process_frame(
         self,
@@ -81,7 +81,7 @@ class Pipeline:
         ids: Sequence[Id],
         labels: Sequence[Label | None],
         offset: int = 0,
-    ) -> Batch:
+    ) -> BatchResult:
         """The rows of a table, which gives the same predictions as those rows sent as events.
 
         A table cannot hold a late label, so its unlabelled rows do not wait for one.
@@ -93,7 +93,7 @@ class Pipeline:
             event = {"id": ids[row], "features": cells, "label": labels[row]}
             return Record(msgspec.json.encode(event, enc_hook=str), offset=offset + row)
 
-        batch, work = Batch(), plan_table(ids, labels, self._state)
+        batch, work = BatchResult(), plan_table(ids, labels, self._state)
         if work.ids:
             rows = features if features.width else empty_table(len(ids))
             outcome = self._learn(rows, work, batch, record_of)
@@ -112,7 +112,7 @@ class Pipeline:
         prediction_topic: str | None = None,
     ) -> "Pipeline":
         """It keeps the snapshot's rules, so that input replays exactly, until `reconfigure`."""
-        stored = SNAPSHOT.loads(snapshot, source="the stored state")
+        stored = SNAPSHOT.loads(snapshot, Snapshot, source="the stored state")
         model = model_from_bytes(stored.model, settings)
         pipeline = cls(
             settings, model, role=role, label_topic=label_topic, prediction_topic=prediction_topic
@@ -155,8 +155,8 @@ class Pipeline:
         return len(self._state.join.early.entries)
 
     def _process(
-        self, events: Iterable[tuple[int, Event]], batch: Batch, record_of: _RecordOf
-    ) -> Batch:
+        self, events: Iterable[tuple[int, Event]], batch: BatchResult, record_of: _RecordOf
+    ) -> BatchResult:
         if self.role == "scorer":
             work = plan_scoring(events, batch)
             if work.ids:
@@ -174,7 +174,7 @@ class Pipeline:
                 batch.scored = score_in_step(work, self._state.pairing, batch)
         return self._finish(batch, work)
 
-    def _learn(self, rows: "Rows", work: Work, batch: Batch, record_of: _RecordOf) -> Outcome:
+    def _learn(self, rows: "Rows", work: Work, batch: BatchResult, record_of: _RecordOf) -> Outcome:
         sources, labels = work.sources, work.labels
         if self.frozen:
             sources, labels = work.of_new(sources), work.of_new(labels)
@@ -196,13 +196,13 @@ class Pipeline:
         batch.counts["truth", "refused"] += len(outcome.refused)
         return outcome
 
-    def _finish(self, batch: Batch, work: Work) -> Batch:
+    def _finish(self, batch: BatchResult, work: Work) -> BatchResult:
         unlabelled = work.labels.count(None)
         batch.counts["event", "unlabelled"] += unlabelled
         batch.counts["event", "labelled"] += len(work.ids) - len(work.late) - unlabelled
         batch.counts = +batch.counts
         self.counts.update(batch.counts)
-        self.scores.add(batch.scored, batch.overheard or batch.predictions.predicted)
+        self.scores.add(batch.scored, batch.scorer_predictions or batch.predictions.predicted)
         return batch
 
     def _adopt(self, rules: Rules) -> None:
@@ -212,4 +212,4 @@ class Pipeline:
 
 def model_in_snapshot(snapshot: bytes) -> bytes:
     """What `HybridQuantumClassifier.save` would have written when the snapshot was taken."""
-    return SNAPSHOT.loads(snapshot, source="the stored state").model
+    return SNAPSHOT.loads(snapshot, Snapshot, source="the stored state").model

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field, fields
 
 from ketflow.data.values import Label
 from ketflow.errors import InputError
-from ketflow.storage import Format
+from ketflow.saved.container import Format
 from ketflow_services.classifier.events import EventDecoder
 from ketflow_services.classifier.join import LabelJoin
-from ketflow_services.classifier.scores import LiveScores, Pairing
 from ketflow_services.classifier.stores import BoundedStore, RecentFlags
+from ketflow_services.scoring.live import LiveScores, Pairing
 from ketflow_services.settings import Settings
 
 

@@ -9,12 +9,12 @@ from ketflow.data.rows import read_rows
 from ketflow.data.table import Table
 from ketflow.data.values import Label, read_label
 from ketflow.learning.outcome import Outcome
-from ketflow_services.classifier.batch import Batch, Scored
 from ketflow_services.classifier.events import Event, Id
 from ketflow_services.classifier.join import Waiting
 from ketflow_services.classifier.predictions import Predictions
-from ketflow_services.classifier.scores import Pairing, judge, score_key
+from ketflow_services.classifier.results import BatchResult, Scored
 from ketflow_services.classifier.state import State
+from ketflow_services.scoring.live import Pairing, judge, score_key
 
 _CELLS_PER_TABLE = 1 << 17
 
@@ -71,7 +71,7 @@ class Work:
 def plan_work(
     events: Iterable[tuple[int, Event]],
     state: State,
-    batch: Batch,
+    batch: BatchResult,
     ticket_of: Callable[[int], str] | None = None,
 ) -> Work:
     """A learner passes `ticket_of`: it scores labels here, against the scorers' predictions."""
@@ -111,7 +111,7 @@ def plan_work(
     return work
 
 
-def plan_scoring(events: Iterable[tuple[int, Event]], batch: Batch) -> Work:
+def plan_scoring(events: Iterable[tuple[int, Event]], batch: BatchResult) -> Work:
     """A scorer predicts events, and leaves labels to the learner."""
     work = Work()
     for source, event in events:
@@ -155,7 +155,7 @@ def score_at_once(predictions: Predictions, work: Work) -> Scored:
     return Scored(*columns)
 
 
-def score_in_step(work: Work, pairing: Pairing, batch: Batch) -> Scored:
+def score_in_step(work: Work, pairing: Pairing, batch: BatchResult) -> Scored:
     """Keeps what was emitted for unlabelled rows, and scores late labels against that."""
     if not work.late and None not in work.truths:
         return score_at_once(batch.predictions, work)

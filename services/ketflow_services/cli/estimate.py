@@ -13,9 +13,9 @@ def estimate(file: InputFile, settings: Settings) -> None:
     """Count the circuits and shots that `run` would spend, without using the backend."""
     from ketflow.backends.registry import make_backend
     from ketflow.backends.rehearsal import Rehearsal
-    from ketflow_services.classifier.from_file import process_file
     from ketflow_services.classifier.models import open_model
     from ketflow_services.classifier.pipeline import Pipeline
+    from ketflow_services.files.process import process_file
 
     model = open_model(settings)
     backend = make_backend(model.backend)

@@ -50,8 +50,7 @@ def evaluate(
 
     import msgspec
 
-    from ketflow.storage import atomic_write
-    from ketflow_services.classifier.files.notes import name_of
+    from ketflow.saved.container import atomic_write
     from ketflow_services.classifier.pipeline import Pipeline
     from ketflow_services.evaluation.baselines import make_baseline
     from ketflow_services.evaluation.contender import PipelineContender
@@ -59,6 +58,7 @@ def evaluate(
     from ketflow_services.evaluation.protocol import Protocol
     from ketflow_services.evaluation.stream import FileStream
     from ketflow_services.evaluation.summary import Summary
+    from ketflow_services.files.notes import name_of
 
     ketflow = PipelineContender(Pipeline(settings))
     model = ketflow.pipeline.model

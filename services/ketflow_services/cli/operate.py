@@ -13,8 +13,8 @@ from ketflow_services.cli.terminal import note
 from ketflow_services.settings import Settings
 
 if TYPE_CHECKING:
-    from ketflow_services.classifier.kafka.clients.port import Cluster
-    from ketflow_services.classifier.kafka.topics import Names
+    from ketflow_services.kafka.port import Cluster
+    from ketflow_services.kafka.topics import Names
 
 _Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for the service to confirm.")]
 
@@ -24,8 +24,8 @@ def export(
     file: Annotated[Path, typer.Argument(help="Where to save it.")], settings: Settings
 ) -> None:
     """Save the served model, as of its last commit, to a file."""
-    from ketflow.storage import atomic_write
-    from ketflow_services.classifier.kafka.operations import export_model
+    from ketflow.saved.container import atomic_write
+    from ketflow_services.serve.operations import export_model
 
     with atomic_write(file) as output, _application(settings) as (cluster, _):
         output.write(export_model(cluster, settings))
@@ -64,7 +64,7 @@ def unfreeze(settings: Settings, wait: _Wait = 30) -> None:
 @with_settings("kafka", "input_topic", "label_topic", "dead_letter_topic")
 def resend(settings: Settings) -> None:
     """Put dead letters back on their topics, each once."""
-    from ketflow_services.classifier.kafka.operations import resend_dead_letters
+    from ketflow_services.serve.operations import resend_dead_letters
 
     with _application(settings) as (cluster, names):
         if not cluster.partition_count(names.dead_letters):
@@ -76,7 +76,7 @@ def resend(settings: Settings) -> None:
 def _request(
     settings: Settings, wait: float, done: str, frozen: bool | None, model: bytes | None = None
 ) -> None:
-    from ketflow_services.classifier.kafka.control import request
+    from ketflow_services.serve.control import request
 
     with _application(settings) as (cluster, names):
         confirmed = request(cluster, names, frozen=frozen, model=model, wait=wait)
@@ -85,8 +85,8 @@ def _request(
 
 @contextmanager
 def _application(settings: Settings) -> Iterator[tuple["Cluster", "Names"]]:
-    from ketflow_services.classifier.kafka.clients.connection import connect
-    from ketflow_services.classifier.kafka.topics import Names
+    from ketflow_services.kafka.clients.connection import connect
+    from ketflow_services.kafka.topics import Names
 
     names = Names.of(settings)
     with closing(connect(settings)) as cluster:

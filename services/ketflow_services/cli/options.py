@@ -12,7 +12,7 @@ from typing import Annotated, Any, Optional, get_origin
 import typer
 
 from ketflow.errors import InputError
-from ketflow_services.classifier.files.options import ReadOptions
+from ketflow_services.files.options import ReadOptions
 from ketflow_services.settings import Settings
 
 Command = Callable[..., None]

@@ -37,9 +37,9 @@ def run(
         check_output(log, inputs=[file, settings.model], appended=True)
         if log and save and log.resolve() == save.resolve():
             raise InputError(f"{save} cannot hold both the model and messages")
-    from ketflow_services.classifier.from_file import process_file
     from ketflow_services.classifier.pipeline import Pipeline
     from ketflow_services.cli.kernels import announcing_compilation
+    from ketflow_services.files.process import process_file
 
     pipeline = Pipeline(settings)
     options = read_options(settings, pipeline.model.feature_names)

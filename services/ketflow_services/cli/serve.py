@@ -16,12 +16,12 @@ log = logging.getLogger(__name__)
 def serve(settings: Settings) -> None:
     """Answer the events on a Kafka topic exactly once, and learn from their labels."""
     stop = _stop_on_signal()
-    from ketflow_services.classifier.kafka.service import run_service
-    from ketflow_services.classifier.kafka.topics import Names
     from ketflow_services.classifier.pipeline import Pipeline
     from ketflow_services.cli.kernels import load_kernels_quietly
+    from ketflow_services.kafka.topics import Names
     from ketflow_services.monitoring.monitor import Monitor
     from ketflow_services.monitoring.server import serve_http
+    from ketflow_services.serve.service import run_service
 
     # Bad settings are refused now, and not when a standby takes over.
     names = Names.of(settings)

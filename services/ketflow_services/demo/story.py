@@ -4,13 +4,13 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ketflow_services.classifier.batch import Alert, Batch
 from ketflow_services.classifier.events import Event
 from ketflow_services.classifier.models import model_from_bytes
 from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.classifier.results import Alert, BatchResult
 from ketflow_services.demo.stream import DRIFT
 from ketflow_services.evaluation.summary import SIGNAL_TITLES
-from ketflow_services.monitoring.recovery import TOLERANCE
+from ketflow_services.monitoring.episodes import TOLERANCE
 from ketflow_services.settings import Settings
 
 WINDOW = 200
@@ -54,9 +54,9 @@ class Story:
         self._level = 0.0
         self._has_recovered = True
 
-    def play(self, events: list[Event]) -> tuple[list[Batch], list[Moment]]:
+    def play(self, events: list[Event]) -> tuple[list[BatchResult], list[Moment]]:
         """The pipeline's results for these events, and the moments worth telling."""
-        batches: list[Batch] = []
+        batches: list[BatchResult] = []
         moments: list[Moment] = []
         while events:
             into_era = self.n_events % self._era_length
@@ -77,7 +77,7 @@ class Story:
         self._has_recovered = False
         return Moment(self.n_events, "drift", DRIFT)
 
-    def _follow(self, events: list[Event], batch: Batch) -> list[Moment]:
+    def _follow(self, events: list[Event], batch: BatchResult) -> list[Moment]:
         copied = self._copy.process_events(events).predictions.predicted if self._copy else None
         readings = dict(zip(batch.reading_sources, batch.readings, strict=True))
         alerts = {alert.source: alert for alert in batch.alerts}

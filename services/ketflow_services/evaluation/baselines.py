@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from ketflow.data.table import MAX_FEATURES
 from ketflow.data.values import Label, read_cell
 from ketflow.errors import InputError
-from ketflow_services.classifier.scores import score_key
 from ketflow_services.evaluation.protocol import Features, Round
 from ketflow_services.evaluation.tally import Forecast
+from ketflow_services.scoring.live import score_key
 
 MAX_LEVELS = 200
 

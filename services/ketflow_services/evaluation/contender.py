@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from ketflow.errors import InputError
-from ketflow_services.classifier.batch import Batch
 from ketflow_services.classifier.events import Event
 from ketflow_services.classifier.pipeline import Pipeline
-from ketflow_services.classifier.scores import judge
+from ketflow_services.classifier.results import BatchResult
 from ketflow_services.evaluation.drift_log import DriftLog
 from ketflow_services.evaluation.protocol import Round
 from ketflow_services.evaluation.tally import Forecast
+from ketflow_services.scoring.live import judge
 
 
 class PipelineContender:
@@ -45,7 +45,7 @@ class PipelineContender:
         return Forecast(*judge(batch.predictions, round.truths), seconds)
 
 
-def _refuse_lost_labels(batch: Batch) -> None:
+def _refuse_lost_labels(batch: BatchResult) -> None:
     """The comparison would be unfair, and the baselines have no limit on classes."""
     if batch.dead_letters:
         raise InputError(f"{batch.dead_letters[0].detail}; is --label the right column?")

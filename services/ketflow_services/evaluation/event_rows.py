@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from ketflow.data.values import Label
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import Event, Record, Rejected
-from ketflow_services.classifier.files.batches import LineBatch
-from ketflow_services.classifier.files.notes import Notes
 from ketflow_services.classifier.join import Waiting
 from ketflow_services.classifier.left_out import labels_left_out
 from ketflow_services.classifier.state import Rules, State
 from ketflow_services.evaluation.protocol import ROUND_ROWS, Features, Rows
+from ketflow_services.files.batches import LineBatch
+from ketflow_services.files.notes import Notes
 from ketflow_services.settings import Settings
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ketflow.data.values import Label
-from ketflow_services.classifier.scores import score_key
+from ketflow_services.scoring.live import score_key
 
 if TYPE_CHECKING:
     import polars as pl

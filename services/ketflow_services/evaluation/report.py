@@ -11,11 +11,11 @@ from plotly.offline import get_plotlyjs
 from ketflow.circuits.drawing import draw
 from ketflow.data.values import Label
 from ketflow_services.classifier.predictions import class_name
-from ketflow_services.classifier.scores import score_key
 from ketflow_services.evaluation.contender import PipelineContender
 from ketflow_services.evaluation.evaluation import Evaluation
 from ketflow_services.evaluation.summary import COLUMNS, SIGNAL_TITLES, TITLES, Summary
 from ketflow_services.evaluation.tally import Span, Tally
+from ketflow_services.scoring.live import score_key
 
 MAX_CLASSES_SHOWN = 40
 _WINDOWS_PER_STREAM = 25

@@ -7,7 +7,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from ketflow.data.values import Label
-from ketflow_services.classifier.scores import log_loss, macro_f1
+from ketflow_services.scoring.live import log_loss, macro_f1
 
 MAX_SPANS = 512
 

@@ -17,9 +17,9 @@ from ketflow.backends.base import Usage
 from ketflow.circuits.circuit import Circuit
 from ketflow.drift.reading import Reading, Signal, Trace
 from ketflow.learning.outcome import Training
-from ketflow_services.classifier.batch import RECORD_OUTCOMES, Batch, Counts
 from ketflow_services.classifier.dead_letters import DeadLetter
-from ketflow_services.monitoring.recovery import KEPT_ALARMS, Recovery
+from ketflow_services.classifier.results import RECORD_OUTCOMES, BatchResult, Counts
+from ketflow_services.monitoring.episodes import KEPT_ALARMS, Recovery
 
 KEPT_DEAD_LETTERS = 20
 _MAX_DETAIL_LENGTH = 200
@@ -90,7 +90,7 @@ class Activity:
     def records(self) -> int:
         return _records(self.counts)
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: BatchResult) -> None:
         counts = self.counts
         for pair, n in batch.counts.items():
             counts[pair] += n
@@ -136,7 +136,7 @@ class Activity:
             self.traces[trace.signal] = trace
             self._peaks[trace.signal] = max(_share(trace), self._peaks.get(trace.signal, 0.0))
 
-    def _add_alarms(self, batch: Batch) -> None:
+    def _add_alarms(self, batch: BatchResult) -> None:
         now, records, labels = time.time(), _records(batch.counts), len(batch.scored.truths)
         alarming = (reading for reading in batch.readings if reading.alarm)
         for alert, reading in zip(batch.alerts, alarming, strict=True):

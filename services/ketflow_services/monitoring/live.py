@@ -6,9 +6,9 @@ from importlib.resources import files
 from pathlib import PurePosixPath
 
 from ketflow_services.classifier.predictions import class_name
-from ketflow_services.classifier.scores import Scores
 from ketflow_services.monitoring.activity import Activity
-from ketflow_services.monitoring.recovery import Episode
+from ketflow_services.monitoring.episodes import Episode
+from ketflow_services.scoring.live import Scores
 
 _MEDIA_TYPES = {
     ".html": "text/html; charset=utf-8",

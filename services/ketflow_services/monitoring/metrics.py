@@ -12,12 +12,12 @@ from prometheus_client.core import (
 )
 from prometheus_client.utils import floatToGoString
 
-from ketflow_services.classifier.batch import EFFECTS, RECORD_OUTCOMES
 from ketflow_services.classifier.dead_letters import REASONS
-from ketflow_services.classifier.scores import Scores
+from ketflow_services.classifier.results import EFFECTS, RECORD_OUTCOMES
 from ketflow_services.monitoring.activity import Activity, Durations
 from ketflow_services.monitoring.health import Health, State
 from ketflow_services.monitoring.history import SIGNALS
+from ketflow_services.scoring.live import Scores
 
 MAX_NAMES = 100
 MAX_NAME_LENGTH = 64

@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 
 from ketflow.backends.base import Usage
-from ketflow_services.classifier.batch import Batch
 from ketflow_services.classifier.pipeline import Pipeline
-from ketflow_services.classifier.scores import Scores
+from ketflow_services.classifier.results import BatchResult
 from ketflow_services.monitoring.activity import Activity, ModelFacts
 from ketflow_services.monitoring.health import Health, State
 from ketflow_services.monitoring.history import SPANS, History
 from ketflow_services.monitoring.live import page_data, page_files
 from ketflow_services.monitoring.metrics import Metrics
+from ketflow_services.scoring.live import Scores
 
 _POINT_SECONDS = min(step for _, step in SPANS.values())
 _SPAN_AT = {f"/live/{span}.json": span for span in SPANS}
@@ -49,7 +49,7 @@ class Monitor:
             self._usage_seen = replace(self._usage)
             self._scores_are_old = True
 
-    def record(self, batch: Batch) -> None:
+    def record(self, batch: BatchResult) -> None:
         """Count a batch, once its outputs have been committed."""
         with self._lock:
             self._activity.add(batch)

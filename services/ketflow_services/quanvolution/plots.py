@@ -9,7 +9,7 @@ from plotly.subplots import make_subplots
 
 from ketflow.quanvolution.expressibility import Sweep
 from ketflow.quanvolution.quantization import Tradeoff
-from ketflow.storage import atomic_write
+from ketflow.saved.container import atomic_write
 
 
 def plot_quantization(path: Path, tradeoffs: Sequence[Tradeoff], suggested: int) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from ketflow.arrays import Floats
-from ketflow.storage import atomic_write
+from ketflow.saved.container import atomic_write
 
 SHEET_IMAGES = 10
 

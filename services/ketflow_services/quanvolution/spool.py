@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ketflow.data.values import Label
 from ketflow.errors import FormatError, InputError
-from ketflow.storage import Format
+from ketflow.saved.container import Format
 from ketflow_services.quanvolution.outputs import Contents, output_format
 from ketflow_services.quanvolution.sources import Item, Skipped
 from ketflow_services.quanvolution.work import Part, Task
@@ -40,7 +40,7 @@ class FileSink:
         content = task.encode() + b"".join(item.digest for item in items)
         self._paths.append(self._folder / hashlib.sha256(content).hexdigest())
         try:
-            part = _FORMAT.load(self._paths[number])
+            part = _FORMAT.load(self._paths[number], Part)
         except (FileNotFoundError, FormatError):
             return items
         self._rows[number] = part.ids, part.labels
@@ -76,7 +76,8 @@ class FileSink:
         self._lock.close()
 
     def _parts(self) -> Iterator[Part]:
-        return (part for part in map(_FORMAT.load, self._paths) if part.ids)
+        parts = (_FORMAT.load(path, Part) for path in self._paths)
+        return (part for part in parts if part.ids)
 
     def _check_replaceable(self, force: bool) -> None:
         found, ours = self._format.fingerprint(self._path), self._task.bank.fingerprint

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import msgspec
 
 from ketflow.errors import InputError
-from ketflow.storage import Format
+from ketflow.saved.container import Format
 from ketflow_services.classifier.events import MAX_ID_LENGTH
-from ketflow_services.classifier.kafka.clients.connection import connect
-from ketflow_services.classifier.kafka.clients.port import Message
-from ketflow_services.classifier.kafka.compacted import read_compacted
-from ketflow_services.classifier.kafka.topics import (
+from ketflow_services.kafka.clients.connection import connect
+from ketflow_services.kafka.compacted import read_compacted
+from ketflow_services.kafka.port import Message
+from ketflow_services.kafka.topics import (
     Names,
     ensure_compacted,
     ensure_topic,
@@ -74,7 +74,7 @@ class TopicSink:
     def _read_receipts(self, force: bool) -> set[bytes]:
         stored = read_compacted(self._cluster, self._receipts, self._receipts)
         source = f"a record in topic {self._receipts}"
-        receipts = {key: _FORMAT.loads(value, source) for key, value in stored.items()}
+        receipts = {key: _FORMAT.loads(value, _Receipt, source) for key, value in stored.items()}
         ends = self._cluster.end_offsets(partitions_of(self._cluster, self._events))
         # A topic that has never held a record was made anew, and the receipts are its forerunner's.
         identity = self._task.identity if any(ends.values()) else None

@@ -8,7 +8,7 @@ from ketflow.backends.registry import make_backend
 from ketflow.data.values import Label
 from ketflow.quanvolution.bank import FilterBank
 from ketflow.quanvolution.extractor import Extractor, Tally, output_shape
-from ketflow.storage import require
+from ketflow.saved.container import require
 from ketflow_services.quanvolution.pictures import Preparation
 from ketflow_services.quanvolution.sources import Item, Skipped
 

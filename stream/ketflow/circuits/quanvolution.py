@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from ketflow.circuits.circuit import FIXED_GATES, Circuit, Gate
-from ketflow.storage import require
+from ketflow.saved.container import require
 
 NamedMapping = Literal["simple", "rndmul", "rndlin"]
 Edge = tuple[int, int]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ketflow.data.table import MAX_FEATURES, Table, empty_table
-from ketflow.storage import require
+from ketflow.saved.container import require
 
 
 @dataclass

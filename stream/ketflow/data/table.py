@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Ints
-from ketflow.storage import require
+from ketflow.saved.container import require
 
 MAX_FEATURES = 8192
 

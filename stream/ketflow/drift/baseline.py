@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Floats, Ints
-from ketflow.backends.native.jit import inline, kernel
+from ketflow.compiled.jit import inline, kernel
 from ketflow.drift.noise import trust
-from ketflow.storage import require
+from ketflow.saved.container import require
 
 COUNT, TOTAL, SQUARES = range(3)
 

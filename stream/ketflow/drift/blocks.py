@@ -17,7 +17,7 @@ from ketflow.drift.mix import MixWatch
 from ketflow.drift.reading import Alarm, Reading, Signal, Trace
 from ketflow.drift.windows import Gatherer, Window
 from ketflow.errors import InputError
-from ketflow.storage import require
+from ketflow.saved.container import require
 
 _CALM = 0.35
 _PRIMER_WINDOWS = 4

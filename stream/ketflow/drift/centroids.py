@@ -12,10 +12,10 @@ import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.backends.base import Backend
-from ketflow.backends.native.jit import kernel
-from ketflow.circuits.swap_test import squared_distances
+from ketflow.compiled.jit import kernel
 from ketflow.drift.channels import NUMBER_CHANNELS, pick
-from ketflow.storage import require
+from ketflow.drift.distances import squared_distances
+from ketflow.saved.container import require
 
 LEVELS = 64
 """Angles are rounded to this many steps of the circle, so this many circuits cover every pair."""

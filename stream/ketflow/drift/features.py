@@ -13,7 +13,7 @@ from ketflow.drift.channels import channel_starts, grow, pick, trace_back
 from ketflow.drift.finding import MAX_NAMED, Finding, leaders
 from ketflow.drift.habits import Habits
 from ketflow.drift.noise import Noise, pool
-from ketflow.storage import require
+from ketflow.saved.container import require
 
 TOLERANCE = 1.5
 """A change of fewer standard errors a window than this gathers no evidence."""

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Ints
-from ketflow.backends.native.jit import kernel
+from ketflow.compiled.jit import kernel
 from ketflow.drift.channels import NUMBER_CHANNELS, pick
-from ketflow.storage import require
+from ketflow.saved.container import require
 
 # A column is still in a window if it travels at most this many times its range, or, for
 # categories and gaps, changes at most this many times.

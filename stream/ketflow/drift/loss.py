@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ketflow.arrays import Doubles, Ints
-from ketflow.backends.native.jit import kernel
+from ketflow.compiled.jit import kernel
 from ketflow.drift.finding import Finding, leaders
 from ketflow.drift.noise import Noise
 from ketflow.drift.page_hinkley import evidence_needed
-from ketflow.storage import require
+from ketflow.saved.container import require
 
 # Each Page-Hinkley test suits one size of rise: from slight and lasting to a burst of a few rows.
 _TILTS = np.array([0.25, 0.6, 1.3, 2.4, 4.0])

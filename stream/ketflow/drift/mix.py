@@ -13,7 +13,7 @@ from ketflow.drift import page_hinkley
 from ketflow.drift.baseline import COUNT, TOTAL, Baseline
 from ketflow.drift.finding import Finding
 from ketflow.drift.noise import Noise
-from ketflow.storage import require
+from ketflow.saved.container import require
 
 N_CLASSES = 8
 """The first classes, which are the ones watched."""

@@ -12,7 +12,9 @@ from river import base
 from ketflow.backends.base import Backend
 from ketflow.backends.checks import whole_number
 from ketflow.backends.registry import make_backend
+from ketflow.backends.saved import SavedBackend
 from ketflow.data.buffer import RowBuffer
+from ketflow.data.classes import Classes
 from ketflow.data.frames import label_list
 from ketflow.data.rows import Row, Rows, read_row, read_rows
 from ketflow.data.table import Table
@@ -20,10 +22,8 @@ from ketflow.drift.blocks import BlockMonitor
 from ketflow.drift.predictions import log_loss, prediction_list
 from ketflow.drift.reading import Alarm, Reading
 from ketflow.errors import InputError
-from ketflow.learning.classes import Classes
 from ketflow.learning.learner import MAX_BLOCK_SIZE, MAX_CLASSES
-from ketflow.learning.saved_backend import SavedBackend
-from ketflow.storage import Format, PathLike, require
+from ketflow.saved.container import Format, PathLike, require
 
 
 @dataclass
@@ -182,7 +182,7 @@ class DriftMonitor(base.DriftDetector):
     @classmethod
     def load(cls, path: PathLike, backend: str | Backend | None = None) -> Self:
         """Open a saved monitor, on its own backend unless another is given."""
-        state = _FORMAT.load(path)
+        state = _FORMAT.load(path, _State)
         runner = SavedBackend(state.backend, state.shots).reopen(backend, state.seed)
         size, rate = state.labelled.capacity, state.monitor.false_alarm_rate
         monitor = cls(size, rate, runner, runner.shots, state.seed)

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Floats, Ints
-from ketflow.backends.native.jit import inline, kernel
+from ketflow.compiled.jit import inline, kernel
 from ketflow.drift.channels import pick
-from ketflow.storage import require
+from ketflow.saved.container import require
 
 ROW_SQUARES, ROW_STEPS, BATCH_SQUARES, BATCH_STEPS, WINDOW_SQUARES, WINDOW_PAIRS, WINDOWS = range(7)
 N_SUMS = 7

@@ -7,12 +7,12 @@ import numpy as np
 
 from ketflow.arrays import Doubles, Ints
 from ketflow.backends.base import Backend
-from ketflow.circuits.swap_test import squared_distances
 from ketflow.data.table import Column, Table
 from ketflow.data.values import Label
 from ketflow.drift import page_hinkley
+from ketflow.drift.distances import squared_distances
 from ketflow.drift.reading import Alarm, Reading, Trace
-from ketflow.storage import require
+from ketflow.saved.container import require
 
 # The paper gives neither. Both are shares of the running mean, so they suit any block size.
 TOLERANCE = 0.05

@@ -7,7 +7,7 @@ import numpy as np
 from ketflow.arrays import Doubles, Ints
 from ketflow.data.buffer import RowBuffer
 from ketflow.data.table import Table
-from ketflow.storage import require
+from ketflow.saved.container import require
 
 MIN_ROWS = 64
 

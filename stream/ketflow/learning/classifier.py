@@ -12,6 +12,7 @@ from river import base
 from ketflow.arrays import Floats
 from ketflow.backends.base import Backend, Usage
 from ketflow.backends.registry import make_backend
+from ketflow.backends.saved import SavedBackend, is_plain
 from ketflow.circuits.circuit import Circuit
 from ketflow.data.frames import frame_like, label_list, series_like
 from ketflow.data.rows import Row, Rows, read_row, read_rows
@@ -21,9 +22,8 @@ from ketflow.errors import InputError
 from ketflow.learning.learner import Parameters, Recipe, Retrain
 from ketflow.learning.loop import Loop
 from ketflow.learning.outcome import Outcome
-from ketflow.learning.saved_backend import SavedBackend, is_plain
 from ketflow.learning.state import MODEL_FORMAT, State
-from ketflow.storage import PathLike, atomic_write
+from ketflow.saved.container import PathLike, atomic_write
 
 
 class HybridQuantumClassifier(base.Classifier):
@@ -244,7 +244,7 @@ class HybridQuantumClassifier(base.Classifier):
 
     @classmethod
     def from_bytes(cls, data: bytes, backend: str | Backend | None = None) -> Self:
-        return cls._from_state(MODEL_FORMAT.loads(data), backend)
+        return cls._from_state(MODEL_FORMAT.loads(data, State), backend)
 
     def save(self, path: PathLike) -> None:
         """Write the whole learning state. The file appears whole or not at all."""
@@ -254,7 +254,7 @@ class HybridQuantumClassifier(base.Classifier):
     @classmethod
     def load(cls, path: PathLike, backend: str | Backend | None = None) -> Self:
         """Open a saved model, on its own backend unless another is given."""
-        return cls._from_state(MODEL_FORMAT.load(path), backend)
+        return cls._from_state(MODEL_FORMAT.load(path, State), backend)
 
     @classmethod
     def _from_state(cls, state: State, backend: str | Backend | None) -> Self:

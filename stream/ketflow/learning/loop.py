@@ -9,10 +9,10 @@ import numpy as np
 
 from ketflow.arrays import Doubles, Ints
 from ketflow.backends.base import Backend, Program
+from ketflow.data.classes import Numbered
 from ketflow.data.table import Table
 from ketflow.drift.reading import Reading
 from ketflow.errors import BackendError, InputError
-from ketflow.learning.classes import Numbered
 from ketflow.learning.learner import MAX_CLASSES, Block, DivergedError
 from ketflow.learning.outcome import Outcome, Training
 from ketflow.learning.state import State

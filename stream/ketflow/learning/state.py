@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, field, replace
 
+from ketflow.backends.saved import SavedBackend
 from ketflow.data.buffer import RowBuffer
+from ketflow.data.classes import Classes
 from ketflow.drift.blocks import BlockMonitor
 from ketflow.drift.paper import PaperMonitor
-from ketflow.learning.classes import Classes
 from ketflow.learning.learner import MAX_CLASSES, Learner, Parameters
-from ketflow.learning.paper import PaperLearner
-from ketflow.learning.reuploading import ReuploadingLearner
-from ketflow.learning.saved_backend import SavedBackend
-from ketflow.storage import Format, require
+from ketflow.learning.paper.learner import PaperLearner
+from ketflow.learning.reuploading.learner import ReuploadingLearner
+from ketflow.saved.container import Format, require
 
 
 @dataclass

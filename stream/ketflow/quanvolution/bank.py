@@ -12,7 +12,7 @@ from ketflow.arrays import Doubles, Floats
 from ketflow.circuits.quanvolution import Filter, integrated_filter, rotational_filter
 from ketflow.errors import InputError
 from ketflow.quanvolution.recipe import DRAWING_FIELDS, MAX_LEVELS, Recipe
-from ketflow.storage import Format, PathLike, require
+from ketflow.saved.container import Format, PathLike, require
 
 MappingFunction = Callable[[Any], Any]
 """Turns one intensity in [0, 1] into an angle in radians."""
@@ -88,14 +88,14 @@ class FilterBank:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "FilterBank":
-        return _FORMAT.loads(data)
+        return _FORMAT.loads(data, FilterBank)
 
     def save(self, path: PathLike) -> None:
         _FORMAT.save(self, path)
 
     @classmethod
     def load(cls, path: PathLike) -> "FilterBank":
-        return _FORMAT.load(path)
+        return _FORMAT.load(path, FilterBank)
 
 
 _FORMAT = Format("filter bank", 1, FilterBank)

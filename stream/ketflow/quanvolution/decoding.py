@@ -4,8 +4,8 @@ import numpy as np
 
 from ketflow.arrays import Floats, Ints
 from ketflow.backends.base import Backend
-from ketflow.backends.native.jit import kernel
 from ketflow.circuits.quanvolution import Filter
+from ketflow.compiled.jit import kernel
 from ketflow.quanvolution.recipe import Decoding
 
 # Likeliest states often tie exactly, and each backend's rounding would pick another.

@@ -27,7 +27,7 @@ from ketflow.quanvolution.pixels import (
 )
 from ketflow.quanvolution.pooling import feature_names
 from ketflow.quanvolution.recipe import Decoding, Encoding, Padding, Recipe
-from ketflow.storage import PathLike
+from ketflow.saved.container import PathLike
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit

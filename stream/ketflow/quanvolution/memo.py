@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ketflow.arrays import Floats, Ints
-from ketflow.backends.native.jit import kernel
+from ketflow.compiled.jit import kernel
 from ketflow.errors import FormatError, InputError
 from ketflow.quanvolution.patches import Keys
-from ketflow.storage import Format, PathLike, require
+from ketflow.saved.container import Format, PathLike, require
 
 DEFAULT_MEMO_MB = 64.0
 MAX_MEMO_MB = 1000  # A full table must fit in a file that `storage` will open.
@@ -87,7 +87,7 @@ class MemoTable:
 
     def load(self, path: PathLike) -> None:
         """Replace the entries with as many of a file's as fit."""
-        saved = _FORMAT.load(path)
+        saved = _FORMAT.load(path, _SavedTable)
         if saved.identity != self._identity:
             raise FormatError(
                 f"{path} was filled by {saved.identity}, and this is {self._identity}; "

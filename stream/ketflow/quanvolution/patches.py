@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ketflow.arrays import Floats, Ints
-from ketflow.backends.native.jit import kernel
+from ketflow.compiled.jit import kernel
 from ketflow.quanvolution.pixels import Codes
 from ketflow.quanvolution.recipe import Recipe
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from ketflow.arrays import Floats
-from ketflow.backends.native.jit import kernel
+from ketflow.compiled.jit import kernel
 
 DEFAULT_GRID = 7
 """Cells a side, where features must be one short row per image."""

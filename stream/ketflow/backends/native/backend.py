@@ -12,8 +12,8 @@ from ketflow.backends.gradients import ShiftedProgram
 from ketflow.backends.metered import MeteredBackend
 from ketflow.backends.native import kernels, layout
 from ketflow.backends.native.plan import Plan, plan_expectations, plan_probabilities
-from ketflow.backends.native.simd import LANES
 from ketflow.circuits.circuit import Circuit
+from ketflow.compiled.simd import LANES
 
 KEPT_FLOATS = 4 << 20
 """States are kept for the gradient up to this size (16 MiB). A larger batch runs forward twice."""

@@ -8,10 +8,10 @@ import numpy as np
 
 from ketflow.arrays import Floats
 from ketflow.backends.native import layout, stages
-from ketflow.backends.native.jit import inline, kernel
 from ketflow.backends.native.plan import Plan
 from ketflow.backends.native.sampling import draw_counts, row_key, uniform
-from ketflow.backends.native.simd import LANES, Pointer, aligned, keep_alive, pointer
+from ketflow.compiled.jit import inline, kernel
+from ketflow.compiled.simd import LANES, Pointer, aligned, keep_alive, pointer
 
 
 @inline

@@ -16,9 +16,9 @@ import numpy as np
 
 from ketflow.arrays import Ints
 from ketflow.backends.native import layout
-from ketflow.backends.native.simd import LANES
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.rotations import Obstacles, Pauli, RealCircuit, Rotation, Span, parity
+from ketflow.compiled.simd import LANES
 
 Plan: TypeAlias = np.ndarray[Any, np.dtype[np.int32]]
 

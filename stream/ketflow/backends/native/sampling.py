@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ketflow.backends.native.jit import inline
-from ketflow.backends.native.simd import Pointer
+from ketflow.compiled.jit import inline
+from ketflow.compiled.simd import Pointer
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _LOG_FACTORIALS = np.array([math.lgamma(n + 1) for n in range(4097)])

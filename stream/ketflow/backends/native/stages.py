@@ -3,8 +3,8 @@
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ketflow.backends.native import layout
-from ketflow.backends.native.jit import inline
-from ketflow.backends.native.simd import (
+from ketflow.compiled.jit import inline
+from ketflow.compiled.simd import (
     LANES,
     Pointer,
     fma,
@@ -17,7 +17,7 @@ from ketflow.backends.native.simd import (
     store_first,
     transpose,
 )
-from ketflow.backends.native.simd_math import sincos
+from ketflow.compiled.simd_math import sincos
 
 
 @inline

@@ -1,1 +1,0 @@
-"""The classifier as a Kafka service."""

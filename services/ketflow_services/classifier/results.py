@@ -1,0 +1,101 @@
+"""What the pipeline hands back for a batch of input."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import msgspec
+
+from ketflow.data.values import Label
+from ketflow.drift.reading import Alarm, Reading
+from ketflow.learning.outcome import Training
+from ketflow_services.classifier.dead_letters import DeadLetter
+from ketflow_services.classifier.predictions import Predictions
+
+Counts = Counter[tuple[str, str]]
+
+RECORD_OUTCOMES = (
+    ("event", "labelled"),
+    ("event", "unlabelled"),
+    ("label", "joined"),
+    ("label", "early"),
+    ("label", "repeated"),
+    ("label", "expired"),  # its event had been evicted
+    ("label", "skipped"),  # by a scorer
+    ("prediction", "read"),  # a scorer's, by the learner
+    ("prediction", "skipped"),  # on the scorers' topic, and not theirs
+    ("tombstone", "skipped"),
+    ("invalid", "dead_letter"),
+)
+"""Each record counts under exactly one of these."""
+
+EFFECTS = (
+    ("truth", "learned"),
+    ("truth", "frozen"),
+    ("truth", "refused"),  # one class too many
+    ("truth", "overruled"),  # an event's own label, where an early one stands
+    ("truth", "unscored"),  # its emitted prediction is no longer held
+    ("waiting", "evicted"),
+    ("waiting", "replaced"),  # by a labelled event with its id
+    ("early", "evicted"),
+)
+"""What became of labels, and of the entries in the pending stores."""
+
+_MAX_NAMED = 20
+
+
+@dataclass(frozen=True)
+class Alert:
+    source: int
+    """The index in the batch of the record that completed the drifting block."""
+    alarm: Alarm
+    model_version: int
+
+    def encode(self) -> bytes:
+        alarm = self.alarm
+        return msgspec.json.encode(
+            {
+                "alert": "drift",
+                "row": alarm.row,
+                "signal": alarm.signal,
+                "statistic": float(alarm.statistic),
+                "threshold": float(alarm.threshold),
+                "features": alarm.features[:_MAX_NAMED],
+                "classes": alarm.classes[:_MAX_NAMED],
+                "model_version": self.model_version,
+            }
+        )
+
+
+@dataclass
+class Scored:
+    """Labels beside the predictions emitted for them. Equal classes compare equal here."""
+
+    truths: list[Label] = field(default_factory=list)
+    predicted: list[Label | None] = field(default_factory=list)
+    probabilities: list[float] = field(default_factory=list)
+    """What each prediction gave to the true class."""
+    baselines: list[Label | None] = field(default_factory=list)
+    """What repeating the latest label would have predicted."""
+
+    def add(
+        self, truth: Label, predicted: Label | None, probability: float, baseline: Label | None
+    ) -> None:
+        self.truths.append(truth)
+        self.predicted.append(predicted)
+        self.probabilities.append(probability)
+        self.baselines.append(baseline)
+
+
+@dataclass
+class BatchResult:
+    predictions: Predictions = field(default_factory=Predictions)
+    dead_letters: list[DeadLetter] = field(default_factory=list)
+    alerts: list[Alert] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
+    reading_sources: list[int] = field(default_factory=list)
+    """For each reading, the index of the record that completed its block."""
+    trainings: list[Training] = field(default_factory=list)
+    counts: Counts = field(default_factory=Counter)
+    scored: Scored = field(default_factory=Scored)
+    scorer_predictions: list[Label | None] = field(default_factory=list)
+    """On a learner, the classes that the scorers' records in this batch predicted."""

@@ -1,0 +1,108 @@
+"""CSV and its relatives: chunks of lines in, batches of rows out."""
+
+import io
+from collections.abc import Iterator
+from itertools import chain
+
+from ketflow.errors import InputError
+from ketflow_services.files.batches import TableBatch
+from ketflow_services.files.cells import read_cells
+from ketflow_services.files.columns import assign_roles
+from ketflow_services.files.decimal_mark import MarkFinder
+from ketflow_services.files.features import FeatureBuilder
+from ketflow_services.files.header import Header, find_header
+from ketflow_services.files.keys import KeyReader
+from ketflow_services.files.notes import Notes, quoted
+from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.records import Records, Splitter
+from ketflow_services.files.source import Chunk
+from ketflow_services.files.units_row import without_units
+
+_TOTALS = r"(?i)^\s*(?:grand |sub)?totals?:?\s*$"
+
+
+def read_delimited(
+    chunks: Iterator[Chunk], options: ReadOptions, notes: Notes
+) -> Iterator[TableBatch]:
+    texts = _decode(chunks)
+    head: list[str] = []
+
+    def head_lines() -> Iterator[str]:
+        for text in texts:
+            lines = io.StringIO(text).readlines()
+            head.extend(lines)
+            yield from lines
+
+    header = find_header(head_lines(), options)
+    if title := "".join(head[: header.first_line - 1]).strip():
+        message = f"the header is on line {header.first_line}; skipped {quoted(title)} above it"
+        notes.add("title", message)
+    rows = _RowReader(header, options, notes)
+    runs = Splitter(header, notes).split(chain(["".join(head[header.last_line :])], texts))
+    for records in without_units(runs, notes):
+        yield from rows.read(records)
+    yield from rows.finish()
+
+
+def _decode(chunks: Iterator[Chunk]) -> Iterator[str]:
+    for data, first_line in chunks:
+        try:
+            yield data.decode()
+        except UnicodeDecodeError as error:
+            good = data[: data.rfind(b"\n", 0, error.start) + 1]
+            yield good.decode()
+            line = first_line + good.count(b"\n")
+            raise InputError(
+                f"line {line} is not UTF-8 text (byte 0x{data[error.start]:02x}); "
+                'save the file as UTF-8, which Excel calls "CSV UTF-8"'
+            ) from None
+
+
+class _RowReader:
+    """Gives split rows their meaning. Rows wait here while the decimal mark is in doubt."""
+
+    def __init__(self, header: Header, options: ReadOptions, notes: Notes) -> None:
+        self._notes = notes
+        self._roles = assign_roles(header.names, options, notes)
+        self._marks = MarkFinder(options.decimal, header.separator)
+        self._features = FeatureBuilder(len(self._roles.features), notes)
+        self._keys = KeyReader(notes, is_typed=False)
+        self._waiting: Records | None = None
+
+    def read(self, records: Records, *, is_last: bool = False) -> Iterator[TableBatch]:
+        if self._waiting:
+            records = self._waiting + records
+        roles, columns = self._roles, records.cells.get_columns()
+        cells = read_cells(
+            [columns[at].alias(name) for at, name in roles.features.items()],
+            records.lines,
+            point_is_decimal=self._marks.mark == "point",
+        )
+        self._features.drop_foreign_units(cells)
+        n_rows, error = self._marks.settle(cells, is_last=is_last)
+        ids, labels = (
+            None if at is None else columns[at][:n_rows] for at in (roles.id, roles.label)
+        )
+        keys = self._keys.read(ids, labels, records.lines[:n_rows])
+        n_rows, error = len(keys.ids), keys.error or error
+        self._waiting = records[n_rows:] if n_rows < len(records) else None
+        if n_rows:
+            self._note_totals(records)
+            values = cells.with_comma if self._marks.mark == "comma" else cells.with_point
+            features = self._features.build(cells, values, n_rows)
+            yield TableBatch(features, keys.ids, keys.labels, records.lines[:n_rows])
+        if error:
+            raise error
+
+    def finish(self) -> Iterator[TableBatch]:
+        if waiting := self._waiting:
+            self._waiting = None
+            yield from self.read(waiting, is_last=True)
+
+    def _note_totals(self, records: Records) -> None:
+        found = records.cells.to_series().str.contains(_TOTALS).arg_true()
+        if len(found):
+            line = records.lines[found[0]]
+            self._notes.add(
+                "totals", f"line {line} looks like a row of totals, but is read as data"
+            )

@@ -1,0 +1,77 @@
+"""Turns read cells into feature columns, and says where a number may have been left as text."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from ketflow.arrays import Doubles
+from ketflow_services.files.cells import CODE, Cells, Mask
+from ketflow_services.files.notes import Notes, quoted
+
+# 12kg, <5, USD 1,250.50; but not a date, a time or a name such as user17.
+NEARLY_A_NUMBER = (
+    r"^(?:[<>~≈≤≥]=? ?|[A-Z]{3} |[A-Z]{0,2}\p{Sc} ?)?"
+    r"[+-]?\d+(?:[, ]\d{3})*(?:\.\d{3},\d+|[.,]\d+)?"
+    r"(?: ?[\p{L}\p{Sc}%°+][\p{L}/]*)?$"
+)
+
+
+class FeatureBuilder:
+    """Remembers what each column has held, so that the result is the same however rows arrive."""
+
+    def __init__(self, n_columns: int, notes: Notes) -> None:
+        self._notes = notes
+        self._has_value = np.zeros(n_columns, bool)
+        self._has_number = np.zeros(n_columns, bool)
+        self._is_noted = np.zeros(n_columns, bool)
+        self._units: dict[int, str] = {}
+        self._first_text: dict[int, str] = {}
+
+    def drop_foreign_units(self, cells: Cells) -> None:
+        """A column's unit is that of its first value. With any other, a number stays text."""
+        present, n_rows = cells.grid(~cells.is_missing), len(cells.lines)
+        has_value = present.any(axis=1)
+        if cells.units:
+            for column in np.flatnonzero(has_value & ~self._has_value).tolist():
+                first = column * n_rows + int(present[column].argmax())
+                self._units[column] = cells.units.get(first, "")
+            foreign = [
+                at for at, unit in cells.units.items() if unit != self._units.get(at // n_rows)
+            ]
+            cells.with_point[foreign] = cells.with_comma[foreign] = np.nan
+        self._has_value |= has_value
+
+    def build(self, cells: Cells, values: Doubles, n_rows: int) -> pl.DataFrame:
+        """The first `n_rows` rows, given each cell's value under the file's decimal mark."""
+        is_text = cells.grid(np.isnan(values) & ~cells.is_missing)[:, :n_rows]
+        numbers = values.reshape(len(cells.names), -1)[:, :n_rows]
+        self._has_number |= ~np.isnan(numbers).all(axis=1)
+        columns = [pl.Series(name, row) for name, row in zip(cells.names, numbers, strict=True)]
+        for at in np.flatnonzero(is_text.any(axis=1)).tolist():
+            text = cells.text.slice(at * len(cells.lines), n_rows).str.normalize("NFC")
+            spelled_out = columns[at].fill_nan(None).cast(pl.String)
+            columns[at] = text.zip_with(pl.Series(is_text[at]), spelled_out).alias(cells.names[at])
+            if not self._is_noted[at]:
+                self._look_at_text(cells, at, text, is_text[at])
+        for at, where in self._first_text.items():
+            if self._has_number[at] and not self._is_noted[at]:
+                self._note(at, f"{where} is text among numbers, and is read as a category")
+        return pl.DataFrame(columns)
+
+    def _look_at_text(self, cells: Cells, column: int, text: pl.Series, is_text: Mask) -> None:
+        self._first_text.setdefault(column, cells.describe(column, int(is_text.argmax())))
+        suspects = text.str.contains(NEARLY_A_NUMBER).to_numpy() & is_text
+        if suspects.any():
+            row = int(suspects.argmax())
+            if re.match(CODE, text[row]):
+                reason = "has a leading zero, so it is read as a code"
+            elif unit := self._units.get(column):
+                reason = f"is not in the column's unit, {quoted(unit)}, so it is read as a category"
+            else:
+                reason = "is not a plain number, so it is read as a category"
+            self._note(column, f"{cells.describe(column, row)} {reason}")
+
+    def _note(self, column: int, message: str) -> None:
+        self._is_noted[column] = True
+        self._notes.add(column, message)

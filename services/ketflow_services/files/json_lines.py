@@ -1,0 +1,73 @@
+"""JSON Lines. The lines are events, so only what is wrong with the whole file is judged here."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from ketflow.data.values import read_cell
+from ketflow.errors import InputError
+from ketflow_services.classifier.events import CutLine
+from ketflow_services.files.batches import LineBatch
+from ketflow_services.files.notes import Notes, listed, quoted
+from ketflow_services.files.numbers import read_number
+from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.source import Chunk
+
+_GLANCE_BYTES = 2**14
+_SHORT_TEXT = re.compile(r'"([^"]{1,100})"\s*:\s*"([^"]{1,40})"')
+
+
+def read_json_lines(
+    chunks: Iterator[Chunk], options: ReadOptions, notes: Notes
+) -> Iterator[LineBatch]:
+    # A stream may start without labels, so a wrong name shows only once the file has ended.
+    named = [("--label", options.label), ("--id", options.id)]
+    named += [("--ignore", name) for name in options.ignore]
+    unseen = [(flag, name) for flag, name in named if name]
+    first_event = b""
+    for data, first_line in chunks:
+        unseen = [(flag, name) for flag, name in unseen if not _names(data, name)]
+        raw: list[bytes] = [data] if isinstance(data, CutLine) else data.split(b"\n")[:-1]
+        lines: range | list[int] = range(first_line, first_line + len(raw))
+        if not all(map(bytes.strip, raw)):
+            lines = [line for line, event in zip(lines, raw, strict=True) if event.strip()]
+            raw = list(filter(bytes.strip, raw))
+        if raw:
+            if not first_event:
+                first_event = raw[0]
+                _glance(data[: max(_GLANCE_BYTES, len(first_event))], options, notes)
+            yield LineBatch(raw, lines)
+    for flag, name in unseen:
+        message = f"{flag} {quoted(name)} is in no event{_fields_of(first_event)}"
+        if flag != "--ignore":
+            raise InputError(message)
+        notes.add(name, message)  # events need not all have the same features
+
+
+def _glance(start: bytes, options: ReadOptions, notes: Notes) -> None:
+    """Note what the first events suggest of all."""
+    known = options.known_features
+    if known and not any(_names(start, name) for name in known[:100]):
+        message = f"the first events have none of the model's features, such as {quoted(known[0])}"
+        notes.add("absent", message)
+    others = {options.label or "label", options.id or "id", *options.ignore}
+    for name, text in _SHORT_TEXT.findall(start[:_GLANCE_BYTES].decode(errors="replace")):
+        is_number = not text.isdigit() and not all(map(math.isnan, read_number(text)[:2]))
+        if is_number and name not in others and read_cell(name, text)[1]:
+            notes.add(name, f"{quoted(text)} in {quoted(name)} is text, and is read as a category")
+
+
+def _names(data: bytes, field: str) -> bool:
+    spellings = (json.dumps(field, ensure_ascii=escaped) for escaped in (False, True))
+    return any(spelling.encode(errors="replace") in data for spelling in spellings)
+
+
+def _fields_of(event: bytes) -> str:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        fields = msgspec.json.decode(event, type=dict[str, msgspec.Raw])
+        return f"; the first has the fields {listed(list(fields))}"
+    return ""

@@ -1,0 +1,142 @@
+"""Splits delimited text into cells.
+
+Polars splits the runs of lines that are plainly regular. Anything else, such as an empty row or
+a stray quote, goes to the `csv` module, which is slower but can say which line is at fault.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from ketflow.errors import InputError
+from ketflow_services.files.header import Header
+from ketflow_services.files.notes import Notes
+from ketflow_services.files.source import MAX_LINE_BYTES
+
+csv.field_size_limit(MAX_LINE_BYTES)
+
+
+@dataclass(frozen=True)
+class Records:
+    """Cells as text, under the columns of the header, and the line on which each row starts."""
+
+    cells: pl.DataFrame
+    lines: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, rows: slice) -> "Records":
+        return Records(self.cells[rows], self.lines[rows])
+
+    def __add__(self, more: "Records") -> "Records":
+        return Records(self.cells.vstack(more.cells).rechunk(), [*self.lines, *more.lines])
+
+
+class Splitter:
+    """Splits the text below the header, run by run."""
+
+    def __init__(self, header: Header, notes: Notes) -> None:
+        self._header, self._notes = header, notes
+        self._names = [name.strip() for name in header.names]
+        self._schema = pl.Schema({str(at): pl.String for at in range(len(self._names))})
+        self._least_cells = max(at for at, name in enumerate(self._names) if name) + 1
+        self._line = header.last_line + 1
+        self._open_record = ""
+
+        mark = re.escape(header.separator)
+        cell = f'(?:"(?:[^"\\n]|"")*"|[^"\\n{mark}]*)'
+        self._well_quoted = f"\\A(?:{cell}[{mark}\\n])*\\z"
+        first_name = re.escape(self._names[0]) or mark + "?"
+        repeated_header = f'[ "]*{first_name}[ "{mark}]*{re.escape("".join(self._names[1:2]))}'
+        self._not_a_row = f'(?m)^(?:[\\s"{mark}]*\\n|\ufeff|{repeated_header})'
+
+    def split(self, texts: Iterable[str]) -> Iterator[Records]:
+        """The rows that end in each text. A bad row raises after the rows before it."""
+        for text in filter(None, texts):
+            text, self._open_record = self._open_record + text, ""
+            if (cells := self._split_regular(text)) is None:
+                yield from self._split_carefully(text)
+            else:
+                self._line += len(cells)
+                yield Records(cells, range(self._line - len(cells), self._line))
+        if self._open_record:
+            raise self._unclosed_quote()
+
+    def _split_regular(self, text: str) -> pl.DataFrame | None:
+        whole, separator, has_quotes = pl.Series([text]), self._header.separator, '"' in text
+        if whole.str.contains(self._not_a_row).item():
+            return None
+        if has_quotes and not whole.str.contains(self._well_quoted).item():
+            return None
+        # The added line keeps polars from taking the first row for a compressed file's start.
+        data = (separator.join(self._schema) + "\n" + text).encode()
+        try:
+            cells = pl.read_csv(data, separator=separator, schema=self._schema)
+        except pl.exceptions.PolarsError:
+            return None
+        # Polars refuses a long row but pads a short one, so count.
+        n_separators = text.count(separator)
+        if has_quotes:
+            inside = pl.concat(cells.get_columns()).str.count_matches(separator, literal=True)
+            n_separators -= int(inside.sum())
+        return cells if n_separators == len(cells) * (cells.width - 1) else None
+
+    def _split_carefully(self, text: str) -> Iterator[Records]:
+        lines = io.StringIO(text).readlines()
+        reader = csv.reader(
+            (line.removeprefix("\ufeff") for line in lines),
+            delimiter=self._header.separator,
+            skipinitialspace=True,
+            strict=True,
+        )
+        rows, starts, error, first_line = [], [], None, self._line
+        try:
+            for row in reader:
+                if self._is_data(row):
+                    rows.append(self._fit(row))
+                    starts.append(self._line)
+                self._line = first_line + reader.line_num
+        except InputError as ragged:
+            error = ragged
+        except csv.Error as reason:
+            self._open_record = "".join(lines[self._line - first_line :])
+            if "end of data" not in str(reason) or len(self._open_record) > MAX_LINE_BYTES:
+                error = self._unclosed_quote()
+        if rows:
+            columns = dict(zip(self._schema, zip(*rows, strict=True), strict=True))
+            yield Records(pl.DataFrame(columns, self._schema), starts)
+        if error:
+            raise error
+
+    def _is_data(self, row: list[str]) -> bool:
+        if row and row[0].strip() == self._names[0] and list(map(str.strip, row)) == self._names:
+            self._notes.add("header", f"line {self._line} repeats the header and was skipped")
+            return False
+        return bool("".join(row).strip())
+
+    def _fit(self, row: list[str]) -> list[str]:
+        width = len(self._names)
+        if len(row) == width:
+            return row
+        if len(row) < self._least_cells or "".join(row[width:]).strip():
+            fix = (
+                "give every column a cell, even an empty one"
+                if len(row) < width
+                else f"put quotes around a cell that holds {self._header.separator!r}"
+            )
+            raise InputError(
+                f"line {self._line} has {len(row)} cell{'s' * (len(row) > 1)}, but the header on "
+                f"line {self._header.first_line} has {width}; {fix}"
+            )
+        return (row + [""] * width)[:width]
+
+    def _unclosed_quote(self) -> InputError:
+        return InputError(
+            f"line {self._line} opens a quote that does not close at the end of its cell; "
+            'inside quotes, write a quote as ""'
+        )

@@ -1,0 +1,1 @@
+"""Kafka for the service and the sidecar: clients, topics and transactions."""

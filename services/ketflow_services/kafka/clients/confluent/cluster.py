@@ -1,0 +1,99 @@
+"""Topics, offsets and groups through the admin client of confluent-kafka."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from confluent_kafka import (
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewTopic
+
+from ketflow_services.kafka.clients import connection
+from ketflow_services.kafka.clients.confluent.endpoints import Member, Reader, Writer
+from ketflow_services.kafka.clients.confluent.factory import Clients
+from ketflow_services.kafka.port import (
+    Enrolment,
+    Interrupted,
+    Partition,
+    Positions,
+)
+from ketflow_services.settings import Settings
+
+
+class ConfluentCluster:
+    def __init__(self, settings: Settings) -> None:
+        self._clients = Clients(settings)
+        self._timeout = settings.request_timeout
+        self._errors: list[KafkaError] = []
+        self._admin = self._clients.make(AdminClient, {}, {"error_cb": self._note})
+        try:
+            with self._clients.failures():
+                self._admin.cluster_id(timeout=min(5, self._timeout))
+        except Interrupted:
+            # The call only times out. The cause arrives through the callback.
+            self._admin.poll(0)
+            self.close()
+            if self._errors:
+                raise self._clients.explain(self._errors[0]) from None
+            raise connection.unreachable(settings, "no answer") from None
+
+    def _note(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._errors[:] = [error]
+
+    def partition_count(self, topic: str) -> int:
+        with self._clients.failures():
+            found = self._admin.list_topics(topic, timeout=self._timeout).topics[topic]
+        if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+            raise self._clients.explain(found.error)
+        return len(found.partitions)
+
+    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        wanted = NewTopic(topic, partitions, config=dict(config))
+        try:
+            self._admin.create_topics([wanted], request_timeout=self._timeout)[topic].result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise self._clients.explain(error.args[0]) from None
+
+    def topic_config(self, topic: str) -> dict[str, str]:
+        [found] = self._ask(self._admin.describe_configs, [ConfigResource("topic", topic)]).values()
+        return {name: entry.value for name, entry in found.items()}
+
+    def first_offsets(self, partitions: Collection[Partition]) -> Positions:
+        return self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+
+    def end_offsets(self, partitions: Collection[Partition]) -> Positions:
+        return self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+
+    def _offsets(self, partitions: Collection[Partition], which: object) -> Positions:
+        wanted = {TopicPartition(*each): which for each in partitions}
+        level = IsolationLevel.READ_UNCOMMITTED
+        found = self._ask(self._admin.list_offsets, wanted, isolation_level=level)
+        return {Partition(at.topic, at.partition): answer.offset for at, answer in found.items()}
+
+    def member_names(self, group: str) -> list[str]:
+        found = self._ask(self._admin.describe_consumer_groups, [group])[group]
+        return [member.client_id for member in found.members]
+
+    def _ask(self, method: Any, about: object, **keywords: object) -> dict[Any, Any]:
+        self._admin.poll(0)  # Or its queue of logs and errors would only grow.
+        with self._clients.failures():
+            futures = method(about, request_timeout=self._timeout, **keywords)
+            return {key: future.result() for key, future in futures.items()}
+
+    def reader(self, group: str) -> Reader:
+        return Reader(self._clients, group)
+
+    def writer(self, transactional_id: str | None = None) -> Writer:
+        return Writer(self._clients, transactional_id)
+
+    def join(self, enrolment: Enrolment) -> Member:
+        return Member(self._clients, enrolment)
+
+    def close(self) -> None:
+        self._admin = None  # It has no `close`: dropping it stops its threads.

@@ -1,0 +1,95 @@
+"""The settings and the failures of confluent-kafka, in ketflow's terms."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from confluent_kafka import (
+    KafkaError,
+    KafkaException,
+)
+
+from ketflow.errors import InputError
+from ketflow_services.kafka.clients import connection
+from ketflow_services.kafka.port import (
+    Interrupted,
+    Refused,
+)
+from ketflow_services.settings import Settings
+
+# Failures reach the user as errors of the port, so the client's own log is silent by default.
+_LOG = logging.getLogger("confluent_kafka")
+_LOG.addHandler(logging.NullHandler())
+
+_REFUSALS = {
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+    KafkaError.INVALID_CONFIG,
+    KafkaError.INVALID_RECORD,
+    KafkaError.INVALID_REPLICATION_FACTOR,
+    KafkaError.INVALID_SESSION_TIMEOUT,
+    KafkaError.INVALID_TRANSACTION_TIMEOUT,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.TOPIC_EXCEPTION,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+}
+
+
+class Clients:
+    """Makes clients from the settings, and turns their failures into the port's."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.timeout = settings.request_timeout
+        common = {
+            "bootstrap.servers": settings.bootstrap_servers,
+            "client.id": "ketflow",
+            "security.protocol": settings.security_protocol,
+            "sasl.mechanism": settings.sasl_mechanism if settings.sasl_username else None,
+            "sasl.username": settings.sasl_username,
+            "sasl.password": settings.sasl_password,
+            "ssl.ca.location": settings.ssl_ca_file,
+            "ssl.certificate.location": settings.ssl_cert_file,
+            "ssl.key.location": settings.ssl_key_file,
+            "ssl.key.password": settings.ssl_key_password,
+            "reconnect.backoff.max.ms": 1000,
+            "retry.backoff.ms": 20,
+            "allow.auto.create.topics": "false",
+            "socket.nagle.disable": "true",
+        }
+        self._common = {name: str(value) for name, value in common.items() if value is not None}
+
+    def make(self, kind: Any, tuning: Mapping[str, object], fixed: Mapping[str, object]) -> Any:
+        """The user's options override the tuning, and never what is fixed."""
+        config = {**self._common, **tuning, **self.settings.client_option, **fixed}
+        try:
+            return kind({**config, "logger": _LOG})
+        except KafkaException as error:
+            raise InputError(f"confluent-kafka refused its settings: {_text(error)}") from None
+
+    @contextmanager
+    def failures(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as error:
+            raise self.explain(error.args[0]) from None
+        except SystemError as error:
+            # After a fatal error, such as fencing, the binding still calls delivery callbacks.
+            raise Interrupted(f"Kafka: {error.__cause__ or error}") from None
+
+    def explain(self, error: KafkaError) -> Exception:
+        if error.code() == KafkaError._AUTHENTICATION and "Disconnected" not in error.str():
+            return connection.login_refused(self.settings, error.str())
+        if "certificate verify failed" in error.str():
+            return connection.untrusted(self.settings, error.str())
+        if error.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._SSL):
+            return connection.unreachable(self.settings, error.str())
+        kind = Refused if error.code() in _REFUSALS else Interrupted
+        return kind(f"Kafka: {error.name()}: {error.str()}")
+
+
+def _text(error: KafkaException) -> str:
+    return str(error.args[0].str())

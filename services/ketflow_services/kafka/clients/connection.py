@@ -1,0 +1,96 @@
+"""Opens a `Cluster` with the chosen client, and words the failures that both clients share."""
+
+import ssl
+from importlib.util import find_spec
+
+from ketflow.errors import InputError
+from ketflow_services.kafka.port import Cluster, Interrupted, Refused
+from ketflow_services.settings import Settings
+
+# Exactly-once rests on these, so they cannot be passed through.
+_RESERVED = {
+    "acks",
+    "auto.offset.reset",
+    "enable.auto.commit",
+    "enable.idempotence",
+    "group.id",
+    "group.instance.id",
+    "group.protocol",
+    "isolation.level",
+    "partition.assignment.strategy",
+    "request.required.acks",
+    "transactional.id",
+}
+
+
+def connect(settings: Settings) -> Cluster:
+    """Return once a broker has answered."""
+    _check(settings)
+    if settings.client == "kafka-python":
+        from ketflow_services.kafka.clients.kafka_python.cluster import PythonCluster
+
+        return PythonCluster(settings)
+    if not find_spec("confluent_kafka"):
+        raise InputError("--client confluent needs an extra: pip install 'ketflow[confluent]'")
+    from ketflow_services.kafka.clients.confluent.cluster import ConfluentCluster
+
+    return ConfluentCluster(settings)
+
+
+def unreachable(settings: Settings, cause: object) -> Interrupted:
+    return Interrupted(
+        f"cannot reach Kafka at {settings.bootstrap_servers} "
+        f"over {settings.security_protocol}: {cause}"
+    )
+
+
+def login_refused(settings: Settings, cause: object) -> Refused:
+    return Refused(
+        f"Kafka refused the {settings.sasl_mechanism} login of {settings.sasl_username!r}; "
+        f"check the user name, password and mechanism: {cause}"
+    )
+
+
+def untrusted(settings: Settings, cause: object) -> Refused:
+    return Refused(
+        f"the TLS certificate of {settings.bootstrap_servers} could not be verified; "
+        f"check --ssl-ca-file and the host name: {cause}"
+    )
+
+
+def too_large(topic: str) -> Refused:
+    return Refused(f"a record is too large for topic {topic}: raise its max.message.bytes")
+
+
+def _check(settings: Settings) -> None:
+    for name in settings.client_option:
+        if name.replace("_", ".") in _RESERVED:
+            raise InputError(f"--client-option cannot set {name}: exactly-once depends on it")
+    for server in settings.bootstrap_servers.split(","):
+        host, colon, port = server.strip().rpartition(":")
+        if not port or (colon and not (host and port.isdecimal() and int(port) < 65536)):
+            raise InputError(f"--bootstrap-servers takes host:port, not {server!r}")
+    protocol = settings.security_protocol
+    if settings.sasl_username and "SASL" not in protocol:
+        raise InputError("--sasl-username needs --security-protocol SASL_SSL or SASL_PLAINTEXT")
+    if settings.sasl_username and not settings.sasl_password:
+        raise InputError("--sasl-username needs a password in KETFLOW_SASL_PASSWORD")
+    if "SASL" in protocol and not settings.sasl_username and not settings.client_option:
+        raise InputError(f"--security-protocol {protocol} needs --sasl-username")
+    for path in filter(None, (settings.ssl_ca_file, settings.ssl_cert_file, settings.ssl_key_file)):
+        if "SSL" not in protocol:
+            raise InputError(f"{path} would go unused: set --security-protocol SSL or SASL_SSL")
+        path.open("rb").close()
+    try:
+        # A client would meet these only as it connects, and take them for a passing failure.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if settings.ssl_ca_file:
+            context.load_verify_locations(settings.ssl_ca_file)
+        if settings.ssl_cert_file:
+            password = settings.ssl_key_password or ""
+            context.load_cert_chain(settings.ssl_cert_file, settings.ssl_key_file, password)
+    except ssl.SSLError as error:
+        raise InputError(
+            "the TLS files must be PEM, and a locked key needs its password in "
+            f"KETFLOW_SSL_KEY_PASSWORD: {error}"
+        ) from None

@@ -1,0 +1,158 @@
+"""A compacted topic as a table, and values too large for one record as blobs in it."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+
+from ketflow.errors import FormatError
+from ketflow.saved.container import Format
+from ketflow_services.kafka.port import (
+    Cluster,
+    Interrupted,
+    Message,
+    Partition,
+    Reader,
+    Record,
+)
+
+CHUNK_BYTES = 512 << 10
+# Longer than a default broker takes to abort a crashed instance's transaction.
+_LONGEST_WAIT_SECONDS = 45
+
+Pulse = Callable[[], None]
+"""Called all through a long wait. It shows that the caller lives, and may raise to end the wait."""
+
+
+def read_until(
+    cluster: Cluster, reader: Reader, ends: Mapping[Partition, int], pulse: Pulse = lambda: None
+) -> Iterator[Record]:
+    """Read until every partition has reached its end. Later records may come too.
+
+    Markers and aborted records take offsets, so the reader's position decides, not the last
+    record's offset. An open transaction before an end is waited for.
+    """
+    moved = checked = time.monotonic()
+    while any(reader.position(each) < end for each, end in ends.items()):
+        pulse()
+        records = reader.poll(500, 0.02)
+        yield from records
+        now = time.monotonic()
+        if records:
+            moved = checked = now
+        elif now - moved > _LONGEST_WAIT_SECONDS:
+            raise Interrupted(
+                f"an open transaction holds up {', '.join(map(str, ends))}; if it outlasts its "
+                "timeout, look for it with `kafka-transactions.sh find-hanging`"
+            )
+        elif now - checked > 2:
+            cluster.end_offsets(ends)  # Raises if the silence means that the broker is gone.
+            checked = now
+
+
+class CompactedTopic:
+    """The latest committed value of each key in a one-partition topic."""
+
+    def __init__(self, cluster: Cluster, topic: str, group: str) -> None:
+        self.topic = topic
+        self.values: dict[bytes, bytes] = {}
+        self._cluster = cluster
+        self._partition = Partition(topic, 0)
+        start = cluster.first_offsets([self._partition])
+        self._reader = cluster.reader(group)
+        self._reader.assign(start)
+
+    def catch_up(self, pulse: Pulse = lambda: None) -> None:
+        """Read all that was written before this call, waiting for open transactions to end."""
+        end = self._cluster.end_offsets([self._partition])
+        for record in read_until(self._cluster, self._reader, end, pulse):
+            self._apply(record)
+
+    def refresh(self) -> None:
+        """Take what has arrived, without waiting."""
+        for record in self._reader.poll(500, 0):
+            self._apply(record)
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _apply(self, record: Record) -> None:
+        if record.value is None:
+            self.values.pop(record.key or b"", None)
+        else:
+            self.values[record.key or b""] = record.value
+
+
+def read_compacted(
+    cluster: Cluster, topic: str, group: str, pulse: Pulse = lambda: None
+) -> dict[bytes, bytes]:
+    table = CompactedTopic(cluster, topic, group)
+    try:
+        table.catch_up(pulse)
+        return table.values
+    finally:
+        table.close()
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    generation: str
+    chunks: int
+    sha256: bytes
+    tail: bytes
+    """What follows the full chunks. A small blob is this alone, and leaves nothing to delete."""
+    note: bytes
+
+
+_MANIFEST = Format("manifest", 1, _Manifest)
+
+
+class Blob:
+    """A value of any size under one name: chunks keyed by generation, then a manifest."""
+
+    def __init__(self, name: str, values: Mapping[bytes, bytes]) -> None:
+        """`values` is the topic as it stands."""
+        self._name = name
+        self._chunk_keys = [key for key in values if key.startswith(f"{name}/".encode())]
+
+    def replace(self, data: bytes, note: bytes = b"") -> Iterator[Message]:
+        """The records that store `data` and delete its predecessor, for one transaction.
+
+        Chunks are cut as they are sent, and a small `note` about the data goes in the manifest,
+        so that neither needs another copy of it.
+        """
+        generation = secrets.token_hex(8)
+        count = len(data) // CHUNK_BYTES
+        digest = hashlib.sha256(data).digest()
+        manifest = _Manifest(generation, count, digest, data[count * CHUNK_BYTES :], note)
+        old_keys, self._chunk_keys = self._chunk_keys, _chunk_keys(self._name, manifest)
+        chunks = (data[i * CHUNK_BYTES : (i + 1) * CHUNK_BYTES] for i in range(count))
+        return chain(
+            ((key, chunk, ()) for key, chunk in zip(self._chunk_keys, chunks, strict=True)),
+            [(self._name.encode(), _MANIFEST.dumps(manifest), ())],
+            [(key, None, ()) for key in old_keys],
+        )
+
+
+def read_blob(name: str, values: Mapping[bytes, bytes], topic: str) -> bytes | None:
+    """None if the topic holds no such blob."""
+    source = f"the {name} in topic {topic}"
+    if (stored := values.get(name.encode())) is None:
+        return None
+    manifest = _MANIFEST.loads(stored, _Manifest, source)
+    chunks = [values.get(key, b"") for key in _chunk_keys(name, manifest)]
+    data = b"".join([*chunks, manifest.tail])
+    if hashlib.sha256(data).digest() != manifest.sha256:
+        raise FormatError(f"{source} is damaged: chunks are missing or fail its checksum")
+    return data
+
+
+def read_note(name: str, values: Mapping[bytes, bytes]) -> bytes:
+    """Of a blob that `read_blob` has found."""
+    return _MANIFEST.loads(values[name.encode()], _Manifest).note
+
+
+def _chunk_keys(name: str, manifest: _Manifest) -> list[bytes]:
+    return [f"{name}/{manifest.generation}/{i}".encode() for i in range(manifest.chunks)]

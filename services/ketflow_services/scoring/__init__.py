@@ -1,0 +1,1 @@
+"""Scores predictions against labels, for the live page, `evaluate` and the demo."""

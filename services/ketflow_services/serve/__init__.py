@@ -1,0 +1,1 @@
+"""The service on Kafka: its roles, its journal and how it restores."""

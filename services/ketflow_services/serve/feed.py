@@ -1,0 +1,68 @@
+"""Puts a file's rows on a topic, in order."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain
+
+import msgspec
+
+from ketflow.errors import InputError, KetflowError
+from ketflow_services.files.batches import Batch, TableBatch
+from ketflow_services.kafka.clients.connection import connect
+from ketflow_services.kafka.port import Message, Refused
+from ketflow_services.kafka.topics import ensure_topic
+from ketflow_services.settings import Settings
+
+# Kafka's default limit of 1 MiB, less room for a key and the record's framing.
+MAX_RECORD_BYTES = (1 << 20) - 2048
+_FLUSH_ROWS = 5000
+
+
+def feed_topic(batches: Iterator[Batch], topic: str, settings: Settings) -> int:
+    """Returns how many rows the broker has acknowledged."""
+    first = next(batches, None)  # A file that cannot be read must not leave a topic behind.
+    sent = 0
+    with closing(connect(settings)) as cluster:
+        ensure_topic(cluster, topic, settings.partitions)
+        with closing(cluster.writer()) as writer:
+            try:
+                for messages in _chunks(chain([first] if first else [], batches), settings):
+                    writer.send(topic, messages)
+                    writer.flush()
+                    sent += len(messages)
+            except KetflowError as error:
+                raise Refused(f"{error} (the first {sent:,} rows were sent)") from None
+    return sent
+
+
+def _chunks(batches: Iterator[Batch], settings: Settings) -> Iterator[list[Message]]:
+    for batch in batches:
+        chunk: list[Message] = []
+        for row, event in enumerate(_events(batch, settings)):
+            if len(event) > MAX_RECORD_BYTES:
+                yield chunk
+                raise InputError(
+                    f"line {batch.lines[row]} makes an event of {len(event):,} bytes, "
+                    f"over the limit of {MAX_RECORD_BYTES:,} for a Kafka record"
+                )
+            # A line of JSON gets no key, which would stand in for a missing id.
+            key = str(batch.ids[row]).encode() if isinstance(batch, TableBatch) else None
+            chunk.append((key, event, ()))
+            if len(chunk) == _FLUSH_ROWS:
+                yield chunk
+                chunk = []
+        yield chunk
+
+
+def _events(batch: Batch, settings: Settings) -> list[bytes]:
+    """A table's id and label go under their usual names, and under their columns' names too.
+
+    The service then finds them whether or not it was given the same --id and --label.
+    """
+    events = batch.events()
+    if isinstance(batch, TableBatch):
+        for name, cells in ((settings.id, batch.ids), (settings.label, batch.labels)):
+            if name not in ("id", "features", "label"):
+                added = (msgspec.json.encode({name: cell})[1:] for cell in cells)
+                events = [b"%s,%s" % (e[:-1], more) for e, more in zip(events, added, strict=True)]
+    return events

@@ -1,0 +1,91 @@
+"""A batch's predictions, dead letters and alerts as records, and the note of what is answered."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+
+from ketflow_services.classifier.events import SOURCE_HEADER, source_of
+from ketflow_services.classifier.results import BatchResult
+from ketflow_services.kafka.compacted import Pulse, read_compacted
+from ketflow_services.kafka.port import (
+    Cluster,
+    Message,
+    Partition,
+    Positions,
+    Record,
+)
+from ketflow_services.kafka.topics import Names
+from ketflow_services.logs import fields
+
+log = logging.getLogger(__name__)
+
+# An answer must fit in a record however large its event's key and headers were.
+MAX_CARRIED_BYTES = 256 << 10
+_HEADER_OVERHEAD = 10
+
+Outputs = dict[str, Iterable[Message]]
+"""By topic."""
+
+
+def outputs_of(
+    batch: BatchResult,
+    records: Sequence[Record],
+    names: Names,
+    *,
+    name_sources: bool = False,
+    answered: Mapping[Partition, int] = {},
+) -> Outputs:
+    """Records before the positions in `answered` have had their answer from a scorer."""
+
+    def is_answered(record: Record) -> bool:
+        return record.offset < answered.get(Partition(record.topic, record.partition), 0)
+
+    sources = [records[i] for i in batch.predictions.sources]
+    pairs = list(zip(sources, batch.predictions.messages(), strict=True))
+    if answered:
+        pairs = [pair for pair in pairs if not is_answered(pair[0])]
+    predictions = [_answer(record, value) for record, value in pairs]
+    if name_sources:
+        predictions = [
+            (key, value, [*headers, (SOURCE_HEADER, source_of(record).encode())])
+            for (key, value, headers), (record, _) in zip(predictions, pairs, strict=True)
+        ]
+    return {
+        names.predictions: predictions,
+        names.dead_letters: [
+            _answer(records[letter.source], letter.encode())
+            for letter in batch.dead_letters
+            if letter.reason == "too_many_classes" or not is_answered(records[letter.source])
+        ],
+        names.alerts: [(None, alert.encode(), ()) for alert in batch.alerts],
+    }
+
+
+def _answer(record: Record, value: bytes) -> Message:
+    key, headers = record.key, record.headers
+    size = len(key) if key else 0
+    for name, content in headers:
+        size += 4 * len(name) + len(content or b"") + _HEADER_OVERHEAD
+    if size <= MAX_CARRIED_BYTES:
+        return key, value, headers
+    place = fields(topic=record.topic, partition=record.partition, offset=record.offset)
+    log.warning("key and headers are too large to carry over", extra=place)
+    return None, value, ()
+
+
+def progress_messages(positions: Positions) -> list[Message]:
+    """Kafka forgets an idle group's offsets after a week. The progress topic never does."""
+    return [
+        (f"{each.topic}/{each.partition}".encode(), str(offset).encode(), ())
+        for each, offset in positions.items()
+    ]
+
+
+def read_progress(cluster: Cluster, names: Names, pulse: Pulse = lambda: None) -> Positions:
+    """It waits for open transactions, so an earlier owner's last commit cannot be missed."""
+    positions = {}
+    for key, offset in read_compacted(
+        cluster, names.progress, names.answering_group, pulse
+    ).items():
+        topic, _, partition = key.decode().rpartition("/")
+        positions[Partition(topic, int(partition))] = int(offset)
+    return positions

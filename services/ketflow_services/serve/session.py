@@ -1,0 +1,98 @@
+"""What every part of a running service shares, for as long as one connection lasts."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ketflow_services.classifier.results import BatchResult
+from ketflow_services.kafka.port import Cluster, Record
+from ketflow_services.kafka.topics import Names
+from ketflow_services.logs import fields
+from ketflow_services.monitoring.health import State
+from ketflow_services.monitoring.monitor import Monitor
+from ketflow_services.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Stopped(Exception):
+    """The service was asked to stop while it had nothing to save."""
+
+
+class Every:
+    """`due` is true at most once in each period."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._next = time.monotonic() + seconds
+
+    def due(self) -> bool:
+        if (now := time.monotonic()) < self._next:
+            return False
+        self._next = now + self._seconds
+        return True
+
+
+@dataclass
+class Session:
+    settings: Settings
+    names: Names
+    cluster: Cluster
+    monitor: Monitor
+    stop: threading.Event
+    instance: str
+    """Unique to this run of the service, and the same in each of its sessions."""
+    _computing: bool = False
+    _probe: Every = field(default_factory=lambda: Every(2))
+
+    def enter(self, state: State) -> None:
+        if self.monitor.health.state != state:
+            log.info(state.replace("_", " "), extra=fields(state=state))
+            self.monitor.set_state(state)
+
+    def pulse(self) -> None:
+        self.monitor.heartbeat()
+        if self.stop.is_set():
+            raise Stopped
+
+    def rest(self, seconds: float = 0.05) -> None:
+        """Wait a moment, and notice a broker that has gone meanwhile."""
+        self.stop.wait(seconds)
+        self.pulse()
+        if self._probe.due():
+            self.cluster.partition_count(self.names.control)
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """A training may take longer than the liveness check allows. See `beat_if_computing`."""
+        self._computing = True
+        try:
+            yield
+        finally:
+            self._computing = False
+
+    def beat_if_computing(self) -> None:
+        if self._computing:
+            self.monitor.heartbeat()
+
+    def report(self, records: Sequence[Record], batch: BatchResult) -> None:
+        """Count and log a batch that has been committed."""
+        self.monitor.record(batch)
+        written = np.array([records[i].timestamp for i in batch.predictions.sources], float)
+        self.monitor.observe_latency(np.maximum(time.time() - written[written > 0] / 1000, 0))
+        for alert in batch.alerts:
+            about = fields(signal=alert.alarm.signal, features=alert.alarm.features[:5])
+            log.warning("drift", extra=about)
+        for training in batch.trainings:
+            if training.failure:
+                log.warning("training failed", extra=fields(cause=training.failure))
+        if batch.dead_letters:
+            first = batch.dead_letters[0]
+            place = f"{first.record.topic}[{first.record.partition}]@{first.record.offset}"
+            about = fields(count=len(batch.dead_letters), first=place, reason=first.reason)
+            log.warning("dead letters", extra=about)

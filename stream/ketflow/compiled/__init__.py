@@ -1,0 +1,1 @@
+"""numba's set-up, and the SIMD helpers that kernels share."""

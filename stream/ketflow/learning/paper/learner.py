@@ -1,0 +1,152 @@
+"""The published recipe: one selected feature per qubit, a parity readout, a little replay."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ketflow.arrays import Doubles, Floats, Ints
+from ketflow.backends.base import Program
+from ketflow.circuits.circuit import Circuit
+from ketflow.circuits.classifier import paper_circuit, parity
+from ketflow.data.table import Column, Columns, Table, empty_table
+from ketflow.learning.learner import Block, DivergedError, Parameters
+from ketflow.saved.container import require
+
+_RATE = 0.3
+_BATCH = 32
+_SMALLEST_PROBABILITY = 1e-3
+
+
+@dataclass
+class PaperLearner:
+    """The first class is the paper's +1, and the second its -1."""
+
+    selected: Columns = ()
+    """The features on the qubits. With too few of them, the last qubits get no data."""
+    watched: tuple[str, ...] = ()
+    """The next two by mutual information, for the drift monitor."""
+    lows: Doubles = field(default_factory=lambda: np.empty(0))
+    spans: Doubles = field(default_factory=lambda: np.empty(0))
+    weights: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+    previous: Table = field(default_factory=empty_table)
+    """The last block trained on."""
+    previous_labels: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+
+    @property
+    def n_trained_classes(self) -> int:
+        return 2 if len(self.weights) else 0
+
+    @property
+    def is_unsettled(self) -> bool:
+        return False
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.selected)
+
+    def circuit(self, parameters: Parameters) -> tuple[Circuit, tuple[int, ...]]:
+        n_qubits = parameters.n_qubits
+        return paper_circuit(n_qubits, parameters.n_layers), (parity(n_qubits),)
+
+    def check(self, parameters: Parameters, n_classes: int) -> None:
+        require(n_classes <= 2, "the paper's recipe has two classes")
+        require(
+            self.previous_labels.shape == (len(self.previous),), "the last block is out of shape"
+        )
+        if len(self.weights):
+            n_qubits = parameters.n_qubits
+            require(self.weights.shape == (n_qubits * parameters.n_layers,), "bad weights")
+            require(self.lows.shape == self.spans.shape == (n_qubits,), "bad ranges")
+            require(np.isfinite(self.weights).all(), "a weight is not a finite number")
+            require(len(self.selected) <= n_qubits and n_classes, "bad features or classes")
+
+    def angles(self, rows: Table) -> Floats:
+        return _with_weights(
+            _scale(self._values(rows, len(self.lows)), self.lows, self.spans), self.weights
+        )
+
+    def probabilities(self, program: Program, rows: Table, labels: Ints, n_classes: int) -> Doubles:
+        if n_classes == 1:
+            return np.ones((len(rows), 1))
+        first = (program.expectations(self.angles(rows)).astype(np.float64).clip(-1, 1) + 1) / 2
+        return np.hstack([first, 1 - first])
+
+    def note(self, row: Table, label: int) -> None:
+        """The recipe learns only from whole blocks."""
+
+    def assess(self, program: Program, block: Block, rng: np.random.Generator) -> None:
+        """The recipe does not watch its loss."""
+
+    def train(
+        self,
+        program: Program,
+        block: Block,
+        parameters: Parameters,
+        after_drift: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        n_qubits, weights = parameters.n_qubits, self.weights.copy()
+        if not len(weights):
+            ranked = _rank_features(block, rng)
+            self.selected = ranked[:n_qubits]
+            # With none left over, the monitor shares the classifier's weakest features.
+            self.watched = tuple(column.name for column in ranked[: n_qubits + 2][-2:])
+            weights = rng.uniform(-np.pi, np.pi, n_qubits * parameters.n_layers).astype(np.float32)
+        replayed = self._draw(round(parameters.replay * len(block.labels)), rng)
+        values = self._values(block.rows, n_qubits)
+        lows = np.nan_to_num(np.fmin.reduce(values))
+        spans = np.nan_to_num(np.fmax.reduce(values) - lows)
+        values = np.concatenate([values, self._values(self.previous, n_qubits)[replayed]])
+        features = _scale(values, lows, spans)
+        signs = 1 - 2 * np.concatenate([block.labels, self.previous_labels[replayed]])[:, None]
+
+        for _ in range(parameters.epochs):
+            for batch in np.array_split(rng.permutation(len(signs)), -(-len(signs) // _BATCH)):
+                parities, pullback = program.differentiate(_with_weights(features[batch], weights))
+                likelihoods = np.maximum((signs[batch] * parities + 1) / 2, _SMALLEST_PROBABILITY)
+                slopes = pullback((-signs[batch] / (2 * likelihoods)).astype(np.float32))
+                weights -= _RATE * slopes[:, n_qubits:].mean(axis=0)
+        if not np.isfinite(weights).all():
+            raise DivergedError("training diverged")
+        self.lows, self.spans, self.weights = lows, spans, weights
+        self.previous = Table(self.selected, block.rows.select(self.selected))
+        self.previous_labels = block.labels
+
+    def remember(self, block: Block) -> None:
+        """Only a block that was trained on is replayed."""
+
+    def for_serving(self) -> "PaperLearner":
+        return replace(self, previous=empty_table(), previous_labels=np.empty(0, np.int64))
+
+    def _values(self, rows: Table, n_qubits: int) -> Doubles:
+        values = np.zeros((len(rows), n_qubits))
+        values[:, : len(self.selected)] = rows.select(self.selected)
+        return values
+
+    def _draw(self, size: int, rng: np.random.Generator) -> Ints:
+        """Half from each class of the previous block, without replacement."""
+        groups = (np.flatnonzero(self.previous_labels == label) for label in (0, 1))
+        return np.concatenate([rng.permutation(group)[: size // 2] for group in groups])
+
+
+def _rank_features(block: Block, rng: np.random.Generator) -> Columns:
+    """The numeric columns, by falling mutual information with the label."""
+    from sklearn.feature_selection import mutual_info_classif
+
+    columns: list[Column] = [column for column in block.rows.columns if not column.is_category]
+    if not columns or np.bincount(block.labels).max() < 2:
+        return tuple(columns)
+    values = block.rows.select(tuple(columns))
+    filled = np.where(np.isnan(values), np.nanmean(values, axis=0), values)
+    scores = mutual_info_classif(filled, block.labels, random_state=int(rng.integers(2**31)))
+    return tuple(columns[at] for at in np.argsort(-scores, kind="stable"))
+
+
+def _scale(values: Doubles, lows: Doubles, spans: Doubles) -> Floats:
+    """Min-max to [0, 1], counted in half turns. A missing value goes in the middle."""
+    scaled = (values - lows) / np.where(spans > 0, spans, np.inf)
+    return np.asarray(np.pi * np.nan_to_num(scaled, nan=0.5).clip(0, 1), np.float32)
+
+
+def _with_weights(features: Floats, weights: Floats) -> Floats:
+    return np.hstack([features, np.broadcast_to(weights, (len(features), len(weights)))])

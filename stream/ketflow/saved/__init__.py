@@ -1,0 +1,1 @@
+"""What is written to files: the container, its records and their migrations."""
