@@ -1,15 +1,14 @@
 """How ketflow's numba functions are compiled and cached."""
 
 import contextlib
-import functools
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+
+from ketflow.compiled.stamp import source_stamp
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,13 +31,10 @@ def kernel(function: Function) -> Function:
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        # numba stamps a cache with the kernel's own file, and would miss a change in a helper.
-        index, folder = self._cache_file, Path(function.__code__.co_filename).parent
-        index._source_stamp = (index._source_stamp, _digest(folder))
-
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # numba's own stamp covers only the kernel's file. This one is taken at the first call,
+        # when the helpers that are defined below the kernel exist too.
+        self._cache_file._source_stamp = source_stamp(self._py_func)
         # numba would first import its whole compiler, which only a miss needs.
         rtsys.initialize(target_context)
         with self._guard_against_spurious_io_errors():
@@ -47,10 +43,3 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def save_overload(self, sig: Any, data: Any) -> None:
         with contextlib.suppress(OSError):  # a full disk costs time, and must not stop a stream
             super().save_overload(sig, data)
-
-
-@functools.cache
-def _digest(folder: Path) -> str:
-    """Of the files that a kernel in this folder may inline a helper or a constant from."""
-    sources = sorted([*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")])
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
