@@ -7,6 +7,8 @@ from typing import Literal, Protocol, TypeAlias
 from ketflow.arrays import Floats
 from ketflow.circuits.circuit import Circuit
 
+DEFAULT_TIMEOUT = 3600.0
+
 Gradient: TypeAlias = Literal["adjoint", "parameter-shift", "spsa"]
 
 Pullback = Callable[[Floats], Floats]
@@ -21,7 +23,7 @@ class Usage:
     shots: int = 0
 
 
-class Program(Protocol):
+class Evaluator(Protocol):
     """A circuit made ready to run. Angles are a (rows, slots) array of radians.
 
     On the native engine and on Aer a row's result, shot noise included, depends only on that row
@@ -31,11 +33,15 @@ class Program(Protocol):
     def expectations(self, angles: Floats) -> Floats:
         """Each observable's expectation: (rows, observables)."""
 
-    def differentiate(self, angles: Floats) -> tuple[Floats, Pullback]:
-        """The expectations, and a function to call once for their gradient."""
-
     def probabilities(self, angles: Floats) -> Floats:
         """The distribution over basis states: (rows, 2 ** qubits)."""
+
+
+class Program(Evaluator, Protocol):
+    """An evaluator that also gives gradients."""
+
+    def differentiate(self, angles: Floats) -> tuple[Floats, Pullback]:
+        """The expectations, and a function to call once for their gradient."""
 
 
 class Backend(Protocol):

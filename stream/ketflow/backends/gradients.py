@@ -3,52 +3,19 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 
 from ketflow.arrays import Floats
-from ketflow.backends.base import Pullback
-from ketflow.backends.checks import as_matrix
+from ketflow.backends.arguments import as_matrix
+from ketflow.backends.base import Evaluator, Pullback
 from ketflow.backends.metered import MeteredBackend
-from ketflow.backends.registry import make_backend
+from ketflow.backends.sampling import draw_signs
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.rotations import RealCircuit
 
 SPSA_STEP = 0.2
 _BATCH_FLOATS = 1 << 22
-
-
-class Evaluator(Protocol):
-    """A program that need not know its gradient."""
-
-    def expectations(self, angles: Floats) -> Floats: ...
-
-    def probabilities(self, angles: Floats) -> Floats: ...
-
-
-class NativelyTrainedProgram:
-    """Predicts on a device and trains on the native engine, which costs the device nothing.
-
-    Training takes the device's number of shots: a model that has met no shot noise leans on
-    expectations too small to measure.
-    """
-
-    def __init__(
-        self, backend: MeteredBackend, device: Evaluator, circuit: Circuit, masks: tuple[int, ...]
-    ) -> None:
-        self._device = device
-        trainer = make_backend("native", shots=backend.shots, seed=backend.seed, gradient="adjoint")
-        self._native = trainer.compile(circuit, masks)
-
-    def expectations(self, angles: Floats) -> Floats:
-        return self._device.expectations(angles)
-
-    def probabilities(self, angles: Floats) -> Floats:
-        return self._device.probabilities(angles)
-
-    def differentiate(self, angles: Floats) -> tuple[Floats, Pullback]:
-        return self._native.differentiate(angles)
 
 
 class ShiftedProgram:
@@ -125,8 +92,6 @@ class ShiftedProgram:
         return self._differences(angles, shifts, slopes) / np.float32(2)
 
     def _by_spsa(self, angles: Floats, slopes: Floats) -> Floats:
-        from ketflow.backends.native.kernels import draw_signs
-
         # Signs follow from the row, so that a replayed stream trains to the same model.
         signs = np.empty((len(angles), self._live.size), np.float32)
         draw_signs(angles, signs, self._key)

@@ -6,8 +6,8 @@ import threading
 from typing import Any, Self, get_args
 
 from ketflow.backends.base import Gradient, Usage
-from ketflow.backends.checks import whole_number
-from ketflow.errors import BackendError, InputError
+from ketflow.checks import one_of, whole_number
+from ketflow.errors import BackendError
 
 MAX_SHOTS = 10_000_000
 
@@ -26,14 +26,11 @@ class MeteredBackend:
         gradient: Gradient | None = None,
         budget: int | None = None,
     ) -> None:
-        if gradient not in (None, *get_args(Gradient)):
-            rules = ", ".join(get_args(Gradient))
-            raise InputError(f"gradient must be one of {rules}, got {gradient!r}")
         self.shots = None if shots is None else whole_number("shots", shots, 1, MAX_SHOTS)
         self.seed = seed
-        self.gradient: Gradient = gradient or (
-            "parameter-shift" if shots else self.default_gradient
-        )
+        if gradient is None:
+            gradient = "parameter-shift" if shots else self.default_gradient
+        self.gradient: Gradient = one_of("gradient", gradient, get_args(Gradient))
         self.budget = None if budget is None else whole_number("budget", budget, 0)
         self.usage = Usage()
 

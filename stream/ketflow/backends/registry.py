@@ -3,10 +3,8 @@
 import importlib.util
 from typing import Any
 
-from ketflow.backends.base import Backend, Gradient
+from ketflow.backends.base import DEFAULT_TIMEOUT, Backend, Gradient
 from ketflow.errors import InputError
-
-DEFAULT_TIMEOUT = 3600.0
 
 
 def make_backend(

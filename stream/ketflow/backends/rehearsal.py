@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
+from ketflow.backends.arguments import check_observables
 from ketflow.backends.base import Backend, Program
-from ketflow.backends.checks import check_observables
-from ketflow.backends.gradients import NativelyTrainedProgram
-from ketflow.backends.native.backend import NativeBackend, NativeProgram
+from ketflow.backends.native.backend import NativeBackend, NativelyTrainedProgram, NativeProgram
 from ketflow.circuits.circuit import Circuit
 
 

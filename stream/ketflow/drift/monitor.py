@@ -10,9 +10,9 @@ import numpy as np
 from river import base
 
 from ketflow.backends.base import Backend
-from ketflow.backends.checks import whole_number
 from ketflow.backends.registry import make_backend
 from ketflow.backends.saved import SavedBackend
+from ketflow.checks import whole_number
 from ketflow.data.buffer import RowBuffer
 from ketflow.data.classes import Classes
 from ketflow.data.frames import label_list

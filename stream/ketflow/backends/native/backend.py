@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ketflow.arrays import Floats
-from ketflow.backends.base import Program, Pullback
-from ketflow.backends.checks import FLOAT32, as_matrix, check_observables
+from ketflow.backends.arguments import FLOAT32, as_matrix, check_observables
+from ketflow.backends.base import Evaluator, Program, Pullback
 from ketflow.backends.gradients import ShiftedProgram
 from ketflow.backends.metered import MeteredBackend
 from ketflow.backends.native import kernels, layout
@@ -107,3 +107,27 @@ class NativeProgram:
             rows = slice(start, start + step)
             kernels.backward(runner.plan, slopes[rows], out[rows], runner.keep(angles[rows])[1])
         return out
+
+
+class NativelyTrainedProgram:
+    """Predicts on a device and trains on the native engine, which costs the device nothing.
+
+    Training takes the device's number of shots: a model that has met no shot noise leans on
+    expectations too small to measure.
+    """
+
+    def __init__(
+        self, backend: MeteredBackend, device: Evaluator, circuit: Circuit, masks: tuple[int, ...]
+    ) -> None:
+        self._device = device
+        trainer = NativeBackend(shots=backend.shots, seed=backend.seed, gradient="adjoint")
+        self._native = trainer.compile(circuit, masks)
+
+    def expectations(self, angles: Floats) -> Floats:
+        return self._device.expectations(angles)
+
+    def probabilities(self, angles: Floats) -> Floats:
+        return self._device.probabilities(angles)
+
+    def differentiate(self, angles: Floats) -> tuple[Floats, Pullback]:
+        return self._native.differentiate(angles)

@@ -9,7 +9,7 @@ import numpy as np
 from ketflow.arrays import Floats
 from ketflow.backends.native import layout, stages
 from ketflow.backends.native.plan import Plan
-from ketflow.backends.native.sampling import draw_counts, row_key, uniform
+from ketflow.backends.sampling import draw_counts, row_key
 from ketflow.compiled.jit import inline, kernel
 from ketflow.compiled.simd import LANES, Pointer, aligned, keep_alive, pointer
 
@@ -109,22 +109,3 @@ def backward(code: Plan, slopes: Floats, out: Floats, scratch: Floats) -> None:
         stages.unwind(plan, tile, _state(plan, tile), adjoint, edge)
         stages.lanes_to_rows(edge, pointer(out, row * n_slots), count, n_slots)
         tile = pointer(tile, _sizes(plan)[1])
-
-
-@kernel
-def draw_shots(angles: Floats, distributions: Floats, shots: int, seed: int) -> None:
-    """Replace each row's probabilities, computed elsewhere, by counts."""
-    n_slots, n_states = angles.shape[1], distributions.shape[1]
-    for row in range(len(angles)):
-        key = row_key(seed, pointer(angles, row * n_slots), n_slots)
-        draw_counts(pointer(distributions, row * n_states), 1, n_states, shots, key)
-
-
-@kernel
-def draw_signs(angles: Floats, signs: Floats, seed: int) -> None:
-    """Fill each row of `signs` with +1 and -1, unrelated to that row's shots."""
-    for row in range(len(angles)):
-        counter = row_key(~seed, pointer(angles, row * angles.shape[1]), angles.shape[1])
-        for column in range(signs.shape[1]):
-            u, counter = uniform(counter)
-            signs[row, column] = 1 if u < 0.5 else -1

@@ -15,6 +15,7 @@ from ketflow.arrays import Doubles, Floats
 from ketflow.backends.qiskit.backend import QiskitBackend, QiskitProgram, bindings
 from ketflow.backends.qiskit.jobs import Deadline
 from ketflow.backends.qiskit.noise import NoisyCircuit, fake_device, on_used_qubits
+from ketflow.backends.sampling import draw_shots
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.to_qiskit import to_qiskit
 from ketflow.errors import BackendError
@@ -82,8 +83,6 @@ class AerProgram(QiskitProgram):
         exact = np.broadcast_to(self._noisy.misread(found.clip(0)), (len(angles), found.shape[1]))
         if not (shots := self._backend.shots):
             return exact
-        from ketflow.backends.native.kernels import draw_shots
-
         counts = np.array(exact, np.float32, order="C")
         draw_shots(angles, counts, shots, self._key)
         return counts.astype(np.float64) / shots

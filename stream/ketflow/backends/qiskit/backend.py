@@ -10,12 +10,12 @@ from qiskit import QuantumCircuit
 from qiskit.transpiler import Target, generate_preset_pass_manager
 
 from ketflow.arrays import Doubles, Floats
-from ketflow.backends.base import Program
-from ketflow.backends.checks import as_matrix, check_observables
-from ketflow.backends.gradients import Evaluator, NativelyTrainedProgram, ShiftedProgram
+from ketflow.backends.arguments import as_matrix, check_observables
+from ketflow.backends.base import DEFAULT_TIMEOUT, Evaluator, Program
+from ketflow.backends.gradients import ShiftedProgram
 from ketflow.backends.metered import MeteredBackend
+from ketflow.backends.native.backend import NativelyTrainedProgram
 from ketflow.backends.qiskit.jobs import Deadline, describe
-from ketflow.backends.registry import DEFAULT_TIMEOUT
 from ketflow.circuits.circuit import Circuit
 from ketflow.errors import BackendError, InputError, KetflowError
 

@@ -1,11 +1,12 @@
-"""Shot noise that is a pure function of a seed and a row's angles."""
+"""Shot noise and SPSA's directions, each a pure function of a seed and a row's angles."""
 
 import math
 
 import numpy as np
 
-from ketflow.compiled.jit import inline
-from ketflow.compiled.simd import Pointer
+from ketflow.arrays import Floats
+from ketflow.compiled.jit import inline, kernel
+from ketflow.compiled.simd import Pointer, pointer
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _LOG_FACTORIALS = np.array([math.lgamma(n + 1) for n in range(4097)])
@@ -20,7 +21,7 @@ def _mix(z: np.uint64) -> np.uint64:
 
 
 @inline
-def uniform(counter: np.uint64) -> tuple[float, np.uint64]:
+def _uniform(counter: np.uint64) -> tuple[float, np.uint64]:
     """A number strictly between 0 and 1, and the next counter."""
     return (float(np.int64(_mix(counter) >> np.uint64(12))) + 0.5) * 2.0**-52, counter + _GOLDEN
 
@@ -43,7 +44,7 @@ def _log_factorial(n: int) -> float:
 
 @inline
 def _by_inversion(n: int, p: float, counter: np.uint64) -> tuple[int, np.uint64]:
-    u, counter = uniform(counter)
+    u, counter = _uniform(counter)
     if u < 1 - n * p:  # at most the chance of no success, and found without a power
         return 0, counter
     mass, odds, k = math.exp(n * math.log1p(-p)), p / (1 - p), 0
@@ -61,8 +62,8 @@ def _by_rejection(n: int, p: float, counter: np.uint64) -> tuple[int, np.uint64]
     b = 1.15 + 2.53 * spread
     a = -0.0873 + 0.0248 * b + 0.01 * p
     while True:
-        u, counter = uniform(counter)
-        v, counter = uniform(counter)
+        u, counter = _uniform(counter)
+        v, counter = _uniform(counter)
         u -= 0.5
         margin = 0.5 - abs(u)
         k = math.floor((2 * a / margin + b) * u + n * p + 0.5)
@@ -106,3 +107,22 @@ def draw_counts(bins: Pointer, stride: int, n_bins: int, shots: int, counter: np
         remaining -= weight
         shots -= count
     bins[last * stride] = shots
+
+
+@kernel
+def draw_shots(angles: Floats, distributions: Floats, shots: int, seed: int) -> None:
+    """Replace each row's probabilities, computed elsewhere, by counts."""
+    n_slots, n_states = angles.shape[1], distributions.shape[1]
+    for row in range(len(angles)):
+        key = row_key(seed, pointer(angles, row * n_slots), n_slots)
+        draw_counts(pointer(distributions, row * n_states), 1, n_states, shots, key)
+
+
+@kernel
+def draw_signs(angles: Floats, signs: Floats, seed: int) -> None:
+    """Fill each row of `signs` with +1 and -1, unrelated to that row's shots."""
+    for row in range(len(angles)):
+        counter = row_key(~seed, pointer(angles, row * angles.shape[1]), angles.shape[1])
+        for column in range(signs.shape[1]):
+            u, counter = _uniform(counter)
+            signs[row, column] = 1 if u < 0.5 else -1

@@ -1,8 +1,7 @@
-"""What every backend checks at its boundary."""
+"""Checks of the observables and arrays that a backend is given."""
 
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,14 +10,6 @@ from ketflow.circuits.circuit import Circuit
 from ketflow.errors import InputError
 
 FLOAT32 = np.dtype(np.float32)
-
-
-def whole_number(name: str, value: Any, low: int, high: int = 2**63 - 1) -> int:
-    """An option as a plain int, which is how it must be saved. It may come as 1e6."""
-    is_number = isinstance(value, int | float | np.integer | np.floating)
-    if not (is_number and low <= value <= high and value == int(value)):
-        raise InputError(f"{name} must be a whole number from {low} to {high:,}, got {value!r}")
-    return int(value)
 
 
 def check_observables(circuit: Circuit, observables: Sequence[int]) -> tuple[int, ...]:
