@@ -23,7 +23,7 @@ from benchmarks.kafka_load import committed
 from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.kafka.clients.connection import connect
-from ketflow_services.kafka.topics import Names
+from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.serve.operations import stored_state
 from ketflow_services.settings import Settings
 from tools.kafka.broker import Broker
@@ -127,7 +127,11 @@ def run_with_faults(
 ) -> Result:
     """Each fault strikes at a random moment of a burst of input."""
     split = any("scorer" in fault for fault in faults)
-    names, topics, draw = Names.of(settings), Topics(broker.bootstrap_servers), random.Random(seed)
+    names, topics, draw = (
+        ApplicationNames.of(settings),
+        Topics(broker.bootstrap_servers),
+        random.Random(seed),
+    )
     values = [json.dumps(each).encode() for each in drifting_events(events, seed, late=0.3)]
     topics.create(names.events, 4 if split else 1)
     burst = -(-len(values) // (len(faults) + 1))

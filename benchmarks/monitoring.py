@@ -2,7 +2,7 @@
 
 The pipeline runs on labelled events with no Kafka around it, which makes monitoring's share as
 large as it can be. Another process scrapes /metrics and polls the live page, each once a second,
-and the page's history is full. The cost is the CPU time of the calls to the monitor, and of every
+and the page's history is full. The cost is the CPU time of the calls to the telemetry, and of every
 other thread. It is measured in the same seconds as the pipeline's, so noise mostly cancels.
 """
 
@@ -19,8 +19,8 @@ from benchmarks.common import argument_parser, print_table
 from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.monitoring.history import COLUMNS
-from ketflow_services.monitoring.monitor import Monitor
 from ketflow_services.monitoring.server import serve_http
+from ketflow_services.monitoring.telemetry import Telemetry
 from ketflow_services.settings import Settings
 
 CLIENT = """
@@ -50,25 +50,25 @@ def drifting_records(n_features: int, count: int = 40_000) -> list[Record]:
     return [Record(msgspec.json.encode(event), offset=at) for at, event in enumerate(events)]
 
 
-def with_full_history(monitor: Monitor) -> Monitor:
+def with_full_history(telemetry: Telemetry) -> Telemetry:
     rng, now = np.random.default_rng(0), time.time()
     for age in np.arange(300, 0, -0.25).tolist():
         values = rng.random(len(COLUMNS)).tolist()
-        monitor._history.add(now - age, dict(zip(COLUMNS, values, strict=True)))
-    return monitor
+        telemetry._history.add(now - age, dict(zip(COLUMNS, values, strict=True)))
+    return telemetry
 
 
 def measure(records: list[Record], batch_size: int, seconds: float) -> tuple[float, float, float]:
     """Microseconds per event in the pipeline, in recording, and in answering HTTP."""
     batches = [records[at : at + batch_size] for at in range(0, len(records), batch_size)]
     latencies = np.random.default_rng(0).exponential(0.05, batch_size).tolist()
-    pipeline, monitor = Pipeline(Settings()), with_full_history(Monitor())
+    pipeline, telemetry = Pipeline(Settings()), with_full_history(Telemetry())
     pipeline.process(records)
-    monitor.watch(pipeline)
-    monitor.set_state("active")
+    telemetry.watch(pipeline)
+    telemetry.set_state("active")
     in_pipeline = in_monitor = events = 0.0
     with (
-        serve_http(monitor, port=0) as url,
+        serve_http(telemetry, port=0) as url,
         subprocess.Popen([sys.executable, "-c", CLIENT, url], stdout=subprocess.PIPE) as client,
     ):
         client.stdout.readline()
@@ -79,10 +79,10 @@ def measure(records: list[Record], batch_size: int, seconds: float) -> tuple[flo
             batch = pipeline.process(chunk)
             batch.predictions.messages()
             middle = time.thread_time()
-            monitor.record(batch)
-            monitor.observe_latency(latencies)
-            monitor.set_lag(0)
-            monitor.heartbeat()
+            telemetry.record(batch)
+            telemetry.observe_latency(latencies)
+            telemetry.set_lag(0)
+            telemetry.heartbeat()
             end = time.thread_time()
             clock = time.thread_time() - end  # Reading this clock is a system call.
             in_pipeline += middle - start - clock

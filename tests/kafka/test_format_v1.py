@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ketflow import HybridQuantumClassifier
-from ketflow_services.serve.checkpoint import StoredState
+from ketflow_services.serve.state_topic import StoredState
 from ketflow_services.settings import Settings
 from tests.support.service import Application
 

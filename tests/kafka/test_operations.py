@@ -11,7 +11,7 @@ from confluent_kafka.admin import (
 )
 
 from ketflow.errors import InputError
-from ketflow_services.kafka.port import Refused
+from ketflow_services.kafka.port import FatalError
 from tests.support.service import undisturbed
 from tools.kafka.broker import GUEST, HOST, PASSWORD, free_port
 from tools.kafka.harness import Instance, drifting_events, wait_until
@@ -116,7 +116,7 @@ def test_the_documented_rights_suffice_and_a_missing_one_is_named(app, broker):
         ("GROUP", ["READ"]),
         ("TRANSACTIONAL_ID", ["WRITE"]),
     ]:
-        with pytest.raises(Refused, match=f"(?i){resource.replace('_', '.?')}.?authorization"):
+        with pytest.raises(FatalError, match=f"(?i){resource.replace('_', '.?')}.?authorization"):
             app.serve(**guest).wait_for("active")
         allow(resource, *operations)
     app.send(EVENTS[:10])

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.serialization import (
 from ketflow.errors import FormatError, InputError
 from ketflow_services.kafka.clients.connection import connect
 from ketflow_services.kafka.compacted import Blob, read_blob, read_compacted, read_until
-from ketflow_services.kafka.port import Interrupted, Partition, Refused
+from ketflow_services.kafka.port import FatalError, Partition, RetriableError
 from ketflow_services.kafka.topics import ensure_compacted, ensure_topic
 from ketflow_services.kafka.transaction import commit
 from ketflow_services.settings import Settings
@@ -44,15 +44,15 @@ def topic(cluster, application_id):
 
 def read_all(cluster, topic):
     ends = cluster.end_offsets([Partition(topic, 0)])
-    with closing(cluster.reader(topic)) as reader:
-        reader.assign(cluster.first_offsets(ends))
-        return list(read_until(cluster, reader, ends))
+    with closing(cluster.consumer(topic)) as consumer:
+        consumer.assign(cluster.first_offsets(ends))
+        return list(read_until(cluster, consumer, ends))
 
 
 def round_trip(settings, topic):
     messages = [(b"key", b"value %d " % i * 50, [("trace", b"7")]) for i in range(20)]
-    with closing(connect(settings)) as cluster, closing(cluster.writer(topic)) as writer:
-        commit(writer, {topic: messages})
+    with closing(connect(settings)) as cluster, closing(cluster.producer(topic)) as producer:
+        commit(producer, {topic: messages})
         assert [(r.key, r.value, list(r.headers)) for r in read_all(cluster, topic)] == messages
 
 
@@ -66,21 +66,21 @@ def secured(broker, settings, protocol, **changes):
 
 
 def test_a_second_writer_fences_the_first_and_aborts_its_transaction(cluster, topic):
-    with closing(cluster.writer(topic)) as zombie:
+    with closing(cluster.producer(topic)) as zombie:
         zombie.begin()
         zombie.send(topic, [(None, b"zombie", ())])
         zombie.flush()
-        with closing(cluster.writer(topic)) as successor:
+        with closing(cluster.producer(topic)) as successor:
             commit(successor, {topic: [(None, b"successor", ())]})
-        with pytest.raises(Interrupted):
+        with pytest.raises(RetriableError):
             zombie.commit({}, None)
     assert [record.value for record in read_all(cluster, topic)] == [b"successor"]
 
 
 def test_a_fenced_writer_cannot_start_another_transaction(cluster, topic):
-    with closing(cluster.writer(topic)) as zombie:
-        cluster.writer(topic).close()
-        with pytest.raises(Interrupted):
+    with closing(cluster.producer(topic)) as zombie:
+        cluster.producer(topic).close()
+        with pytest.raises(RetriableError):
             commit(zombie, {topic: [(None, b"zombie", ())] * 1000})
     assert read_all(cluster, topic) == []
 
@@ -89,9 +89,9 @@ def test_a_fenced_writer_cannot_start_another_transaction(cluster, topic):
 def test_a_refused_record_fails_its_transaction(cluster, application_id, size):
     topic = application_id
     ensure_topic(cluster, topic, config={"max.message.bytes": "2000"})
-    with closing(cluster.writer(topic)) as writer, pytest.raises(Refused, match=topic):
-        commit(writer, {topic: [(None, os.urandom(size), ())]})
-    cluster.writer(topic).close()
+    with closing(cluster.producer(topic)) as producer, pytest.raises(FatalError, match=topic):
+        commit(producer, {topic: [(None, os.urandom(size), ())]})
+    cluster.producer(topic).close()
     assert read_all(cluster, topic) == []
 
 
@@ -131,19 +131,19 @@ def test_a_client_certificate(broker, settings, topic, tmp_path):
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])
 def test_a_wrong_password_is_named_and_not_shown(broker, settings, mechanism):
     wrong = {"sasl_mechanism": mechanism, "sasl_password": "mistyped", "request_timeout": 3}
-    with pytest.raises(Refused, match="password") as refusal:
+    with pytest.raises(FatalError, match="password") as refusal:
         connect(secured(broker, settings, "SASL_PLAINTEXT", **wrong))
     assert "mistyped" not in str(refusal.value)
 
 
 def test_an_untrusted_certificate_is_named(broker, settings):
-    with pytest.raises(Refused, match="--ssl-ca-file"):
+    with pytest.raises(FatalError, match="--ssl-ca-file"):
         connect(secured(broker, settings, "SSL", ssl_ca_file=None, request_timeout=2))
 
 
 def test_a_broker_that_is_down_is_named(client):
     address = f"{HOST}:{free_port()}"
-    with pytest.raises(Interrupted, match=f"cannot reach Kafka at {address}"):
+    with pytest.raises(RetriableError, match=f"cannot reach Kafka at {address}"):
         connect(Settings(bootstrap_servers=address, client=client, request_timeout=1))
 
 
@@ -151,7 +151,7 @@ def test_retries_leave_no_sockets_behind(client):
     down = Settings(bootstrap_servers=f"{HOST}:{free_port()}", client=client, request_timeout=0.1)
     before = psutil.Process().num_fds()
     for _ in range(10):
-        with pytest.raises(Interrupted):
+        with pytest.raises(RetriableError):
             connect(down)
     gc.collect()
     assert psutil.Process().num_fds() < before + 10
@@ -159,10 +159,10 @@ def test_retries_leave_no_sockets_behind(client):
 
 def test_options_reach_the_client(settings, topic):
     name = "message.max.bytes" if settings.client == "confluent" else "max_request_size"
-    with pytest.raises(Refused, match="too large"):
+    with pytest.raises(FatalError, match="too large"):
         small = replace(settings, client_option={name: "1000"})
-        with closing(connect(small)) as cluster, closing(cluster.writer(topic)) as writer:
-            commit(writer, {topic: [(None, b"x" * 2000, ())]})
+        with closing(connect(small)) as cluster, closing(cluster.producer(topic)) as producer:
+            commit(producer, {topic: [(None, b"x" * 2000, ())]})
 
 
 @pytest.mark.parametrize("name", ["no.such.option", "isolation.level", "enable_auto_commit"])
@@ -173,21 +173,21 @@ def test_unknown_and_unsafe_options_are_refused(settings, name):
 
 def test_a_key_goes_to_one_partition_with_either_client(settings, cluster, application_id):
     ensure_topic(cluster, application_id, partitions=5)
-    with closing(cluster.writer()) as writer:
+    with closing(cluster.producer()) as producer:
         # Where Kafka's murmur2 partitioner puts them.
-        writer.send(application_id, [(b"21", b"", ()), (b"foobar", b"", ())])
-        writer.flush()
+        producer.send(application_id, [(b"21", b"", ()), (b"foobar", b"", ())])
+        producer.flush()
     ends = cluster.end_offsets([Partition(application_id, i) for i in range(5)])
     assert list(map(ends.get, sorted(ends))) == [1, 1, 0, 0, 0]
 
 
 def test_a_topic_that_cannot_be_created_comes_with_the_command(cluster, application_id):
-    with pytest.raises(Refused, match=r"kafka-topics\.sh --create .* --config segment\.bytes=1"):
+    with pytest.raises(FatalError, match=r"kafka-topics\.sh --create .* --config segment\.bytes=1"):
         ensure_topic(cluster, application_id, config={"segment.bytes": "1"})
 
 
 def test_state_is_not_kept_where_kafka_would_delete_it(cluster, topic):
-    with pytest.raises(Refused, match=r"set cleanup\.policy=compact"):
+    with pytest.raises(FatalError, match=r"set cleanup\.policy=compact"):
         ensure_compacted(cluster, topic)
 
 
@@ -195,10 +195,10 @@ def test_a_blob_replaces_its_predecessor_and_notices_damage(cluster, application
     topic = application_id
     ensure_compacted(cluster, topic)
     old, new = os.urandom(3_000_000), os.urandom(1_200_000)
-    with closing(cluster.writer(topic)) as writer:
+    with closing(cluster.producer(topic)) as producer:
         for data in (old, new):
             blob = Blob("blob", read_compacted(cluster, topic, topic))
-            commit(writer, {topic: blob.replace(data)})
+            commit(producer, {topic: blob.replace(data)})
     values = read_compacted(cluster, topic, topic)
     assert read_blob("blob", values, topic) == new
     assert sum(map(len, values.values())) < len(new) + 1000
@@ -211,8 +211,8 @@ def test_compaction_leaves_the_latest_blob(cluster, application_id):
     topic = application_id
     ensure_compacted(cluster, topic)
     blob = Blob("blob", {})
-    with closing(cluster.writer(topic)) as writer:
+    with closing(cluster.producer(topic)) as producer:
         for _ in range(6):
-            commit(writer, {topic: blob.replace(data := os.urandom(4_000_000))})
+            commit(producer, {topic: blob.replace(data := os.urandom(4_000_000))})
     wait_until(lambda: sum(len(r.value or b"") for r in read_all(cluster, topic)) < 17_000_000)
     assert read_blob("blob", read_compacted(cluster, topic, topic), topic) == data

@@ -9,7 +9,7 @@ from confluent_kafka import TopicPartition
 from ketflow import HybridQuantumClassifier
 from ketflow.errors import BackendError, InputError
 from ketflow_services.classifier.pipeline import Pipeline
-from ketflow_services.kafka.port import Interrupted, Refused
+from ketflow_services.kafka.port import FatalError, RetriableError
 from ketflow_services.serve import journal, learner
 from tests.support.service import undisturbed
 from tools.kafka.harness import drifting_events, wait_until
@@ -69,17 +69,19 @@ def test_the_order_across_partitions_is_replayed(app, crashing, monkeypatch):
     assert app.pipeline().model.to_bytes() == live[0].model.to_bytes()
 
 
-@pytest.mark.parametrize(("took_effect", "error"), [(False, Interrupted), (True, BrokenPipeError)])
+@pytest.mark.parametrize(
+    ("took_effect", "error"), [(False, RetriableError), (True, BrokenPipeError)]
+)
 def test_a_commit_whose_fate_is_unknown(app, monkeypatch, took_effect, error):
     commit, failed = learner.commit, []
 
-    def fail_once(writer, outputs, *rest):
+    def fail_once(producer, outputs, *rest):
         if failed or not outputs.get(app.names.predictions):
-            return commit(writer, outputs, *rest)
+            return commit(producer, outputs, *rest)
         failed.append(True)
         if not took_effect:
-            writer.commit = lambda *_: writer.flush()
-        commit(writer, outputs, *rest)
+            producer.commit = lambda *_: producer.flush()
+        commit(producer, outputs, *rest)
         raise error("the connection broke")
 
     monkeypatch.setattr(learner, "commit", fail_once)
@@ -173,7 +175,7 @@ def test_compacted_input_is_never_replayed(default_app, crashing):
 def test_a_snapshot_older_than_the_retention_stops_and_says_so(app, crashing):
     serve_all(app, EVENTS[:500])
     delete_before(app, 100)
-    with pytest.raises(Refused, match=r"offsets 0 to 499 of .*--accept-gaps"):
+    with pytest.raises(FatalError, match=r"offsets 0 to 499 of .*--accept-gaps"):
         app.serve().wait_for("active")
     serve_all(app, EVENTS[500:], accept_gaps=True)
     assert [each["id"] for each in app.predictions()] == [f"e{i}" for i in range(1100)]
@@ -183,7 +185,7 @@ def test_events_deleted_unread_stop_it_and_are_named(app):
     serve_all(app, EVENTS[:100])
     app.send(EVENTS[100:300])
     delete_before(app, 200)
-    with pytest.raises(Refused, match=r"offsets 100 to 199 of .* deleted unread"):
+    with pytest.raises(FatalError, match=r"offsets 100 to 199 of .* deleted unread"):
         app.serve().wait_for("active")
 
 
@@ -201,7 +203,7 @@ def test_lost_state_is_not_silently_started_over(default_app):
     serve_all(app, EVENTS[:300])
     app.topics.admin.delete_topics([app.names.state])[app.names.state].result()
     wait_until(lambda: not app.topics.partitions(app.names.state))
-    with pytest.raises(Refused, match="its model is lost"):
+    with pytest.raises(FatalError, match="its model is lost"):
         app.serve().wait_for("active")
     serve_all(app, EVENTS[300:], accept_gaps=True)
     assert [each["id"] for each in app.predictions()] == [f"e{i}" for i in range(1100)]

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from ketflow_services.kafka.port import Refused
+from ketflow_services.kafka.port import FatalError
 from tools.kafka.harness import drifting_events, wait_until
 
 EVENTS = list(drifting_events(3000))
@@ -34,10 +34,10 @@ def test_a_standby_leaves_the_leader_be_and_takes_over_when_it_goes(app, caplog)
 def test_a_scorer_is_not_ready_and_scores_nothing_until_it_has_a_model(app):
     app.send(EVENTS[:1000])
     scorer = app.serve(role="scorer").wait_for("waiting_for_model")
-    assert not scorer.monitor.health.ready and app.predictions() == []
+    assert not scorer.telemetry.health.ready and app.predictions() == []
     app.serve(role="learner")
     assert all(each["prediction"] for each in app.predictions(1000))
-    assert scorer.monitor.health.ready
+    assert scorer.telemetry.health.ready
 
 
 def test_scorers_share_the_events_and_the_learner_scores_what_they_emitted(app):
@@ -99,7 +99,7 @@ def test_role_all_does_not_skip_what_the_scorers_left_unanswered(default_app):
     app.send(EVENTS[300:400])
     wait_until(lambda: app.pipeline().counts["truth", "learned"] == 400)
     learner.stop()
-    with pytest.raises(Refused, match=r"offsets 300 to 399 of .* never answered"):
+    with pytest.raises(FatalError, match=r"offsets 300 to 399 of .* never answered"):
         app.serve().wait_for("active")
 
 

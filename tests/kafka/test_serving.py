@@ -1,4 +1,4 @@
-"""What a reader of the output topics sees."""
+"""What a consumer of the output topics sees."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka.admin import NewPartitions
 
 from ketflow_services.classifier.pipeline import Pipeline
-from ketflow_services.serve.intake import MAX_BATCH_BYTES
+from ketflow_services.serve.batcher import MAX_BATCH_BYTES
 from tests.support.service import undisturbed
 from tools.kafka.harness import KETFLOW, drifting_events, wait_until
 
@@ -68,12 +68,12 @@ def test_headers_that_fill_a_record_do_not_stop_the_stream(app):
 def test_aborted_events_are_not_answered_and_leave_no_lag(app):
     app.create_topics()
     for id, keep in [("aborted", False), ("committed", True), ("aborted too", False)]:
-        writer = app.cluster.writer("upstream-" + app.names.events)
-        writer.begin()
-        writer.send(app.names.events, [(id.encode(), b'{"x": 1}', ())])
-        writer.commit({}, None) if keep else writer.flush()
-        writer.close()
-    app.cluster.writer("upstream-" + app.names.events).close()
+        producer = app.cluster.producer("upstream-" + app.names.events)
+        producer.begin()
+        producer.send(app.names.events, [(id.encode(), b'{"x": 1}', ())])
+        producer.commit({}, None) if keep else producer.flush()
+        producer.close()
+    app.cluster.producer("upstream-" + app.names.events).close()
     app.serve().wait_for("active")
     wait_until(lambda: app.stored().positions == {(app.names.events, 0): 6})
     assert [each["id"] for each in app.predictions()] == ["committed"]

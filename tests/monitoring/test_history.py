@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ketflow.drift.reading import Alarm
-from ketflow_services.monitoring.episodes import Recovery
-from ketflow_services.monitoring.history import SPANS, History
+from ketflow_services.monitoring.episodes import EpisodeTracker
+from ketflow_services.monitoring.history import TIME_RANGES, History
 
 
 def labels(count, percent_right):
@@ -12,7 +12,7 @@ def labels(count, percent_right):
 
 
 def after_alarm(before, after):
-    recovery = Recovery()
+    recovery = EpisodeTracker()
     recovery.score(before)
     recovery.alarm(0.0, Alarm(0, "loss", 2.0, 1.0), ())
     recovery.score(after)
@@ -36,7 +36,7 @@ def test_harm_that_comes_late_overturns_the_verdict():
 
 @pytest.mark.parametrize(("bad_labels", "verdict"), [(300, "recovered"), (2000, "lower")])
 def test_only_the_onset_of_the_next_drift_is_not_held_against_the_last(bad_labels, verdict):
-    recovery = Recovery()
+    recovery = EpisodeTracker()
     for hits in (labels(5000, 90), labels(500, 40) + labels(2000, 90) + labels(bad_labels, 40)):
         recovery.score(hits)
         recovery.alarm(0.0, Alarm(0, "loss", 2.0, 1.0), ())
@@ -57,7 +57,7 @@ def test_every_span_keeps_the_peak_of_a_signal_and_the_latest_count(shares):
     history = History()
     for at, share in enumerate(shares):
         history.add(1000 + at / 10, {"sse": share, "events": at})
-    for span in SPANS:
+    for span in TIME_RANGES:
         columns = history.columns(span, 1020)
         assert max(columns["sse"]) == max(shares)
         assert columns["events"][-1] == len(shares) - 1
@@ -67,7 +67,7 @@ def test_two_days_of_points_take_bounded_room_and_still_fill_each_span():
     history, end = History(), 2 * 86400
     for now in range(0, end + 1, 5):
         history.add(now, {"events": now})
-    for span, (length, step) in SPANS.items():
+    for span, (length, step) in TIME_RANGES.items():
         times = history.columns(span, end)["time"]
         assert len(times) <= length / step
         assert end - length <= times[0] <= end - length + 2 * step

@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from ketflow_services.monitoring.monitor import Monitor
 from ketflow_services.monitoring.server import serve_http
+from ketflow_services.monitoring.telemetry import Telemetry
 from tests.support.browser import browser as browser
 from tests.support.monitoring import Service, eventually, shifted_events
 
@@ -27,8 +27,8 @@ class Page:
     def __init__(self, browser, servers):
         self.browser, self.servers = browser, servers
 
-    def open(self, monitor):
-        self.url = self.servers.enter_context(serve_http(monitor, port=0))
+    def open(self, telemetry):
+        self.url = self.servers.enter_context(serve_http(telemetry, port=0))
         self.browser.get(self.url)
 
     def ask(self, expression):
@@ -48,14 +48,14 @@ class Page:
 
 def test_charts_fill_an_alarm_appears_and_markup_stays_text(page):
     service = Service()
-    page.open(service.monitor)
+    page.open(service.telemetry)
     page.wait_for("#headline", "Waiting for events")
     assert page.count(".chart:empty") == len(CHARTS)
 
     def marked_up(events):
         return [event | {"label": f"<i>{event['label']}</i>"} for event in events]
 
-    service.monitor.set_lag(3)
+    service.telemetry.set_lag(3)
     service.feed(marked_up(shifted_events(6000, MARKUP)))
     page.wait_for("#headline", "No drift")
     assert page.count("#alarms li") == 0
@@ -82,7 +82,7 @@ def test_a_long_name_does_not_widen_a_narrow_window(page):
     service, name = Service(), "w" * 300
     service.feed([*shifted_events(6000, name), *shifted_events(1000, name, shift=4, seed=1)])
     page.browser.set_window_size(500, 800)
-    page.open(service.monitor)
+    page.open(service.telemetry)
     page.wait_for("#explanation", "www")
     assert page.ask("document.documentElement.scrollWidth <= innerWidth")
 
@@ -90,13 +90,13 @@ def test_a_long_name_does_not_widen_a_narrow_window(page):
 def test_it_says_when_the_service_is_gone_and_picks_up_its_successor(page):
     service = Service()
     service.feed(shifted_events(1000))
-    page.open(service.monitor)
+    page.open(service.telemetry)
     page.wait_for("#accuracy svg")
     page.servers.close()
     page.wait_for("#headline", "The service does not answer")
     assert page.count(".disconnected #accuracy svg") > 0
 
-    successor = Monitor("scorer")
+    successor = Telemetry("scorer")
     successor.set_state("waiting_for_model")
     page.servers.enter_context(serve_http(successor, port=urlsplit(page.url).port))
     page.wait_for("#headline", "Waiting for a model")

@@ -13,16 +13,16 @@ from ketflow.drift.reading import Alarm, Reading
 from ketflow.learning.outcome import Training
 from ketflow_services.classifier.results import Alert, BatchResult
 from ketflow_services.monitoring.metrics import MAX_NAMES, OTHER
-from ketflow_services.monitoring.monitor import Monitor
-from ketflow_services.monitoring.sidecar import SidecarMonitor
+from ketflow_services.monitoring.telemetry import Telemetry
+from ketflow_services.quanvolution.job_metrics import JobMetrics
 from tests.support.events import parsed, untidy_events
 from tests.support.monitoring import Scrape, Service, program, shifted_events
 
 AWKWARD_NAME = 'a "quoted"\\name\n{città}'
 
 
-def scrape(monitor):
-    return Scrape(generate_latest(monitor.registry).decode())
+def scrape(telemetry):
+    return Scrape(generate_latest(telemetry.registry).decode())
 
 
 def alarm_on(*features):
@@ -37,14 +37,14 @@ def drifted():
     service = Service()
     events = [*shifted_events(6000, AWKWARD_NAME), *shifted_events(1000, AWKWARD_NAME, 4, seed=1)]
     batches = service.feed(events)
-    service.monitor.set_lag(7)
+    service.telemetry.set_lag(7)
     return service, events, batches
 
 
 def test_every_record_is_counted_once():
     service, events = Service(max_pending=50), untidy_events(2000)
     batches = service.feed(events, batch_size=77)
-    value = scrape(service.monitor)
+    value = scrape(service.telemetry)
     assert value("events_total") == len(events)
     assert value("events_total", kind="event") == sum(len(b.predictions) for b in batches)
     assert value("events_total", kind="tombstone") == events.count(None)
@@ -57,7 +57,7 @@ def test_scores_are_those_of_the_emitted_predictions(drifted):
     service, events, batches = drifted
     emitted = [each["prediction"] for batch in batches for each in parsed(batch)][-1000:]
     labels = [event["label"] for event in events]
-    value = scrape(service.monitor)
+    value = scrape(service.telemetry)
     assert value.by("accuracy_ratio", "predictor") == {
         "model": sum(map(str.__eq__, emitted, labels[-1000:])) / 1000,
         "no_change": sum(map(str.__eq__, labels[-1001:], labels[-1000:])) / 1000,
@@ -67,7 +67,7 @@ def test_scores_are_those_of_the_emitted_predictions(drifted):
 
 def test_an_alarm_names_its_signal_and_the_feature_that_moved(drifted):
     service, _, batches = drifted
-    value = scrape(service.monitor)
+    value = scrape(service.telemetry)
     assert value("drift_alarms_total", signal="sse") == sum(len(b.alerts) for b in batches) > 0
     movers = value.by("drift_feature_ratio", "feature")
     assert max(movers, key=movers.get) == AWKWARD_NAME
@@ -78,8 +78,8 @@ def test_the_model_and_its_work_are_reported():
     model = service.pipeline.model
     before = model.usage.circuits
     batches = service.feed(shifted_events(400))
-    service.monitor.watch(service.pipeline)  # as after a restore, which must lose no count
-    value = scrape(service.monitor)
+    service.telemetry.watch(service.pipeline)  # as after a restore, which must lose no count
+    value = scrape(service.telemetry)
     assert value("model_version") == model.version > 0
     assert value("training_duration_seconds_count") == sum(len(b.trainings) for b in batches)
     assert value("circuits_total") == model.usage.circuits - before > 0
@@ -87,15 +87,15 @@ def test_the_model_and_its_work_are_reported():
 
 
 def test_a_failed_training_is_counted():
-    monitor = Monitor()
-    monitor.record(
+    telemetry = Telemetry()
+    telemetry.record(
         BatchResult(trainings=[Training(3, 0.5, True, "diverged"), Training(4, 0.5, False)])
     )
-    assert scrape(monitor)("training_failures_total") == 1
+    assert scrape(telemetry)("training_failures_total") == 1
 
 
 def test_what_is_not_known_is_absent_and_counters_start_at_zero():
-    value = scrape(Monitor())
+    value = scrape(Telemetry())
     assert value("accuracy_ratio") is value("consumer_lag_records") is None
     assert value.by("drift_alarms_total", "signal") == {"sse": 0, "unlabelled_sse": 0, "loss": 0}
 
@@ -103,35 +103,35 @@ def test_what_is_not_known_is_absent_and_counters_start_at_zero():
 def test_a_replaced_instance_stops_reporting_its_old_model():
     service = Service()
     service.feed(shifted_events(600))
-    service.monitor.set_lag(5)
-    service.monitor.set_state("standby")
-    value = scrape(service.monitor)
+    service.telemetry.set_lag(5)
+    service.telemetry.set_state("standby")
+    value = scrape(service.telemetry)
     for name in ("accuracy_ratio", "model_age_seconds", "consumer_lag_records", "drift_statistic"):
         assert value(name) is None
     assert value("events_total") == 600
 
 
 def test_endless_new_feature_names_make_a_bounded_number_of_series():
-    monitor, seen = Monitor(), set()
+    telemetry, seen = Telemetry(), set()
     for alarm in range(3 * MAX_NAMES):
-        monitor.record(alarm_on(f"{alarm}" + "long" * 1000, f"{alarm}\ud800"))
-        seen.update(scrape(monitor).by("drift_feature_ratio", "feature"))
+        telemetry.record(alarm_on(f"{alarm}" + "long" * 1000, f"{alarm}\ud800"))
+        seen.update(scrape(telemetry).by("drift_feature_ratio", "feature"))
     assert len(seen) == MAX_NAMES + 1
     assert OTHER in seen
     assert max(map(len, seen)) == 64
     # The page has no such limit.
-    page = json.loads(monitor.resource("/live/5m.json")[1])
+    page = json.loads(telemetry.resource("/live/5m.json")[1])
     assert page["alarms"][-1]["features"][1] == f"{alarm}?"
 
 
 def test_endless_new_classes_make_a_bounded_number_of_series():
-    monitor, seen = Monitor(), set()
+    telemetry, seen = Telemetry(), set()
     for model in range(MAX_NAMES + 5):
         service = Service()
-        service.monitor = monitor
-        monitor.watch(service.pipeline)
+        service.telemetry = telemetry
+        telemetry.watch(service.pipeline)
         service.feed([{"x": 1, "label": f"class {model}"}] * 2)
-        seen.update(shares := scrape(monitor).by("predicted_class_ratio", "class"))
+        seen.update(shares := scrape(telemetry).by("predicted_class_ratio", "class"))
     assert len(seen) == MAX_NAMES + 1
     assert shares == {OTHER: pytest.approx(1)}
 
@@ -140,27 +140,27 @@ def test_endless_new_classes_make_a_bounded_number_of_series():
     st.lists(st.lists(st.floats(0, 5000) | st.sampled_from([0.005, 1.0]), max_size=9), max_size=4)
 )
 def test_latency_agrees_with_prometheus_clients_own_histogram(batches):
-    monitor, registry = Monitor(), CollectorRegistry()
-    bounds = scrape(monitor).by("latency_seconds_bucket", "le")
+    telemetry, registry = Telemetry(), CollectorRegistry()
+    bounds = scrape(telemetry).by("latency_seconds_bucket", "le")
     reference = Histogram("ketflow_latency_seconds", "", buckets=list(bounds), registry=registry)
     for batch in batches:
-        monitor.observe_latency(batch)
+        telemetry.observe_latency(batch)
         for seconds in batch:
             reference.observe(seconds)
-    ours, theirs = scrape(monitor), Scrape(generate_latest(registry).decode())
+    ours, theirs = scrape(telemetry), Scrape(generate_latest(registry).decode())
     assert ours.by("latency_seconds_bucket", "le") == theirs.by("latency_seconds_bucket", "le")
     assert ours("latency_seconds_sum") == pytest.approx(theirs("latency_seconds_sum"))
 
 
 def test_promtool_accepts_the_metrics(drifted):
-    for monitor in (Monitor(), drifted[0].monitor, SidecarMonitor()):
+    for telemetry in (Telemetry(), drifted[0].telemetry, JobMetrics()):
         command = [program("promtool"), "check", "metrics"]
-        result = subprocess.run(command, input=scrape(monitor).text.encode(), capture_output=True)
+        result = subprocess.run(command, input=scrape(telemetry).text.encode(), capture_output=True)
         assert (result.returncode, result.stderr) == (0, b"")
 
 
 def test_the_manual_lists_every_metric_and_the_rules_use_no_other(drifted):
-    text = scrape(drifted[0].monitor).text + scrape(SidecarMonitor()).text
+    text = scrape(drifted[0].telemetry).text + scrape(JobMetrics()).text
     served = set(re.findall(r"^# TYPE (ketflow_\w+)(?<!_created) ", text, re.MULTILINE))
     root = Path(__file__).parents[2]
 

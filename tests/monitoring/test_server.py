@@ -6,21 +6,21 @@ import pytest
 
 from ketflow.errors import InputError
 from ketflow_services.monitoring import health, server
-from ketflow_services.monitoring.monitor import Monitor
 from ketflow_services.monitoring.server import serve_http
-from ketflow_services.monitoring.sidecar import SidecarMonitor
+from ketflow_services.monitoring.telemetry import Telemetry
+from ketflow_services.quanvolution.job_metrics import JobMetrics
 from ketflow_services.settings import Settings
 from tests.support.monitoring import Scrape, get
 
 
 @pytest.fixture
-def monitor():
-    return Monitor()
+def telemetry():
+    return Telemetry()
 
 
 @pytest.fixture
-def url(monitor):
-    with serve_http(monitor, Settings().http_host, 0) as address:
+def url(telemetry):
+    with serve_http(telemetry, Settings().http_host, 0) as address:
         yield address
 
 
@@ -46,35 +46,35 @@ def test_it_binds_to_loopback_by_default(url):
         ("stopping", 503),
     ],
 )
-def test_readiness_follows_the_state_and_liveness_does_not(monitor, url, state, status):
-    monitor.set_state(state)
+def test_readiness_follows_the_state_and_liveness_does_not(telemetry, url, state, status):
+    telemetry.set_state(state)
     assert get(f"{url}/readyz") == (status, f"{state}\n")
     assert get(f"{url}/healthz")[0] == 200
 
 
-def test_a_stalled_loop_fails_both_checks_until_it_turns_again(monitor, url):
-    monitor.set_state("active")
-    monitor.health.last_beat -= health.STALL_SECONDS
+def test_a_stalled_loop_fails_both_checks_until_it_turns_again(telemetry, url):
+    telemetry.set_state("active")
+    telemetry.health.last_beat -= health.STALL_SECONDS
     get(f"{url}/live/5m.json")  # An open page must not pass for a heartbeat.
     assert get(f"{url}/healthz") == get(f"{url}/readyz") == (503, "stalled\n")
-    monitor.heartbeat()
+    telemetry.heartbeat()
     assert get(f"{url}/healthz") == (200, "active\n")
 
 
-def test_a_port_that_was_asked_for_and_is_taken_is_an_error(monitor, taken_port):
+def test_a_port_that_was_asked_for_and_is_taken_is_an_error(telemetry, taken_port):
     message = f"port {taken_port}: Address already in use"
-    with pytest.raises(InputError, match=message), serve_http(monitor, port=taken_port):
+    with pytest.raises(InputError, match=message), serve_http(telemetry, port=taken_port):
         pass
 
 
-def test_a_second_instance_leaves_the_default_port_alone(monitor, taken_port, monkeypatch):
+def test_a_second_instance_leaves_the_default_port_alone(telemetry, taken_port, monkeypatch):
     monkeypatch.setattr(server, "DEFAULT_PORT", taken_port)
-    with serve_http(monitor) as url:
+    with serve_http(telemetry) as url:
         assert urlsplit(url).port != taken_port
         assert get(f"{url}/healthz")[0] == 200
 
 
-@pytest.mark.parametrize("path", ["/nothing", "/../monitor.py", "/live/1y.json", "/page/"])
+@pytest.mark.parametrize("path", ["/nothing", "/../telemetry.py", "/live/1y.json", "/page/"])
 def test_only_the_pages_own_files_are_served(url, path):
     assert get(url + path)[0] == 404
 
@@ -93,7 +93,7 @@ def test_on_loopback_a_foreign_host_name_is_refused(url, path):
 
 
 def test_the_sidecar_reports_its_progress():
-    sidecar = SidecarMonitor()
+    sidecar = JobMetrics()
     sidecar.start(100, already_done=40)
     for _ in range(2):
         sidecar.advance(10, unreadable=1, patches=500, memo_hits=450, circuits=50)

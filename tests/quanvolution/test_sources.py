@@ -10,8 +10,8 @@ from PIL import Image
 
 from ketflow import Quanvolution
 from ketflow.errors import InputError
-from ketflow_services.quanvolution.pictures import Preparation
-from ketflow_services.quanvolution.sources import Item
+from ketflow_services.quanvolution.images import RawImage
+from ketflow_services.quanvolution.preparation import Preparation
 from tests.support.images import noise, run_sidecar, write_folder
 
 GRAY = noise(9, 11)
@@ -97,7 +97,10 @@ def test_resizing_is_antialiased_bilinear(tmp_path):
 def test_a_photograph_shrinks_to_within_a_gray_level_of_the_exact_resize():
     photograph, file = Image.fromarray(noise(6, 8, 3)).resize((801, 599)), io.BytesIO()
     photograph.save(file, "TIFF")
-    items = [Item("file", None, file.getvalue()), Item("array", None, np.asarray(photograph))]
+    items = [
+        RawImage("file", None, file.getvalue()),
+        RawImage("array", None, np.asarray(photograph)),
+    ]
     _, (quick, exact), _ = Preparation((12, 16, 3), resize=True).prepare(items)
     np.testing.assert_allclose(quick, exact, atol=1 / 255)
 

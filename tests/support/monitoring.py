@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ketflow_services.classifier.pipeline import Pipeline
-from ketflow_services.monitoring.monitor import Monitor
+from ketflow_services.monitoring.telemetry import Telemetry
 from ketflow_services.settings import Settings
 from tests.support.events import as_records, labelled_events
 
@@ -68,13 +68,13 @@ class Scrape:
 
 
 class Service:
-    """A pipeline that reports to a monitor, as `serve` has it."""
+    """A pipeline that reports its batches, as `serve` has it."""
 
     def __init__(self, role="all", **settings):
         self.pipeline = Pipeline(Settings(**settings), role=role)
-        self.monitor = Monitor(role)
-        self.monitor.watch(self.pipeline)
-        self.monitor.set_state("active")
+        self.telemetry = Telemetry(role)
+        self.telemetry.watch(self.pipeline)
+        self.telemetry.set_state("active")
         self._offset = 0
 
     def feed(self, events, batch_size=500):
@@ -83,7 +83,7 @@ class Service:
         batches = []
         for start in range(0, len(records), batch_size):
             batches.append(self.pipeline.process(records[start : start + batch_size]))
-            self.monitor.record(batches[-1])
+            self.telemetry.record(batches[-1])
         return batches
 
 

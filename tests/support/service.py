@@ -10,8 +10,8 @@ from dataclasses import replace
 from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.kafka.clients.connection import connect
-from ketflow_services.kafka.topics import Names, ensure_topics
-from ketflow_services.monitoring.monitor import Monitor
+from ketflow_services.kafka.topics import ApplicationNames, ensure_topics
+from ketflow_services.monitoring.telemetry import Telemetry
 from ketflow_services.serve.operations import stored_state
 from ketflow_services.serve.service import run_service
 from ketflow_services.settings import Settings
@@ -22,19 +22,19 @@ class Service:
     """`run_service` in a thread, which starts much sooner than a process."""
 
     def __init__(self, settings):
-        self.monitor = Monitor(settings.role)
+        self.telemetry = Telemetry(settings.role)
         self._stop = threading.Event()
         self._pool = ThreadPoolExecutor(1)
-        self._run = self._pool.submit(run_service, settings, self.monitor, self._stop)
+        self._run = self._pool.submit(run_service, settings, self.telemetry, self._stop)
 
     @property
     def state(self):
         if self._run.done():
             self._run.result()
-        return self.monitor.health.state
+        return self.telemetry.health.state
 
     def metric(self, name):
-        return self.monitor.registry.get_sample_value(name, {"role": self.monitor.role})
+        return self.telemetry.registry.get_sample_value(name, {"role": self.telemetry.role})
 
     def wait_for(self, state):
         wait_until(lambda: self.state == state, state)
@@ -58,7 +58,7 @@ class Application(ExitStack):
         )
         self.flags = ["--bootstrap-servers", broker.bootstrap_servers]
         self.flags += ["--application-id", application_id, "--client", client]
-        self.names = Names.of(self.settings)
+        self.names = ApplicationNames.of(self.settings)
         self.topics = Topics(broker.bootstrap_servers)
         self.cluster = self.enter_context(closing(connect(self.settings)))
 

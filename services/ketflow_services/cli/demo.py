@@ -77,8 +77,8 @@ def _show(stream: "DriftingStream", rate: float, settings: Settings) -> None:
     from ketflow_services.demo.screen import Screen, conclusion, plain_lines
     from ketflow_services.demo.story import Story
     from ketflow_services.demo.stream import paced
-    from ketflow_services.monitoring.monitor import Monitor
     from ketflow_services.monitoring.server import serve_http
+    from ketflow_services.monitoring.telemetry import Telemetry
 
     # Variables meant for a service, such as a device to run on, must not reach the demo's model.
     shape = Settings(
@@ -88,7 +88,7 @@ def _show(stream: "DriftingStream", rate: float, settings: Settings) -> None:
         block_size=settings.block_size,
     )
     console, story = Console(highlight=False), Story(shape, stream.era_length)
-    monitor = Monitor(role="demo")
+    monitor = Telemetry(role="demo")
     load_kernels()
     monitor.watch(story.pipeline)
     monitor.set_state("active")

@@ -14,7 +14,7 @@ from ketflow_services.settings import Settings
 
 if TYPE_CHECKING:
     from ketflow_services.kafka.port import Cluster
-    from ketflow_services.kafka.topics import Names
+    from ketflow_services.kafka.topics import ApplicationNames
 
 _Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for the service to confirm.")]
 
@@ -84,11 +84,11 @@ def _request(
 
 
 @contextmanager
-def _application(settings: Settings) -> Iterator[tuple["Cluster", "Names"]]:
+def _application(settings: Settings) -> Iterator[tuple["Cluster", "ApplicationNames"]]:
     from ketflow_services.kafka.clients.connection import connect
-    from ketflow_services.kafka.topics import Names
+    from ketflow_services.kafka.topics import ApplicationNames
 
-    names = Names.of(settings)
+    names = ApplicationNames.of(settings)
     with closing(connect(settings)) as cluster:
         if not cluster.partition_count(names.state):
             raise InputError(

@@ -80,9 +80,9 @@ def _reporter(n_images: int, settings: Settings) -> Iterator[Callable[["Progress
     with ExitStack() as stack:
         if settings.http_port is not None:
             from ketflow_services.monitoring.server import serve_http
-            from ketflow_services.monitoring.sidecar import SidecarMonitor
+            from ketflow_services.quanvolution.job_metrics import JobMetrics
 
-            monitor = SidecarMonitor()
+            monitor = JobMetrics()
             url = stack.enter_context(serve_http(monitor, settings.http_host, settings.http_port))
             note(f"metrics at {url.rstrip('/')}/metrics")
             monitor.start(n_images)

@@ -19,9 +19,9 @@ def send(
 ) -> None:
     """Put a file's rows on the input topic, in order."""
     from ketflow_services.files.reader import read_batches
-    from ketflow_services.kafka.topics import Names
+    from ketflow_services.kafka.topics import ApplicationNames
     from ketflow_services.serve.feed import feed_topic
 
-    topic = topic or Names.of(settings).events
+    topic = topic or ApplicationNames.of(settings).events
     sent = feed_topic(read_batches(file, read_options(settings)), topic, settings)
     note(f"sent {sent:,} rows to {topic}")

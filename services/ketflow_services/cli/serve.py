@@ -18,17 +18,17 @@ def serve(settings: Settings) -> None:
     stop = _stop_on_signal()
     from ketflow_services.classifier.pipeline import Pipeline
     from ketflow_services.cli.kernels import load_kernels_quietly
-    from ketflow_services.kafka.topics import Names
-    from ketflow_services.monitoring.monitor import Monitor
+    from ketflow_services.kafka.topics import ApplicationNames
     from ketflow_services.monitoring.server import serve_http
+    from ketflow_services.monitoring.telemetry import Telemetry
     from ketflow_services.serve.service import run_service
 
     # Bad settings are refused now, and not when a standby takes over.
-    names = Names.of(settings)
+    names = ApplicationNames.of(settings)
     Pipeline(settings)
     start_logging(settings)
-    monitor = Monitor(settings.role)
-    with serve_http(monitor, settings.http_host, settings.http_port) as url:
+    telemetry = Telemetry(settings.role)
+    with serve_http(telemetry, settings.http_host, settings.http_port) as url:
         about = fields(events=names.events, predictions=names.predictions, http=url)
         log.info("starting", extra=about)
         load_kernels_quietly()  # Neither the first event nor a takeover should wait for this.
@@ -36,7 +36,7 @@ def serve(settings: Settings) -> None:
         # A much higher threshold makes pauses long enough to show in the p99 latency.
         gc.freeze()
         gc.set_threshold(10_000)
-        run_service(settings, monitor, stop)
+        run_service(settings, telemetry, stop)
     log.info("stopped")
 
 

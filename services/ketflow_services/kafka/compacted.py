@@ -11,39 +11,42 @@ from ketflow.errors import FormatError
 from ketflow.saved.container import Format
 from ketflow_services.kafka.port import (
     Cluster,
-    Interrupted,
+    Consumer,
+    ConsumerRecord,
     Message,
     Partition,
-    Reader,
-    Record,
+    RetriableError,
 )
 
 CHUNK_BYTES = 512 << 10
 # Longer than a default broker takes to abort a crashed instance's transaction.
 _LONGEST_WAIT_SECONDS = 45
 
-Pulse = Callable[[], None]
+WaitHook = Callable[[], None]
 """Called all through a long wait. It shows that the caller lives, and may raise to end the wait."""
 
 
 def read_until(
-    cluster: Cluster, reader: Reader, ends: Mapping[Partition, int], pulse: Pulse = lambda: None
-) -> Iterator[Record]:
+    cluster: Cluster,
+    consumer: Consumer,
+    ends: Mapping[Partition, int],
+    on_wait: WaitHook = lambda: None,
+) -> Iterator[ConsumerRecord]:
     """Read until every partition has reached its end. Later records may come too.
 
-    Markers and aborted records take offsets, so the reader's position decides, not the last
+    Markers and aborted records take offsets, so the consumer's position decides, not the last
     record's offset. An open transaction before an end is waited for.
     """
     moved = checked = time.monotonic()
-    while any(reader.position(each) < end for each, end in ends.items()):
-        pulse()
-        records = reader.poll(500, 0.02)
+    while any(consumer.position(each) < end for each, end in ends.items()):
+        on_wait()
+        records = consumer.poll(500, 0.02)
         yield from records
         now = time.monotonic()
         if records:
             moved = checked = now
         elif now - moved > _LONGEST_WAIT_SECONDS:
-            raise Interrupted(
+            raise RetriableError(
                 f"an open transaction holds up {', '.join(map(str, ends))}; if it outlasts its "
                 "timeout, look for it with `kafka-transactions.sh find-hanging`"
             )
@@ -61,24 +64,24 @@ class CompactedTopic:
         self._cluster = cluster
         self._partition = Partition(topic, 0)
         start = cluster.first_offsets([self._partition])
-        self._reader = cluster.reader(group)
-        self._reader.assign(start)
+        self._consumer = cluster.consumer(group)
+        self._consumer.assign(start)
 
-    def catch_up(self, pulse: Pulse = lambda: None) -> None:
+    def catch_up(self, on_wait: WaitHook = lambda: None) -> None:
         """Read all that was written before this call, waiting for open transactions to end."""
         end = self._cluster.end_offsets([self._partition])
-        for record in read_until(self._cluster, self._reader, end, pulse):
+        for record in read_until(self._cluster, self._consumer, end, on_wait):
             self._apply(record)
 
     def refresh(self) -> None:
         """Take what has arrived, without waiting."""
-        for record in self._reader.poll(500, 0):
+        for record in self._consumer.poll(500, 0):
             self._apply(record)
 
     def close(self) -> None:
-        self._reader.close()
+        self._consumer.close()
 
-    def _apply(self, record: Record) -> None:
+    def _apply(self, record: ConsumerRecord) -> None:
         if record.value is None:
             self.values.pop(record.key or b"", None)
         else:
@@ -86,11 +89,11 @@ class CompactedTopic:
 
 
 def read_compacted(
-    cluster: Cluster, topic: str, group: str, pulse: Pulse = lambda: None
+    cluster: Cluster, topic: str, group: str, on_wait: WaitHook = lambda: None
 ) -> dict[bytes, bytes]:
     table = CompactedTopic(cluster, topic, group)
     try:
-        table.catch_up(pulse)
+        table.catch_up(on_wait)
         return table.values
     finally:
         table.close()

@@ -12,11 +12,11 @@ Message = tuple[bytes | None, bytes | None, Sequence[Header]]
 """A record to write: its key, value and headers."""
 
 
-class Interrupted(KetflowError):
-    """A failure that starting again can cure: a lost broker, a timeout, a fenced writer."""
+class RetriableError(KetflowError):
+    """A failure that starting again can cure: a lost broker, a timeout, a fenced producer."""
 
 
-class Refused(KetflowError):
+class FatalError(KetflowError):
     """A failure that only a person can cure: a wrong password, a missing right, lost data."""
 
 
@@ -32,7 +32,7 @@ Positions = dict[Partition, int]
 """For each partition, the offset of the next record."""
 
 
-class Record(msgspec.Struct, gc=False):
+class ConsumerRecord(msgspec.Struct, gc=False):
     """A client may return its own type instead, if that has these fields."""
 
     topic: str
@@ -45,15 +45,15 @@ class Record(msgspec.Struct, gc=False):
     """Milliseconds since the epoch."""
 
 
-class Reader(Protocol):
+class Consumer(Protocol):
     """Reads committed records from the offsets it is given. It joins no group."""
 
-    credentials: object
-    """Lets a transaction record this reader's offsets under its group's name."""
+    group_metadata: object
+    """Lets a transaction record this consumer's offsets under its group's name."""
 
     def assign(self, positions: Mapping[Partition, int]) -> None: ...
 
-    def poll(self, limit: int, timeout: float) -> list[Record]:
+    def poll(self, limit: int, timeout: float) -> list[ConsumerRecord]:
         """Up to `limit` records. With fewer at hand, it may or may not wait out the timeout."""
 
     def position(self, partition: Partition) -> int:
@@ -62,8 +62,8 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-class Writer(Protocol):
-    """After any failure a writer is spent: close it and open another."""
+class Producer(Protocol):
+    """After any failure a producer is spent: close it and open another."""
 
     def begin(self) -> None: ...
 
@@ -72,21 +72,21 @@ class Writer(Protocol):
     def flush(self) -> None:
         """Wait until the broker has every message, and raise if it refused any."""
 
-    def commit(self, offsets: Mapping[Partition, int], credentials: object) -> None:
+    def commit(self, offsets: Mapping[Partition, int], group_metadata: object) -> None:
         """Flush, add a group's offsets (if there are any) to the transaction, and commit it."""
 
     def close(self) -> None:
         """Drop whatever has not been sent."""
 
 
-class Enrolment(NamedTuple):
+class Subscription(NamedTuple):
     group: str
     topic: str
     name: str
     sticky: bool
     """A sticky member keeps its partitions through a rebalance. Others lose all, then gain."""
     gained: Callable[[set[Partition], object], None]
-    """Called with new partitions, and with the credentials of this generation of the group."""
+    """Called with new partitions, and with the metadata of this generation of the group."""
     lost: Callable[[set[Partition]], None]
 
 
@@ -100,7 +100,7 @@ class GroupMember(Protocol):
 
 
 class Cluster(Protocol):
-    """A connection. Every call raises `Interrupted` or `Refused`, and none blocks for ever."""
+    """A connection. Every call fails with one of the two errors above, and none waits for ever."""
 
     def partition_count(self, topic: str) -> int:
         """Zero if there is no such topic."""
@@ -117,11 +117,11 @@ class Cluster(Protocol):
 
     def member_names(self, group: str) -> list[str]: ...
 
-    def reader(self, group: str) -> Reader: ...
+    def consumer(self, group: str) -> Consumer: ...
 
-    def writer(self, transactional_id: str | None = None) -> Writer:
+    def producer(self, transactional_id: str | None = None) -> Producer:
         """Opening a transactional id fences its earlier holder, and settles its transaction."""
 
-    def join(self, enrolment: Enrolment) -> GroupMember: ...
+    def join(self, subscription: Subscription) -> GroupMember: ...
 
     def close(self) -> None: ...

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from ketflow.errors import InputError
-from ketflow_services.kafka.port import Cluster, Interrupted, Partition, Refused
+from ketflow_services.kafka.port import Cluster, FatalError, Partition, RetriableError
 from ketflow_services.settings import Settings
 
 # Only closed segments are compacted, so they are kept small and short-lived.
@@ -19,7 +19,7 @@ _LEGAL_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 
 @dataclass(frozen=True)
-class Names:
+class ApplicationNames:
     events: str
     labels: str | None
     predictions: str
@@ -33,11 +33,11 @@ class Names:
     answering_group: str
     """Whoever answers events, scorers or role `all`, commits offsets here."""
     learner: str
-    """The learner's group for offsets, and the transactional id of the one writer of state."""
+    """The learner's group for offsets, and the transactional id of the one producer of state."""
     election_group: str
 
     @classmethod
-    def of(cls, settings: Settings) -> "Names":
+    def of(cls, settings: Settings) -> "ApplicationNames":
         app = settings.application_id
         names = cls(
             events=settings.input_topic or f"{app}-events",
@@ -72,7 +72,7 @@ class Names:
         return [self.state, self.models, self.progress, self.control]
 
 
-def ensure_topics(cluster: Cluster, names: Names, partitions: int) -> None:
+def ensure_topics(cluster: Cluster, names: ApplicationNames, partitions: int) -> None:
     for topic in names.streams:
         ensure_topic(cluster, topic, partitions)
     for topic in (names.alerts, names.dead_letters):
@@ -89,9 +89,9 @@ def ensure_topic(
         return
     try:
         cluster.create_topic(topic, partitions, config or {})
-    except Refused as error:
+    except FatalError as error:
         options = "".join(f" --config {name}={value}" for name, value in (config or {}).items())
-        raise Refused(
+        raise FatalError(
             f"topic {topic} is missing and could not be created ({error}); create it with: "
             f"kafka-topics.sh --create --topic {topic} --partitions {partitions}{options}"
         ) from None
@@ -100,19 +100,19 @@ def ensure_topic(
             if created := partitions_of(cluster, topic):
                 cluster.end_offsets(created)
                 return
-        except Interrupted:
+        except RetriableError:
             pass  # Its partitions have no leader yet.
         time.sleep(0.05)
-    raise Interrupted(f"topic {topic} was created, but has not become available")
+    raise RetriableError(f"topic {topic} was created, but has not become available")
 
 
 def ensure_compacted(cluster: Cluster, topic: str) -> None:
     """One partition that keeps each key's latest value for ever."""
     ensure_topic(cluster, topic, 1, COMPACTED)
     if (count := cluster.partition_count(topic)) > 1:
-        raise Refused(f"topic {topic} has {count} partitions and must have one; create it again")
+        raise FatalError(f"topic {topic} has {count} partitions and must have one; create it again")
     if (policy := cleanup_policy(cluster, topic)) != "compact":
-        raise Refused(
+        raise FatalError(
             f"topic {topic} has cleanup.policy={policy}, under which Kafka would delete what "
             "ketflow keeps there; set cleanup.policy=compact"
         )
@@ -121,7 +121,7 @@ def ensure_compacted(cluster: Cluster, topic: str) -> None:
 def cleanup_policy(cluster: Cluster, topic: str) -> str:
     if policy := cluster.topic_config(topic).get("cleanup.policy"):
         return policy
-    raise Refused(f"cannot read the settings of topic {topic}: allow DescribeConfigs on it")
+    raise FatalError(f"cannot read the settings of topic {topic}: allow DescribeConfigs on it")
 
 
 def partitions_of(cluster: Cluster, *topics: str) -> list[Partition]:

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterable, Mapping
 
-from ketflow_services.kafka.port import Message, Positions, Writer
+from ketflow_services.kafka.port import Message, Positions, Producer
 
 
 def commit(
-    writer: Writer,
+    producer: Producer,
     outputs: Mapping[str, Iterable[Message]],
     offsets: Positions | None = None,
-    credentials: object = None,
+    group_metadata: object = None,
 ) -> None:
     """Everything becomes visible together, or nothing does.
 
     The outputs are computed before the transaction begins, so that none is open during a
     training. If this raises, nobody knows whether it took effect, and the state in memory is
-    ahead of Kafka's or level with it: drop both that state and the writer, and restore.
+    ahead of Kafka's or level with it: drop both that state and the producer, and restore.
     """
-    writer.begin()
+    producer.begin()
     for topic, messages in outputs.items():
         if messages:
-            writer.send(topic, messages)
-    writer.commit(offsets or {}, credentials)
+            producer.send(topic, messages)
+    producer.commit(offsets or {}, group_metadata)

@@ -19,7 +19,7 @@ from ketflow.drift.reading import Reading, Signal, Trace
 from ketflow.learning.outcome import Training
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.results import RECORD_OUTCOMES, BatchResult, Counts
-from ketflow_services.monitoring.episodes import KEPT_ALARMS, Recovery
+from ketflow_services.monitoring.episodes import KEPT_ALARMS, EpisodeTracker
 
 KEPT_DEAD_LETTERS = 20
 _MAX_DETAIL_LENGTH = 200
@@ -80,7 +80,7 @@ class Activity:
     movers: tuple[tuple[str, float], ...] = ()
     alarms: Counter[Signal] = field(default_factory=Counter)
     last_alarm: dict[Signal, float] = field(default_factory=dict)
-    recovery: Recovery = field(default_factory=Recovery)
+    recovery: EpisodeTracker = field(default_factory=EpisodeTracker)
 
     _peaks: dict[str, float] = field(default_factory=dict)
     _hits: bytearray = field(default_factory=bytearray)

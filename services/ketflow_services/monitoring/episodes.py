@@ -36,7 +36,7 @@ class Episode:
     verdict: Verdict = "no_labels"
 
 
-class Recovery:
+class EpisodeTracker:
     def __init__(self) -> None:
         self.episodes: deque[Episode] = deque(maxlen=KEPT_ALARMS)
         self._hits = bytearray()

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal
 
-State = Literal[
+InstanceState = Literal[
     "starting", "restoring", "waiting_for_model", "standby", "active", "disconnected", "stopping"
 ]
 
@@ -13,7 +13,7 @@ STALL_SECONDS = 120.0
 
 @dataclass
 class Health:
-    state: State = "starting"
+    state: InstanceState = "starting"
     last_beat: float = field(default_factory=time.monotonic)
 
     def beat(self) -> None:

@@ -9,21 +9,21 @@ from ketflow.drift.reading import Signal
 SIGNALS: tuple[Signal, ...] = get_args(Signal)
 COLUMNS = ("time", "events", "lag", "accuracy", "baseline", *SIGNALS)
 
-SPANS = {"5m": (300.0, 0.25), "1h": (3600.0, 5.0), "24h": (86400.0, 120.0)}
+TIME_RANGES = {"5m": (300.0, 0.25), "1h": (3600.0, 5.0), "24h": (86400.0, 120.0)}
 """For each span that the page offers: its length and the step between points, in seconds."""
 
-Point = Mapping[str, float | None]
+Sample = Mapping[str, float | None]
 
 
 class History:
     def __init__(self) -> None:
-        self._points: dict[str, deque[Point]] = {
-            span: deque(maxlen=int(length / step)) for span, (length, step) in SPANS.items()
+        self._points: dict[str, deque[Sample]] = {
+            span: deque(maxlen=int(length / step)) for span, (length, step) in TIME_RANGES.items()
         }
 
-    def add(self, now: float, values: Point) -> None:
+    def add(self, now: float, values: Sample) -> None:
         """Within one step the newest value stands, but a drift signal keeps its peak."""
-        for span, (_, step) in SPANS.items():
+        for span, (_, step) in TIME_RANGES.items():
             points, point = self._points[span], {**values, "time": now}
             if points and (points[-1]["time"] or 0) // step == now // step:
                 earlier = points.pop()
@@ -33,6 +33,6 @@ class History:
             points.append(point)
 
     def columns(self, span: str, now: float) -> dict[str, list[float | None]]:
-        start = now - SPANS[span][0]
+        start = now - TIME_RANGES[span][0]
         points = [point for point in self._points[span] if (point["time"] or 0) >= start]
         return {name: [point.get(name) for point in points] for name in COLUMNS}

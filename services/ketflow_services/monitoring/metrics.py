@@ -15,7 +15,7 @@ from prometheus_client.utils import floatToGoString
 from ketflow_services.classifier.dead_letters import REASONS
 from ketflow_services.classifier.results import EFFECTS, RECORD_OUTCOMES
 from ketflow_services.monitoring.activity import Activity, Durations
-from ketflow_services.monitoring.health import Health, State
+from ketflow_services.monitoring.health import Health, InstanceState
 from ketflow_services.monitoring.history import SIGNALS
 from ketflow_services.scoring.live import Scores
 
@@ -27,7 +27,7 @@ _MOVERS = 5
 _Values = float | Mapping[Any, float | None] | None
 
 
-class Names:
+class LabelValues:
     """Lets users' words into one label, but only so many of them over the life of the process."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class Names:
 class Metrics:
     def __init__(self, role: str) -> None:
         self._role = role
-        self._features, self._classes = Names(), Names()
+        self._features, self._classes = LabelValues(), LabelValues()
 
     def build(self, activity: Activity, scores: Scores, health: Health) -> list[Metric]:
         """Learner and scorers both read every event, so each sample names its role."""
@@ -62,7 +62,7 @@ class Metrics:
         return families
 
     def _families(self, activity: Activity, scores: Scores, health: Health) -> Iterator[Metric]:
-        states = {state: int(state == health.state) for state in get_args(State)}
+        states = {state: int(state == health.state) for state in get_args(InstanceState)}
         yield _gauge("state", "1 for the state that this instance is in.", states, "state")
         yield from _stream(activity)
         yield from _model(activity)

@@ -8,8 +8,8 @@ from pathlib import Path
 from ketflow.errors import InputError
 from ketflow.quanvolution.bank import FilterBank
 from ketflow.quanvolution.recipe import Recipe
-from ketflow_services.quanvolution.pictures import MAX_PIXELS, Preparation
-from ketflow_services.quanvolution.sources import Source, open_source
+from ketflow_services.quanvolution.images import ImageSource, open_source
+from ketflow_services.quanvolution.preparation import MAX_PIXELS, Preparation
 from ketflow_services.settings import Settings
 
 # Where a setting's name is not the recipe's.
@@ -39,7 +39,7 @@ def open_bank(settings: Settings) -> FilterBank:
 
 def open_images(
     path: Path, settings: Settings, max_value: float | None, outputs: Collection[Path] = ()
-) -> tuple[Source, Preparation]:
+) -> tuple[ImageSource, Preparation]:
     size = None
     if settings.size is not None:
         text = settings.size.lower().strip()

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from ketflow.quanvolution.extractor import Tally, output_shape
-from ketflow_services.quanvolution.sources import Item, Skipped, Source
-from ketflow_services.quanvolution.work import Part, Task
+from ketflow_services.quanvolution.images import ImageSource, RawImage, SkippedImage
+from ketflow_services.quanvolution.task import Part, Task
 from ketflow_services.quanvolution.workers import Pending, Workers
 
 _CHUNK_BYTES = 12 << 20
@@ -19,13 +19,13 @@ _QISKIT_CIRCUIT_WORK = 400_000
 
 
 class Sink(Protocol):
-    def unfinished(self, number: int, items: list[Item]) -> list[Item]:
+    def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
         """Those of chunk `number` that no earlier run has finished. Chunks come in order."""
 
     def write(self, number: int, part: Part) -> None:
         """Once this returns, a kill does not lose the part."""
 
-    def finish(self, skipped: list[Skipped]) -> None: ...
+    def finish(self, skipped: list[SkippedImage]) -> None: ...
 
     def close(self) -> None: ...
 
@@ -36,7 +36,7 @@ class Progress:
 
     made: int = 0
     resumed: int = 0
-    skipped: list[Skipped] = field(default_factory=list)
+    skipped: list[SkippedImage] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
 
     @property
@@ -50,7 +50,7 @@ class Progress:
         self.tally.add(other.tally)
 
 
-def chunk_size(task: Task, source: Source) -> int:
+def chunk_size(task: Task, source: ImageSource) -> int:
     """Images per chunk: few enough to hold in memory, and to lose only seconds to a kill.
 
     No clock is read, so every run cuts the same chunks.
@@ -65,7 +65,7 @@ def chunk_size(task: Task, source: Source) -> int:
 
 
 def run_job(
-    source: Source,
+    source: ImageSource,
     order: Sequence[int],
     size: int,
     workers: Workers,

@@ -3,7 +3,7 @@
 import polars as pl
 
 from ketflow.quanvolution.pooling import feature_names
-from ketflow_services.quanvolution.work import Part, Task
+from ketflow_services.quanvolution.task import Part, Task
 
 
 def feature_frame(task: Task, part: Part) -> pl.DataFrame:

@@ -14,10 +14,10 @@ from ketflow.errors import InputError
 from ketflow.quanvolution.memo import MemoTable
 from ketflow.quanvolution.pooling import DEFAULT_GRID
 from ketflow_services.quanvolution.configure import open_bank, open_images
+from ketflow_services.quanvolution.file_sink import FileSink
 from ketflow_services.quanvolution.job import Progress, Sink, chunk_size, run_job
 from ketflow_services.quanvolution.sheet import SHEET_IMAGES, write_sheet
-from ketflow_services.quanvolution.spool import FileSink
-from ketflow_services.quanvolution.work import Task
+from ketflow_services.quanvolution.task import Task
 from ketflow_services.quanvolution.workers import DaskWorkers, OneWorker, ThreadWorkers, Workers
 from ketflow_services.settings import Settings
 
@@ -92,7 +92,7 @@ class Sidecar:
         settings = self._settings
         if self._out != KAFKA:
             return FileSink(self.task, self._out, self._force, (settings.id, settings.label))
-        from ketflow_services.quanvolution.topic import TopicSink
+        from ketflow_services.quanvolution.topic_sink import TopicSink
 
         return TopicSink(self.task, settings, self.source.name, self._force)
 

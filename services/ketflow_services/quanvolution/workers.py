@@ -8,12 +8,12 @@ from typing import Protocol
 from ketflow.errors import KetflowError
 from ketflow.quanvolution.extractor import Extractor
 from ketflow_services.quanvolution.extras import import_extra
-from ketflow_services.quanvolution.sources import Item
-from ketflow_services.quanvolution.work import Result, Task, process, process_in_worker
+from ketflow_services.quanvolution.images import RawImage
+from ketflow_services.quanvolution.task import ChunkResult, Task, process, process_in_worker
 
 _CONNECT_SECONDS = 15
 
-Pending = Callable[[], Result]
+Pending = Callable[[], ChunkResult]
 """Waits for one chunk's result."""
 
 
@@ -22,7 +22,7 @@ class Workers(Protocol):
     def window(self) -> int:
         """The chunks to have under way: enough to keep all busy, few enough to bound memory."""
 
-    def submit(self, items: list[Item]) -> Pending: ...
+    def submit(self, items: list[RawImage]) -> Pending: ...
 
     def close(self) -> None: ...
 
@@ -35,7 +35,7 @@ class OneWorker:
     def __init__(self, task: Task, extractor: Extractor) -> None:
         self._task, self._extractor = task, extractor
 
-    def submit(self, items: list[Item]) -> Pending:
+    def submit(self, items: list[RawImage]) -> Pending:
         return lambda: process(self._task, self._extractor, items)
 
     def close(self) -> None:
@@ -50,7 +50,7 @@ class ThreadWorkers:
         self._pool = ThreadPoolExecutor(count)
         self.window = count + 2
 
-    def submit(self, items: list[Item]) -> Pending:
+    def submit(self, items: list[RawImage]) -> Pending:
         return self._pool.submit(process_in_worker, self._task, items).result
 
     def close(self) -> None:
@@ -76,11 +76,11 @@ class DaskWorkers:
     def window(self) -> int:
         return 2 * max(1, sum(self._client.nthreads().values()))
 
-    def submit(self, items: list[Item]) -> Pending:
+    def submit(self, items: list[RawImage]) -> Pending:
         chunk = _Chunk(self._task, items)
         future = self._client.submit(_Chunk.process, chunk, pure=False)
 
-        def wait() -> Result:
+        def wait() -> ChunkResult:
             try:
                 return future.result()  # type: ignore[no-any-return]
             except KetflowError:
@@ -100,8 +100,8 @@ class DaskWorkers:
 class _Chunk:
     """One opaque argument. Dask would search lists and dataclasses for tasks, item by item."""
 
-    def __init__(self, task: Task, items: list[Item]) -> None:
+    def __init__(self, task: Task, items: list[RawImage]) -> None:
         self._task, self._items = task, items
 
-    def process(self) -> Result:
+    def process(self) -> ChunkResult:
         return process_in_worker(self._task, self._items)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ketflow.errors import InputError
 from ketflow_services.kafka.compacted import Blob, CompactedTopic, read_blob
 from ketflow_services.kafka.port import Cluster, Message
-from ketflow_services.kafka.topics import Names
+from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.kafka.transaction import commit
 
 _ROLLBACK, _FROZEN, _REQUEST, _REPLY = "rollback", b"frozen", b"request", b"reply"
@@ -49,7 +49,7 @@ class Orders:
 
 def request(
     cluster: Cluster,
-    names: Names,
+    names: ApplicationNames,
     *,
     frozen: bool | None = None,
     model: bytes | None = None,
@@ -58,14 +58,14 @@ def request(
     """Freeze or unfreeze, roll back, or both. False if it is still queued after `wait` seconds."""
     token = secrets.token_hex(16).encode()
     with (
-        closing(cluster.writer(names.control)) as writer,
+        closing(cluster.producer(names.control)) as producer,
         closing(CompactedTopic(cluster, names.control, names.answering_group)) as control,
     ):
         control.catch_up()
         messages = [] if model is None else [*Blob(_ROLLBACK, control.values).replace(model)]
         if frozen is not None:
             messages.append((_FROZEN, b"yes" if frozen else None, ()))
-        commit(writer, {names.control: [*messages, (_REQUEST, token, ())]})
+        commit(producer, {names.control: [*messages, (_REQUEST, token, ())]})
         deadline = time.monotonic() + wait
         while not (reply := control.values.get(_REPLY, b"")).startswith(token):
             if time.monotonic() > deadline:

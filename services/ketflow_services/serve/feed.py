@@ -9,7 +9,7 @@ import msgspec
 from ketflow.errors import InputError, KetflowError
 from ketflow_services.files.batches import Batch, TableBatch
 from ketflow_services.kafka.clients.connection import connect
-from ketflow_services.kafka.port import Message, Refused
+from ketflow_services.kafka.port import FatalError, Message
 from ketflow_services.kafka.topics import ensure_topic
 from ketflow_services.settings import Settings
 
@@ -24,14 +24,14 @@ def feed_topic(batches: Iterator[Batch], topic: str, settings: Settings) -> int:
     sent = 0
     with closing(connect(settings)) as cluster:
         ensure_topic(cluster, topic, settings.partitions)
-        with closing(cluster.writer()) as writer:
+        with closing(cluster.producer()) as producer:
             try:
                 for messages in _chunks(chain([first] if first else [], batches), settings):
-                    writer.send(topic, messages)
-                    writer.flush()
+                    producer.send(topic, messages)
+                    producer.flush()
                     sent += len(messages)
             except KetflowError as error:
-                raise Refused(f"{error} (the first {sent:,} rows were sent)") from None
+                raise FatalError(f"{error} (the first {sent:,} rows were sent)") from None
     return sent
 
 

@@ -9,15 +9,9 @@ from itertools import count, groupby
 from operator import attrgetter
 
 from ketflow.saved.container import Format
-from ketflow_services.kafka.compacted import Pulse, read_until
-from ketflow_services.kafka.port import (
-    Cluster,
-    Message,
-    Partition,
-    Positions,
-    Record,
-)
-from ketflow_services.serve.intake import report_gap
+from ketflow_services.kafka.compacted import WaitHook, read_until
+from ketflow_services.kafka.port import Cluster, ConsumerRecord, Message, Partition, Positions
+from ketflow_services.serve.batcher import report_gap
 
 _PAGE_SPANS = 32
 
@@ -52,7 +46,7 @@ class Journal:
         self.bytes = 0
         self._snapshot = snapshot
 
-    def append(self, records: Sequence[Record], moved: Positions) -> list[Message]:
+    def append(self, records: Sequence[ConsumerRecord], moved: Positions) -> list[Message]:
         """Note a batch, and return the pages that have changed."""
         first_page = max(0, len(self.spans) - 1) // _PAGE_SPANS
         ends: Positions = {}
@@ -101,17 +95,17 @@ def replay(
     starts: Positions,
     spans: Sequence[Span],
     accept_gaps: bool,
-    pulse: Pulse,
-) -> Iterator[Record]:
+    on_wait: WaitHook,
+) -> Iterator[ConsumerRecord]:
     """The journal's records again, in the order in which they were first consumed."""
     ends = {span.partition: span.end for span in spans}
     firsts, lasts = cluster.first_offsets(ends), cluster.end_offsets(ends)
-    queues: dict[tuple[str, int], deque[Record]] = defaultdict(deque)
+    queues: dict[tuple[str, int], deque[ConsumerRecord]] = defaultdict(deque)
     positions, warned = dict(starts), set()
-    with closing(cluster.reader(group)) as reader:
-        reader.assign({each: min(max(starts[each], firsts[each]), lasts[each]) for each in ends})
+    with closing(cluster.consumer(group)) as consumer:
+        consumer.assign({each: min(max(starts[each], firsts[each]), lasts[each]) for each in ends})
         readable = {each: min(ends[each], lasts[each]) for each in ends}
-        incoming = read_until(cluster, reader, readable, pulse)
+        incoming = read_until(cluster, consumer, readable, on_wait)
         for span in spans:
             found = Span(span.partition, span.end)
             queue = queues[span.partition]

@@ -10,21 +10,15 @@ from ketflow.errors import FormatError, InputError
 from ketflow_services.classifier.dead_letters import read_original
 from ketflow_services.classifier.pipeline import model_in_snapshot
 from ketflow_services.kafka.compacted import read_compacted, read_until
-from ketflow_services.kafka.port import (
-    Cluster,
-    Message,
-    Partition,
-    Reader,
-    Record,
-)
-from ketflow_services.kafka.topics import Names, partitions_of
+from ketflow_services.kafka.port import Cluster, Consumer, ConsumerRecord, Message, Partition
+from ketflow_services.kafka.topics import ApplicationNames, partitions_of
 from ketflow_services.kafka.transaction import commit
-from ketflow_services.serve.checkpoint import StoredState
 from ketflow_services.serve.outputs import progress_messages, read_progress
+from ketflow_services.serve.state_topic import StoredState
 from ketflow_services.settings import Settings
 
 
-def stored_state(cluster: Cluster, names: Names) -> StoredState:
+def stored_state(cluster: Cluster, names: ApplicationNames) -> StoredState:
     def read() -> StoredState | None:
         return StoredState.read(read_compacted(cluster, names.state, names.learner), names.state)
 
@@ -40,7 +34,7 @@ def stored_state(cluster: Cluster, names: Names) -> StoredState:
 
 def export_model(cluster: Cluster, settings: Settings) -> bytes:
     """The model as of the last commit, whether or not the service is running."""
-    stored = stored_state(cluster, Names.of(settings))
+    stored = stored_state(cluster, ApplicationNames.of(settings))
     if not stored.journal:
         return model_in_snapshot(stored.snapshot)
     return stored.rebuild(cluster, settings, lambda: None).model.to_bytes()
@@ -54,13 +48,13 @@ class _Letter(msgspec.Struct):
     length: int
 
 
-def resend_dead_letters(cluster: Cluster, names: Names) -> Counter[str]:
+def resend_dead_letters(cluster: Cluster, names: ApplicationNames) -> Counter[str]:
     """Put each dead letter's original back on its topic, once however often this is run."""
     tally: Counter[str] = Counter()
     with (
-        closing(cluster.writer(names.dead_letters)) as writer,
-        closing(cluster.reader(names.learner)) as letters,
-        closing(cluster.reader(names.learner)) as originals,
+        closing(cluster.producer(names.dead_letters)) as producer,
+        closing(cluster.consumer(names.learner)) as letters,
+        closing(cluster.consumer(names.learner)) as originals,
     ):
         progress = read_progress(cluster, names)
         # Events that fail again land beyond these ends, and wait for the next run.
@@ -75,15 +69,15 @@ def resend_dead_letters(cluster: Cluster, names: Names) -> Counter[str]:
                 for record in records:
                     tally[_add_original(cluster, names, originals, record, outputs)] += 1
                 outputs[names.progress] = progress_messages({partition: records[-1].offset + 1})
-                commit(writer, outputs)
+                commit(producer, outputs)
     return tally
 
 
 def _add_original(
     cluster: Cluster,
-    names: Names,
-    originals: Reader,
-    record: Record,
+    names: ApplicationNames,
+    originals: Consumer,
+    record: ConsumerRecord,
     outputs: dict[str, list[Message]],
 ) -> str:
     """Returns what became of the dead letter."""
@@ -107,10 +101,10 @@ def _add_original(
     return "sent again"
 
 
-def _fetch(cluster: Cluster, reader: Reader, partition: Partition, offset: int) -> bytes | None:
+def _fetch(cluster: Cluster, consumer: Consumer, partition: Partition, offset: int) -> bytes | None:
     first, end = cluster.first_offsets([partition]), cluster.end_offsets([partition])
     if not first[partition] <= offset < end[partition]:
         return None
-    reader.assign({partition: offset})
-    found = next(read_until(cluster, reader, {partition: offset + 1}), None)
+    consumer.assign({partition: offset})
+    found = next(read_until(cluster, consumer, {partition: offset + 1}), None)
     return found.value if found and found.offset == offset else None

@@ -5,15 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ketflow_services.classifier.events import SOURCE_HEADER, source_of
 from ketflow_services.classifier.results import BatchResult
-from ketflow_services.kafka.compacted import Pulse, read_compacted
-from ketflow_services.kafka.port import (
-    Cluster,
-    Message,
-    Partition,
-    Positions,
-    Record,
-)
-from ketflow_services.kafka.topics import Names
+from ketflow_services.kafka.compacted import WaitHook, read_compacted
+from ketflow_services.kafka.port import Cluster, ConsumerRecord, Message, Partition, Positions
+from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.logs import fields
 
 log = logging.getLogger(__name__)
@@ -28,15 +22,15 @@ Outputs = dict[str, Iterable[Message]]
 
 def outputs_of(
     batch: BatchResult,
-    records: Sequence[Record],
-    names: Names,
+    records: Sequence[ConsumerRecord],
+    names: ApplicationNames,
     *,
     name_sources: bool = False,
     answered: Mapping[Partition, int] = {},
 ) -> Outputs:
     """Records before the positions in `answered` have had their answer from a scorer."""
 
-    def is_answered(record: Record) -> bool:
+    def is_answered(record: ConsumerRecord) -> bool:
         return record.offset < answered.get(Partition(record.topic, record.partition), 0)
 
     sources = [records[i] for i in batch.predictions.sources]
@@ -60,7 +54,7 @@ def outputs_of(
     }
 
 
-def _answer(record: Record, value: bytes) -> Message:
+def _answer(record: ConsumerRecord, value: bytes) -> Message:
     key, headers = record.key, record.headers
     size = len(key) if key else 0
     for name, content in headers:
@@ -80,11 +74,13 @@ def progress_messages(positions: Positions) -> list[Message]:
     ]
 
 
-def read_progress(cluster: Cluster, names: Names, pulse: Pulse = lambda: None) -> Positions:
+def read_progress(
+    cluster: Cluster, names: ApplicationNames, on_wait: WaitHook = lambda: None
+) -> Positions:
     """It waits for open transactions, so an earlier owner's last commit cannot be missed."""
     positions = {}
     for key, offset in read_compacted(
-        cluster, names.progress, names.answering_group, pulse
+        cluster, names.progress, names.answering_group, on_wait
     ).items():
         topic, _, partition = key.decode().rpartition("/")
         positions[Partition(topic, int(partition))] = int(offset)

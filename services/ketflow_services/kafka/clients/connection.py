@@ -4,7 +4,7 @@ import ssl
 from importlib.util import find_spec
 
 from ketflow.errors import InputError
-from ketflow_services.kafka.port import Cluster, Interrupted, Refused
+from ketflow_services.kafka.port import Cluster, FatalError, RetriableError
 from ketflow_services.settings import Settings
 
 # Exactly-once rests on these, so they cannot be passed through.
@@ -37,29 +37,29 @@ def connect(settings: Settings) -> Cluster:
     return ConfluentCluster(settings)
 
 
-def unreachable(settings: Settings, cause: object) -> Interrupted:
-    return Interrupted(
+def unreachable(settings: Settings, cause: object) -> RetriableError:
+    return RetriableError(
         f"cannot reach Kafka at {settings.bootstrap_servers} "
         f"over {settings.security_protocol}: {cause}"
     )
 
 
-def login_refused(settings: Settings, cause: object) -> Refused:
-    return Refused(
+def login_refused(settings: Settings, cause: object) -> FatalError:
+    return FatalError(
         f"Kafka refused the {settings.sasl_mechanism} login of {settings.sasl_username!r}; "
         f"check the user name, password and mechanism: {cause}"
     )
 
 
-def untrusted(settings: Settings, cause: object) -> Refused:
-    return Refused(
+def untrusted(settings: Settings, cause: object) -> FatalError:
+    return FatalError(
         f"the TLS certificate of {settings.bootstrap_servers} could not be verified; "
         f"check --ssl-ca-file and the host name: {cause}"
     )
 
 
-def too_large(topic: str) -> Refused:
-    return Refused(f"a record is too large for topic {topic}: raise its max.message.bytes")
+def too_large(topic: str) -> FatalError:
+    return FatalError(f"a record is too large for topic {topic}: raise its max.message.bytes")
 
 
 def _check(settings: Settings) -> None:

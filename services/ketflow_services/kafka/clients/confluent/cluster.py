@@ -3,24 +3,14 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from confluent_kafka import (
-    IsolationLevel,
-    KafkaError,
-    KafkaException,
-    TopicPartition,
-)
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from ketflow_services.kafka.clients import connection
-from ketflow_services.kafka.clients.confluent.endpoints import Member, Reader, Writer
+from ketflow_services.kafka.clients.confluent.endpoints import Consumer, Member, Producer
 from ketflow_services.kafka.clients.confluent.factory import Clients
-from ketflow_services.kafka.port import (
-    Enrolment,
-    Interrupted,
-    Partition,
-    Positions,
-)
+from ketflow_services.kafka.port import Partition, Positions, RetriableError, Subscription
 from ketflow_services.settings import Settings
 
 
@@ -33,7 +23,7 @@ class ConfluentCluster:
         try:
             with self._clients.failures():
                 self._admin.cluster_id(timeout=min(5, self._timeout))
-        except Interrupted:
+        except RetriableError:
             # The call only times out. The cause arrives through the callback.
             self._admin.poll(0)
             self.close()
@@ -86,14 +76,14 @@ class ConfluentCluster:
             futures = method(about, request_timeout=self._timeout, **keywords)
             return {key: future.result() for key, future in futures.items()}
 
-    def reader(self, group: str) -> Reader:
-        return Reader(self._clients, group)
+    def consumer(self, group: str) -> Consumer:
+        return Consumer(self._clients, group)
 
-    def writer(self, transactional_id: str | None = None) -> Writer:
-        return Writer(self._clients, transactional_id)
+    def producer(self, transactional_id: str | None = None) -> Producer:
+        return Producer(self._clients, transactional_id)
 
-    def join(self, enrolment: Enrolment) -> Member:
-        return Member(self._clients, enrolment)
+    def join(self, subscription: Subscription) -> Member:
+        return Member(self._clients, subscription)
 
     def close(self) -> None:
         self._admin = None  # It has no `close`: dropping it stops its threads.

@@ -4,36 +4,31 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import (
-    Consumer,
-    KafkaError,
-    KafkaException,
-    Producer,
-    TopicPartition,
-)
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from ketflow.errors import KetflowError
 from ketflow_services.kafka.clients import connection
 from ketflow_services.kafka.clients.confluent.factory import Clients
 from ketflow_services.kafka.clients.deadline import within
 from ketflow_services.kafka.port import (
-    Enrolment,
+    ConsumerRecord,
+    FatalError,
     Message,
     Partition,
     Positions,
-    Record,
-    Refused,
+    Subscription,
 )
 
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 
 
-class Reader:
+class Consumer:
     def __init__(self, clients: Clients, group: str) -> None:
         self._clients = clients
         self._starts: Positions = {}
         self._consumer = clients.make(
-            Consumer,
+            confluent_kafka.Consumer,
             {
                 "queued.max.messages.kbytes": 8 << 10,
                 "queued.min.messages": 20_000,
@@ -50,21 +45,23 @@ class Reader:
                 "enable.auto.commit": False,
             },
         )
-        self.credentials: object = self._consumer.consumer_group_metadata()
+        self.group_metadata: object = self._consumer.consumer_group_metadata()
 
     def assign(self, positions: Mapping[Partition, int]) -> None:
         self._starts = dict(positions)
         self._consumer.assign([TopicPartition(*each, offset) for each, offset in positions.items()])
 
-    def poll(self, limit: int, timeout: float) -> list[Record]:
+    def poll(self, limit: int, timeout: float) -> list[ConsumerRecord]:
         with self._clients.failures():
             messages = self._consumer.consume(limit, timeout)
-        records: list[Record] = []
+        records: list[ConsumerRecord] = []
         for m in messages:
             if m.error():
                 raise self._clients.explain(m.error())
             place = m.topic(), m.partition(), m.offset()
-            records.append(Record(*place, m.key(), m.value(), m.headers() or (), m.timestamp()[1]))
+            records.append(
+                ConsumerRecord(*place, m.key(), m.value(), m.headers() or (), m.timestamp()[1])
+            )
         return records
 
     def position(self, partition: Partition) -> int:
@@ -76,7 +73,7 @@ class Reader:
             within(self._clients.timeout, self._clients.settings, self._consumer.close)
 
 
-class Writer:
+class Producer:
     def __init__(self, clients: Clients, transactional_id: str | None) -> None:
         self._clients = clients
         failed: list[tuple[KafkaError, str]] = []
@@ -98,7 +95,7 @@ class Writer:
         if transactional_id:
             tuning["transaction.timeout.ms"] = int(clients.settings.transaction_timeout * 1000)
             fixed["transactional.id"] = transactional_id
-        self._producer = clients.make(Producer, tuning, fixed)
+        self._producer = clients.make(confluent_kafka.Producer, tuning, fixed)
         if transactional_id:
             try:
                 self._producer.init_transactions(clients.timeout)
@@ -122,7 +119,7 @@ class Writer:
             self._failed.append((error.args[0], topic))
             self.flush()
         except BufferError:
-            raise Refused("the producer's queue cannot hold a batch: raise its limits") from None
+            raise FatalError("the producer's queue cannot hold a batch: raise its limits") from None
 
     def flush(self) -> None:
         with self._clients.failures():
@@ -132,18 +129,18 @@ class Writer:
                 raise connection.too_large(topic)
         if self._failed:
             causes = [self._clients.explain(error) for error, _ in self._failed]
-            raise next((each for each in causes if isinstance(each, Refused)), causes[0])
+            raise next((each for each in causes if isinstance(each, FatalError)), causes[0])
         if unsent:
             raise connection.unreachable(self._clients.settings, "a write timed out")
 
-    def commit(self, offsets: Mapping[Partition, int], credentials: object) -> None:
+    def commit(self, offsets: Mapping[Partition, int], group_metadata: object) -> None:
         self.flush()
         producer, timeout = self._producer, self._clients.timeout
 
         def finish() -> None:
             if offsets:
                 marks = [TopicPartition(*each, offset) for each, offset in offsets.items()]
-                producer.send_offsets_to_transaction(marks, credentials, timeout)
+                producer.send_offsets_to_transaction(marks, group_metadata, timeout)
             producer.commit_transaction(timeout)
 
         # After a broker restart, librdkafka can wait in these for ever, whatever their timeout.
@@ -159,12 +156,12 @@ class Writer:
 
 
 class Member:
-    def __init__(self, clients: Clients, enrolment: Enrolment) -> None:
+    def __init__(self, clients: Clients, subscription: Subscription) -> None:
         session_ms = int(clients.settings.session_timeout * 1000)
         self._clients = clients
-        self._enrolment = enrolment
+        self._subscription = subscription
         self._consumer = clients.make(
-            Consumer,
+            confluent_kafka.Consumer,
             {
                 "session.timeout.ms": session_ms,
                 "heartbeat.interval.ms": min(1000, session_ms // 4),
@@ -172,29 +169,29 @@ class Member:
                 "topic.metadata.refresh.interval.ms": 10_000,
             },
             {
-                "group.id": enrolment.group,
-                "client.id": enrolment.name,
+                "group.id": subscription.group,
+                "client.id": subscription.name,
                 "enable.auto.commit": False,
                 "partition.assignment.strategy": "cooperative-sticky"
-                if enrolment.sticky
+                if subscription.sticky
                 else "range",
             },
         )
         self._take = (
-            self._consumer.incremental_assign if enrolment.sticky else self._consumer.assign
+            self._consumer.incremental_assign if subscription.sticky else self._consumer.assign
         )
         self._consumer.subscribe(
-            [enrolment.topic], on_assign=self._assigned, on_revoke=self._revoked
+            [subscription.topic], on_assign=self._assigned, on_revoke=self._revoked
         )
 
     def _assigned(self, consumer: Any, partitions: list[TopicPartition]) -> None:
         self._take(partitions)
         consumer.pause(partitions)
         gained = {Partition(each.topic, each.partition) for each in partitions}
-        self._enrolment.gained(gained, consumer.consumer_group_metadata())
+        self._subscription.gained(gained, consumer.consumer_group_metadata())
 
     def _revoked(self, _: Any, partitions: list[TopicPartition]) -> None:
-        self._enrolment.lost({Partition(each.topic, each.partition) for each in partitions})
+        self._subscription.lost({Partition(each.topic, each.partition) for each in partitions})
 
     def keep_alive(self) -> None:
         with self._clients.failures():

@@ -5,17 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from confluent_kafka import (
-    KafkaError,
-    KafkaException,
-)
+from confluent_kafka import KafkaError, KafkaException
 
 from ketflow.errors import InputError
 from ketflow_services.kafka.clients import connection
-from ketflow_services.kafka.port import (
-    Interrupted,
-    Refused,
-)
+from ketflow_services.kafka.port import FatalError, RetriableError
 from ketflow_services.settings import Settings
 
 # Failures reach the user as errors of the port, so the client's own log is silent by default.
@@ -78,7 +72,7 @@ class Clients:
             raise self.explain(error.args[0]) from None
         except SystemError as error:
             # After a fatal error, such as fencing, the binding still calls delivery callbacks.
-            raise Interrupted(f"Kafka: {error.__cause__ or error}") from None
+            raise RetriableError(f"Kafka: {error.__cause__ or error}") from None
 
     def explain(self, error: KafkaError) -> Exception:
         if error.code() == KafkaError._AUTHENTICATION and "Disconnected" not in error.str():
@@ -87,7 +81,7 @@ class Clients:
             return connection.untrusted(self.settings, error.str())
         if error.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._SSL):
             return connection.unreachable(self.settings, error.str())
-        kind = Refused if error.code() in _REFUSALS else Interrupted
+        kind = FatalError if error.code() in _REFUSALS else RetriableError
         return kind(f"Kafka: {error.name()}: {error.str()}")
 
 

@@ -6,13 +6,9 @@ import kafka
 from kafka import errors
 from kafka.admin import ConfigResource
 
-from ketflow_services.kafka.clients.kafka_python.endpoints import Member, Reader, Writer
+from ketflow_services.kafka.clients.kafka_python.endpoints import Consumer, Member, Producer
 from ketflow_services.kafka.clients.kafka_python.factory import Clients
-from ketflow_services.kafka.port import (
-    Enrolment,
-    Partition,
-    Positions,
-)
+from ketflow_services.kafka.port import Partition, Positions, Subscription
 from ketflow_services.settings import Settings
 
 
@@ -57,14 +53,14 @@ class PythonCluster:
         found = self._clients.call(self._admin.describe_groups, [group])
         return [member["client_id"] for member in found[group]["members"]]
 
-    def reader(self, group: str) -> Reader:
-        return Reader(self._clients, group)
+    def consumer(self, group: str) -> Consumer:
+        return Consumer(self._clients, group)
 
-    def writer(self, transactional_id: str | None = None) -> Writer:
-        return Writer(self._clients, transactional_id)
+    def producer(self, transactional_id: str | None = None) -> Producer:
+        return Producer(self._clients, transactional_id)
 
-    def join(self, enrolment: Enrolment) -> Member:
-        return Member(self._clients, enrolment)
+    def join(self, subscription: Subscription) -> Member:
+        return Member(self._clients, subscription)
 
     def close(self) -> None:
         self._admin.close()

@@ -11,19 +11,14 @@ from kafka.coordinator.assignors.range import RangePartitionAssignor
 
 from ketflow_services.kafka.clients import connection
 from ketflow_services.kafka.clients.kafka_python.factory import Clients
-from ketflow_services.kafka.port import (
-    Enrolment,
-    Message,
-    Partition,
-    Record,
-)
+from ketflow_services.kafka.port import ConsumerRecord, Message, Partition, Subscription
 
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 
 
-class Reader:
+class Consumer:
     def __init__(self, clients: Clients, group: str) -> None:
-        self.credentials: object = group
+        self.group_metadata: object = group
         self._clients = clients
         self._consumer = clients.make(
             kafka.KafkaConsumer,
@@ -38,7 +33,7 @@ class Reader:
         for partition, offset in positions.items():
             self._consumer.seek(kafka.TopicPartition(*partition), offset)
 
-    def poll(self, limit: int, timeout: float) -> list[Record]:
+    def poll(self, limit: int, timeout: float) -> list[ConsumerRecord]:
         with self._clients.failures():
             polled = self._consumer.poll(timeout * 1000, limit)
         return [record for records in polled.values() for record in records]
@@ -51,7 +46,7 @@ class Reader:
         self._consumer.close(autocommit=False, timeout_ms=1000)
 
 
-class Writer:
+class Producer:
     def __init__(self, clients: Clients, transactional_id: str | None) -> None:
         settings = clients.settings
         self._clients = clients
@@ -103,14 +98,14 @@ class Writer:
                     if future.exception or not future.is_done:
                         future.get(self._clients.settings.request_timeout)
 
-    def commit(self, offsets: Mapping[Partition, int], credentials: object) -> None:
+    def commit(self, offsets: Mapping[Partition, int], group_metadata: object) -> None:
         self.flush()
         if offsets:
             marks = {
                 kafka.TopicPartition(*partition): kafka.OffsetAndMetadata(offset)
                 for partition, offset in offsets.items()
             }
-            self._clients.call(self._producer.send_offsets_to_transaction, marks, credentials)
+            self._clients.call(self._producer.send_offsets_to_transaction, marks, group_metadata)
         self._clients.call(self._producer.commit_transaction)
 
     def close(self) -> None:
@@ -129,10 +124,10 @@ class Writer:
 
 
 class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, clients: Clients, enrolment: Enrolment) -> None:
+    def __init__(self, clients: Clients, subscription: Subscription) -> None:
         session_ms = int(clients.settings.session_timeout * 1000)
         self._clients = clients
-        self._enrolment = enrolment
+        self._subscription = subscription
         self._consumer = clients.make(
             kafka.KafkaConsumer,
             {
@@ -142,17 +137,17 @@ class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
                 # With nothing to fetch, `poll` sleeps in steps of this length.
                 "retry_backoff_ms": 100,
             },
-            group_id=enrolment.group,
-            client_id=enrolment.name,
+            group_id=subscription.group,
+            client_id=subscription.name,
             enable_auto_commit=False,
             partition_assignment_strategy=[
-                CooperativeStickyAssignor if enrolment.sticky else RangePartitionAssignor
+                CooperativeStickyAssignor if subscription.sticky else RangePartitionAssignor
             ],
         )
-        self._consumer.subscribe([enrolment.topic], listener=self)
+        self._consumer.subscribe([subscription.topic], listener=self)
         # Without the topic's metadata, a group's first leader would hand out nothing.
         try:
-            clients.call(self._consumer.partitions_for_topic, enrolment.topic)
+            clients.call(self._consumer.partitions_for_topic, subscription.topic)
         except BaseException:
             self.close()
             raise
@@ -160,10 +155,10 @@ class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
     def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
         self._consumer.pause(*assigned)
         gained = {Partition(*each) for each in assigned}
-        self._enrolment.gained(gained, self._consumer.group_metadata())
+        self._subscription.gained(gained, self._consumer.group_metadata())
 
     def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
-        self._enrolment.lost({Partition(*each) for each in revoked})
+        self._subscription.lost({Partition(*each) for each in revoked})
 
     def keep_alive(self) -> None:
         with self._clients.failures():

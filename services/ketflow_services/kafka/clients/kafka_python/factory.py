@@ -15,10 +15,7 @@ from kafka.net.compat import KafkaNetClient
 from ketflow.errors import InputError
 from ketflow_services.kafka.clients import connection
 from ketflow_services.kafka.clients.deadline import within
-from ketflow_services.kafka.port import (
-    Interrupted,
-    Refused,
-)
+from ketflow_services.kafka.port import FatalError, RetriableError
 from ketflow_services.settings import Settings
 
 T = TypeVar("T")
@@ -77,7 +74,7 @@ class Clients:
                 client = kind(**{k: v for k, v in config.items() if k in kind.DEFAULT_CONFIG})
             networks.clear()
             return client
-        except Interrupted:
+        except RetriableError:
             raise self._explain(seen) from None
         except (ValueError, TypeError) as error:
             raise InputError(f"kafka-python refused its settings: {error}") from None
@@ -99,7 +96,7 @@ class Clients:
             refused = isinstance(error, _REFUSALS) or any(
                 k.__name__ in str(error) for k in _REFUSALS
             )
-            raise (Refused if refused else Interrupted)(f"Kafka: {error}") from None
+            raise (FatalError if refused else RetriableError)(f"Kafka: {error}") from None
 
     def call(self, function: Callable[..., T], *arguments: object, **keywords: object) -> T:
         """Call with a time limit, which the client's transaction and admin calls lack."""

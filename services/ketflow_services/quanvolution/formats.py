@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ketflow.data.values import Label
 from ketflow.errors import InputError
 from ketflow_services.quanvolution.extras import import_extra
-from ketflow_services.quanvolution.work import Part, Task
+from ketflow_services.quanvolution.task import Part, Task
 
 FORMAT_VERSION = 1
 

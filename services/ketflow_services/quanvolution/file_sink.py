@@ -9,9 +9,9 @@ from pathlib import Path
 from ketflow.data.values import Label
 from ketflow.errors import FormatError, InputError
 from ketflow.saved.container import Format
-from ketflow_services.quanvolution.outputs import Contents, output_format
-from ketflow_services.quanvolution.sources import Item, Skipped
-from ketflow_services.quanvolution.work import Part, Task
+from ketflow_services.quanvolution.formats import Contents, output_format
+from ketflow_services.quanvolution.images import RawImage, SkippedImage
+from ketflow_services.quanvolution.task import Part, Task
 
 _FORMAT = Format("feature part", 1, Part)
 
@@ -34,7 +34,7 @@ class FileSink:
         self._folder.mkdir(parents=True, exist_ok=True)
         self._lock = _lock(self._folder / "lock", path)
 
-    def unfinished(self, number: int, items: list[Item]) -> list[Item]:
+    def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
         # Resizing decides which of the images a part holds, though not their features.
         task = f"{self._task.identity} {self._task.preparation.resize}"
         content = task.encode() + b"".join(item.digest for item in items)
@@ -53,7 +53,7 @@ class FileSink:
             _FORMAT.save(part, self._paths[number])
             self._rows[number] = part.ids, part.labels
 
-    def finish(self, skipped: list[Skipped]) -> None:
+    def finish(self, skipped: list[SkippedImage]) -> None:
         rows = [self._rows[number] for number in range(len(self._paths))]
         ids = [id for part_ids, _ in rows for id in part_ids]
         labels = [label for _, part_labels in rows for label in part_labels]

@@ -8,13 +8,7 @@ import time
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from ketflow_services.kafka.port import (
-    Cluster,
-    Partition,
-    Positions,
-    Reader,
-    Record,
-)
+from ketflow_services.kafka.port import Cluster, Consumer, ConsumerRecord, Partition, Positions
 
 # A topic holds the others back while it has more unread records than this, and is delivering them.
 _BACKLOG_RECORDS = 1000
@@ -23,7 +17,7 @@ _PATIENCE_SECONDS = 5.0
 
 @dataclass
 class _Source:
-    reader: Reader
+    consumer: Consumer
     unread: int = 0
     timestamp: int = 0
     heard_at: float = field(default_factory=time.monotonic)
@@ -34,18 +28,18 @@ class _Source:
         return self.unread > _BACKLOG_RECORDS and delivering
 
 
-class MergedReader:
+class MergedConsumer:
     def __init__(self, cluster: Cluster, group: str, positions: Positions) -> None:
         self._sources: dict[str, _Source] = {}
         try:
             for topic in dict.fromkeys(each.topic for each in positions):
-                reader = cluster.reader(group)
-                self._sources[topic] = _Source(reader)
-                reader.assign({each: at for each, at in positions.items() if each.topic == topic})
+                consumer = cluster.consumer(group)
+                self._sources[topic] = _Source(consumer)
+                consumer.assign({each: at for each, at in positions.items() if each.topic == topic})
         except BaseException:
             self.close()
             raise
-        self.credentials = reader.credentials
+        self.group_metadata = consumer.group_metadata
 
     def note_lag(self, lags: dict[Partition, int]) -> None:
         for topic, source in self._sources.items():
@@ -54,11 +48,11 @@ class MergedReader:
                 source.heard_at = time.monotonic()
             source.unread = unread
 
-    def poll(self, limit: int, timeout: float) -> list[Record]:
+    def poll(self, limit: int, timeout: float) -> list[ConsumerRecord]:
         """Records of the topic that is furthest behind, among those that have any."""
         for source in sorted(self._sources.values(), key=attrgetter("timestamp")):
             waits = source.has_backlog or len(self._sources) == 1
-            if records := source.reader.poll(limit, timeout if waits else 0):
+            if records := source.consumer.poll(limit, timeout if waits else 0):
                 source.unread -= len(records)
                 source.timestamp, source.heard_at = records[-1].timestamp, time.monotonic()
             if records or waits:
@@ -67,8 +61,8 @@ class MergedReader:
         return []
 
     def position(self, partition: Partition) -> int:
-        return self._sources[partition.topic].reader.position(partition)
+        return self._sources[partition.topic].consumer.position(partition)
 
     def close(self) -> None:
         for source in self._sources.values():
-            source.reader.close()
+            source.consumer.close()

@@ -5,7 +5,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollecto
 from ketflow_services.monitoring.health import Health
 
 
-class SidecarMonitor:
+class JobMetrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         self.health = Health()

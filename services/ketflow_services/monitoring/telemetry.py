@@ -12,17 +12,17 @@ from ketflow.backends.base import Usage
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.monitoring.activity import Activity, ModelFacts
-from ketflow_services.monitoring.health import Health, State
-from ketflow_services.monitoring.history import SPANS, History
-from ketflow_services.monitoring.live import page_data, page_files
+from ketflow_services.monitoring.health import Health, InstanceState
+from ketflow_services.monitoring.history import TIME_RANGES, History
+from ketflow_services.monitoring.live_page import page_data, page_files
 from ketflow_services.monitoring.metrics import Metrics
 from ketflow_services.scoring.live import Scores
 
-_POINT_SECONDS = min(step for _, step in SPANS.values())
-_SPAN_AT = {f"/live/{span}.json": span for span in SPANS}
+_POINT_SECONDS = min(step for _, step in TIME_RANGES.values())
+_SPAN_AT = {f"/live/{span}.json": span for span in TIME_RANGES}
 
 
-class Monitor:
+class Telemetry:
     """Any thread may call any method. HTTP requests come on threads of their own."""
 
     def __init__(self, role: str = "all") -> None:
@@ -64,7 +64,7 @@ class Monitor:
     def set_lag(self, records: int) -> None:
         self._activity.lag = records
 
-    def set_state(self, state: State) -> None:
+    def set_state(self, state: InstanceState) -> None:
         with self._lock:
             self.health.state = state
             if state == "standby":

@@ -6,15 +6,15 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import BatchResult
-from ketflow_services.kafka.merge import MergedReader
 from ketflow_services.kafka.port import (
-    Interrupted,
+    ConsumerRecord,
+    FatalError,
     Partition,
     Positions,
-    Record,
-    Refused,
+    RetriableError,
 )
-from ketflow_services.serve.session import Every, Session
+from ketflow_services.serve.context import Every, ServiceContext
+from ketflow_services.serve.merge import MergedConsumer
 
 log = logging.getLogger(__name__)
 
@@ -27,22 +27,22 @@ _SHORTEST_BUSY_SECONDS = 0.1
 
 def report_gap(problem: str, accepted: bool) -> None:
     if not accepted:
-        raise Refused(f"{problem}; --accept-gaps goes on without them")
+        raise FatalError(f"{problem}; --accept-gaps goes on without them")
     log.warning("%s; going on without them", problem)
 
 
 def starting_positions(
-    session: Session, partitions: Collection[Partition], stored: Mapping[Partition, int]
+    context: ServiceContext, partitions: Collection[Partition], stored: Mapping[Partition, int]
 ) -> Positions:
     """Where to read from. A partition that has never been read starts at its first record."""
-    firsts = session.cluster.first_offsets(partitions)
-    ends = session.cluster.end_offsets(partitions)
+    firsts = context.cluster.first_offsets(partitions)
+    ends = context.cluster.end_offsets(partitions)
     positions = {}
     for partition in partitions:
         first, end = firsts[partition], ends[partition]
         position = stored.get(partition, first)
         # Without the scorers' predictions, only the live scores are incomplete.
-        accepted = session.settings.accept_gaps or partition.topic == session.names.predictions
+        accepted = context.settings.accept_gaps or partition.topic == context.names.predictions
         if position < first:
             problem = f"offsets {position} to {first - 1} of {partition} were deleted unread"
             report_gap(problem, accepted)
@@ -56,29 +56,29 @@ def starting_positions(
     return positions
 
 
-class Intake:
+class Batcher:
     """Holds one batch and the client's bounded prefetch. Any more input waits in Kafka, as lag."""
 
-    def __init__(self, session: Session, group: str, positions: Positions) -> None:
+    def __init__(self, context: ServiceContext, group: str, positions: Positions) -> None:
         self.positions = dict(positions)
         """Past everything that `take` has returned."""
-        self._session = session
-        self._limit = min(_SMALLEST_LIMIT, session.settings.batch_size)
+        self._context = context
+        self._limit = min(_SMALLEST_LIMIT, context.settings.batch_size)
         self._closed_at = time.monotonic()
         self._gather_seconds = 0.0
         self._lag_check = Every(1)
         self._lag_known_at = time.monotonic()
-        ends = session.cluster.end_offsets(positions)
-        self._reader = MergedReader(session.cluster, group, positions)
+        ends = context.cluster.end_offsets(positions)
+        self._consumer = MergedConsumer(context.cluster, group, positions)
         self._note_lag(ends)
 
     @property
-    def credentials(self) -> object:
-        return self._reader.credentials
+    def group_metadata(self) -> object:
+        return self._consumer.group_metadata
 
-    def take(self) -> tuple[list[Record], Positions]:
+    def take(self) -> tuple[list[ConsumerRecord], Positions]:
         """The next batch, which may be empty, and the positions that it has moved."""
-        self._session.monitor.heartbeat()
+        self._context.telemetry.heartbeat()
         records = self._gather()
         last = {(record.topic, record.partition): record.offset for record in records}
         moved = {Partition(*place): offset + 1 for place, offset in last.items()}
@@ -89,15 +89,15 @@ class Intake:
             self._check_lag()
         return records, moved
 
-    def process(self, pipeline: Pipeline, records: Sequence[Record]) -> BatchResult:
+    def process(self, pipeline: Pipeline, records: Sequence[ConsumerRecord]) -> BatchResult:
         """Run the pipeline, and size full batches to take about one commit interval."""
         if not records:
             return BatchResult()
         started = time.monotonic()
-        with self._session.computing():
+        with self._context.computing():
             batch = pipeline.process(records)
         if len(records) == self._limit:
-            settings = self._session.settings
+            settings = self._context.settings
             seconds = self._gather_seconds + time.monotonic() - started
             scale = max(settings.commit_interval, _SHORTEST_BUSY_SECONDS) / max(seconds, 1e-6)
             wanted = int(self._limit * min(max(scale, 0.7), 1.5))
@@ -105,22 +105,22 @@ class Intake:
         return batch
 
     def close(self) -> None:
-        self._reader.close()
+        self._consumer.close()
 
-    def _gather(self) -> list[Record]:
+    def _gather(self) -> list[ConsumerRecord]:
         started = time.monotonic()
-        deadline = self._closed_at + self._session.settings.commit_interval
-        records: list[Record] = []
+        deadline = self._closed_at + self._context.settings.commit_interval
+        records: list[ConsumerRecord] = []
         size = 0
         while len(records) < self._limit and size < MAX_BATCH_BYTES:
             # The first few records show how many more will fit.
             fitting = (MAX_BATCH_BYTES - size) * len(records) // size + 1 if size else 8
             wanted = min(self._limit - len(records), fitting, _POLL_RECORDS)
             left = deadline - time.monotonic()
-            polled = self._reader.poll(wanted, min(max(left, 0), 0.5))
+            polled = self._consumer.poll(wanted, min(max(left, 0), 0.5))
             records += polled
             size += sum([len(record.value or b"") for record in polled])
-            if len(polled) < wanted and (left <= 0 or self._session.stop.is_set()):
+            if len(polled) < wanted and (left <= 0 or self._context.stop.is_set()):
                 break
         self._closed_at = time.monotonic()
         self._gather_seconds = self._closed_at - started
@@ -129,19 +129,19 @@ class Intake:
     def _check_lag(self) -> None:
         """On a quiet topic, this is also what notices that the broker has gone."""
         try:
-            self._note_lag(self._session.cluster.end_offsets(self.positions))
-        except Interrupted:
+            self._note_lag(self._context.cluster.end_offsets(self.positions))
+        except RetriableError:
             # One failure may be no more than a partition that is changing its leader.
-            if time.monotonic() - self._lag_known_at > self._session.settings.request_timeout:
+            if time.monotonic() - self._lag_known_at > self._context.settings.request_timeout:
                 raise
 
     def _note_lag(self, ends: Positions) -> None:
         lags = {each: max(0, end - self.positions[each]) for each, end in ends.items()}
         self._lag_known_at = time.monotonic()
-        self._reader.note_lag(lags)
-        self._session.monitor.set_lag(sum(lags.values()))
+        self._consumer.note_lag(lags)
+        self._context.telemetry.set_lag(sum(lags.values()))
 
     def _past_markers(self) -> Positions:
         """Transaction markers take offsets, and would otherwise count as lag, or as a gap."""
-        ahead = {partition: self._reader.position(partition) for partition in self.positions}
+        ahead = {partition: self._consumer.position(partition) for partition in self.positions}
         return {each: offset for each, offset in ahead.items() if offset > self.positions[each]}

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ketflow_services.classifier.results import BatchResult
-from ketflow_services.kafka.port import Cluster, Record
-from ketflow_services.kafka.topics import Names
+from ketflow_services.kafka.port import Cluster, ConsumerRecord
+from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.logs import fields
-from ketflow_services.monitoring.health import State
-from ketflow_services.monitoring.monitor import Monitor
+from ketflow_services.monitoring.health import InstanceState
+from ketflow_services.monitoring.telemetry import Telemetry
 from ketflow_services.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -39,31 +39,31 @@ class Every:
 
 
 @dataclass
-class Session:
+class ServiceContext:
     settings: Settings
-    names: Names
+    names: ApplicationNames
     cluster: Cluster
-    monitor: Monitor
+    telemetry: Telemetry
     stop: threading.Event
     instance: str
     """Unique to this run of the service, and the same in each of its sessions."""
     _computing: bool = False
     _probe: Every = field(default_factory=lambda: Every(2))
 
-    def enter(self, state: State) -> None:
-        if self.monitor.health.state != state:
+    def enter(self, state: InstanceState) -> None:
+        if self.telemetry.health.state != state:
             log.info(state.replace("_", " "), extra=fields(state=state))
-            self.monitor.set_state(state)
+            self.telemetry.set_state(state)
 
-    def pulse(self) -> None:
-        self.monitor.heartbeat()
+    def on_wait(self) -> None:
+        self.telemetry.heartbeat()
         if self.stop.is_set():
             raise Stopped
 
     def rest(self, seconds: float = 0.05) -> None:
         """Wait a moment, and notice a broker that has gone meanwhile."""
         self.stop.wait(seconds)
-        self.pulse()
+        self.on_wait()
         if self._probe.due():
             self.cluster.partition_count(self.names.control)
 
@@ -78,13 +78,13 @@ class Session:
 
     def beat_if_computing(self) -> None:
         if self._computing:
-            self.monitor.heartbeat()
+            self.telemetry.heartbeat()
 
-    def report(self, records: Sequence[Record], batch: BatchResult) -> None:
+    def report(self, records: Sequence[ConsumerRecord], batch: BatchResult) -> None:
         """Count and log a batch that has been committed."""
-        self.monitor.record(batch)
+        self.telemetry.record(batch)
         written = np.array([records[i].timestamp for i in batch.predictions.sources], float)
-        self.monitor.observe_latency(np.maximum(time.time() - written[written > 0] / 1000, 0))
+        self.telemetry.observe_latency(np.maximum(time.time() - written[written > 0] / 1000, 0))
         for alert in batch.alerts:
             about = fields(signal=alert.alarm.signal, features=alert.alarm.features[:5])
             log.warning("drift", extra=about)

@@ -9,8 +9,8 @@ from ketflow.data.values import Label
 from ketflow.quanvolution.bank import FilterBank
 from ketflow.quanvolution.extractor import Extractor, Tally, output_shape
 from ketflow.saved.container import require
-from ketflow_services.quanvolution.pictures import Preparation
-from ketflow_services.quanvolution.sources import Item, Skipped
+from ketflow_services.quanvolution.images import RawImage, SkippedImage
+from ketflow_services.quanvolution.preparation import Preparation
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,9 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Result:
+class ChunkResult:
     part: Part
-    skipped: list[Skipped]
+    skipped: list[SkippedImage]
     tally: Tally
 
 
@@ -65,19 +65,19 @@ class Task:
         return Extractor(self.bank, backend, self.memo_mb)
 
 
-def process(task: Task, extractor: Extractor, items: list[Item]) -> Result:
+def process(task: Task, extractor: Extractor, items: list[RawImage]) -> ChunkResult:
     kept, images, skipped = task.preparation.prepare(items)
     extractor.tally = Tally()
     features = extractor.transform(images, scaled=True)
     ids, labels = [item.id for item in kept], [item.label for item in kept]
     part = Part(ids, labels, [item.digest for item in kept], features)
-    return Result(part, skipped, extractor.tally)
+    return ChunkResult(part, skipped, extractor.tally)
 
 
 _this_thread = threading.local()
 
 
-def process_in_worker(task: Task, items: list[Item]) -> Result:
+def process_in_worker(task: Task, items: list[RawImage]) -> ChunkResult:
     """Each worker thread keeps its compiled filters and its memo table from chunk to chunk."""
     key = (task.identity, task.preparation, task.memo_mb, task.timeout)
     if getattr(_this_thread, "key", None) != key:

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from ketflow.arrays import Floats
 from ketflow.errors import InputError
 from ketflow.quanvolution.pixels import all_nearly_black, intensities
-from ketflow_services.quanvolution.sources import Item, Skipped, Source
+from ketflow_services.quanvolution.images import ImageSource, RawImage, SkippedImage
 
 MAX_PIXELS = 64_000_000
 
@@ -40,7 +40,7 @@ class Preparation:
     @classmethod
     def for_source(
         cls,
-        source: Source,
+        source: ImageSource,
         size: tuple[int, int] | None,
         color: Literal["gray", "rgb"] | None,
         max_value: float | None = None,
@@ -63,7 +63,9 @@ class Preparation:
             )
         return preparation
 
-    def prepare(self, items: Iterable[Item]) -> tuple[list[Item], Floats, list[Skipped]]:
+    def prepare(
+        self, items: Iterable[RawImage]
+    ) -> tuple[list[RawImage], Floats, list[SkippedImage]]:
         """The readable items, their stacked intensities, and the others."""
         kept, images, skipped = [], [], []
         for item in items:
@@ -71,15 +73,15 @@ class Preparation:
                 images.append(self._fit(self._intensities(item)))
                 kept.append(item)
             except InputError as error:
-                skipped.append(Skipped(item.id, str(error)))
+                skipped.append(SkippedImage(item.id, str(error)))
         return kept, np.array(images, np.float32).reshape(-1, *self.shape), skipped
 
-    def _readable(self, source: Source) -> Iterator[Floats]:
+    def _readable(self, source: ImageSource) -> Iterator[Floats]:
         for index in range(len(source)):
             with suppress(InputError):  # The job will name it.
                 yield self._intensities(source.read(index))
 
-    def _commonest_shape(self, source: Source) -> tuple[int, int, int]:
+    def _commonest_shape(self, source: ImageSource) -> tuple[int, int, int]:
         shapes: Counter[Any] = Counter()
         first_problem = ""
         # An array's images share one cause of failure, which should not be told 70,000 times.
@@ -96,8 +98,8 @@ class Preparation:
             raise InputError(f"no image could be read; the first is {first_problem}")
         return shapes.most_common(1)[0][0]  # type: ignore[no-any-return]
 
-    def _intensities(self, item: Item) -> Floats:
-        if isinstance(item.content, Skipped):
+    def _intensities(self, item: RawImage) -> Floats:
+        if isinstance(item.content, SkippedImage):
             raise InputError(item.content.cause)
         if isinstance(item.content, np.ndarray):
             _check_size(*item.content.shape[:2])

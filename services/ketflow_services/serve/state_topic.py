@@ -7,7 +7,7 @@ from itertools import islice
 from ketflow.errors import FormatError
 from ketflow.saved.container import Format
 from ketflow_services.classifier.pipeline import Pipeline, Role
-from ketflow_services.kafka.compacted import Pulse, read_blob, read_note
+from ketflow_services.kafka.compacted import WaitHook, read_blob, read_note
 from ketflow_services.kafka.port import Cluster, Partition, Positions
 from ketflow_services.serve.journal import Span, read_spans, replay
 from ketflow_services.settings import Settings
@@ -92,7 +92,7 @@ class StoredState:
         """Where the last committed transaction left each partition."""
         return dict(self.checkpoint.positions) | {span.partition: span.end for span in self.journal}
 
-    def rebuild(self, cluster: Cluster, settings: Settings, pulse: Pulse) -> Pipeline:
+    def rebuild(self, cluster: Cluster, settings: Settings, on_wait: WaitHook) -> Pipeline:
         """Load the snapshot and replay the journal. Those outputs are already committed.
 
         The result runs on the engine of that time, whatever backend the settings name today.
@@ -101,7 +101,7 @@ class StoredState:
         pipeline = self.checkpoint.wiring.restore(self.snapshot, then)
         if self.journal:
             starts, group = dict(self.checkpoint.positions), settings.application_id
-            records = replay(cluster, group, starts, self.journal, settings.accept_gaps, pulse)
+            records = replay(cluster, group, starts, self.journal, settings.accept_gaps, on_wait)
             while batch := list(islice(records, 2000)):
                 pipeline.process(batch)
         return pipeline

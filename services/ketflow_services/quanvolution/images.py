@@ -29,18 +29,18 @@ _DAMAGED = (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error, No
 
 
 @dataclass(frozen=True)
-class Skipped:
+class SkippedImage:
     id: str
     cause: str
 
 
 @dataclass(frozen=True)
-class Item:
+class RawImage:
     """A file's bytes or an array's (height, width, channels) pixels; a worker needs no more."""
 
     id: str
     label: Label | None
-    content: bytes | NDArray[Any] | Skipped
+    content: bytes | NDArray[Any] | SkippedImage
 
     @property
     def n_bytes(self) -> int:
@@ -60,10 +60,10 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Source:
+class ImageSource:
     name: str
     labels: list[Label | None]
-    read: Callable[[int], Item]
+    read: Callable[[int], RawImage]
     is_array: bool = False
 
     def __len__(self) -> int:
@@ -80,7 +80,7 @@ def open_source(
     images_key: str | None = None,
     labels_key: str | None = None,
     outputs: Collection[Path] = (),
-) -> Source:
+) -> ImageSource:
     """A folder, one image file, a .npy or a .npz. The job's own `outputs` are not read."""
     path.stat()
     if (images_key or labels_key) and path.suffix.lower() != ".npz":
@@ -118,31 +118,33 @@ def _walk(folder: Path, outputs: set[Path], ancestors: set[Path]) -> Iterator[Pa
             yield Path(entry)
 
 
-def _files(root: Path, paths: list[Path]) -> Source:
+def _files(root: Path, paths: list[Path]) -> ImageSource:
     name = _text(root.resolve().name)
     relative = [_text(path.relative_to(root).as_posix()) for path in paths]
     labels = [read_label(each.rpartition("/")[0]) for each in relative]
 
-    def read(index: int) -> Item:
+    def read(index: int) -> RawImage:
         id = f"{name}/{relative[index]}"
-        return Item(id, labels[index], _read_file(id, paths[index]))
+        return RawImage(id, labels[index], _read_file(id, paths[index]))
 
-    return Source(name, labels, read)
+    return ImageSource(name, labels, read)
 
 
-def _read_file(id: str, path: Path) -> bytes | Skipped:
+def _read_file(id: str, path: Path) -> bytes | SkippedImage:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
-            return Skipped(id, "it is not a regular file")
+            return SkippedImage(id, "it is not a regular file")
         if status.st_size > MAX_IMAGE_FILE_BYTES:
-            return Skipped(id, f"the file is over the limit of {MAX_IMAGE_FILE_BYTES >> 20} MiB")
+            return SkippedImage(
+                id, f"the file is over the limit of {MAX_IMAGE_FILE_BYTES >> 20} MiB"
+            )
         return path.read_bytes()
     except OSError as error:
-        return Skipped(id, error.strerror or str(error))
+        return SkippedImage(id, error.strerror or str(error))
 
 
-def _arrays(path: Path, images: NDArray[Any], labels: NDArray[Any] | None) -> Source:
+def _arrays(path: Path, images: NDArray[Any], labels: NDArray[Any] | None) -> ImageSource:
     stack, name = as_stack(images), _text(path.name)
     known: list[Label | None] = [None] * len(stack)
     if labels is not None:
@@ -150,7 +152,9 @@ def _arrays(path: Path, images: NDArray[Any], labels: NDArray[Any] | None) -> So
             raise InputError(f"{len(stack)} images need one label each, not {labels.shape}")
         text = np.strings.decode(labels) if labels.dtype.kind == "S" else labels
         known = [read_label(label) for label in text.ravel().tolist()]
-    return Source(name, known, lambda i: Item(f"{name}:{i}", known[i], stack[i]), is_array=True)
+    return ImageSource(
+        name, known, lambda i: RawImage(f"{name}:{i}", known[i], stack[i]), is_array=True
+    )
 
 
 def _load_arrays(

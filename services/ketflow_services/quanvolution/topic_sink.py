@@ -14,14 +14,14 @@ from ketflow_services.kafka.clients.connection import connect
 from ketflow_services.kafka.compacted import read_compacted
 from ketflow_services.kafka.port import Message
 from ketflow_services.kafka.topics import (
-    Names,
+    ApplicationNames,
     ensure_compacted,
     ensure_topic,
     partitions_of,
 )
+from ketflow_services.quanvolution.images import RawImage, SkippedImage
 from ketflow_services.quanvolution.rows import feature_frame
-from ketflow_services.quanvolution.sources import Item, Skipped
-from ketflow_services.quanvolution.work import Part, Task
+from ketflow_services.quanvolution.task import Part, Task
 from ketflow_services.settings import Settings
 
 BANK_HEADER = "ketflow-bank"
@@ -45,7 +45,7 @@ class TopicSink:
 
     def __init__(self, task: Task, settings: Settings, source_name: str, force: bool) -> None:
         self._task, self._settings = task, settings
-        self._events = Names.of(settings).events
+        self._events = ApplicationNames.of(settings).events
         self._receipts = f"{self._events}-quanvolve"
         with ExitStack() as stack:
             self._cluster = connect(settings)
@@ -53,12 +53,12 @@ class TopicSink:
             ensure_topic(self._cluster, self._events, settings.partitions)
             ensure_compacted(self._cluster, self._receipts)
             # First fence an earlier run on these images, so that its receipts are final.
-            self._writer = self._cluster.writer(f"{self._receipts}-{_short_hash(source_name)}")
-            stack.callback(self._writer.close)
+            self._producer = self._cluster.producer(f"{self._receipts}-{_short_hash(source_name)}")
+            stack.callback(self._producer.close)
             self._sent = self._read_receipts(force)
             self.close = stack.pop_all().close
 
-    def unfinished(self, number: int, items: list[Item]) -> list[Item]:
+    def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
         return [item for item in items if item.digest not in self._sent]
 
     def write(self, number: int, part: Part) -> None:
@@ -68,7 +68,7 @@ class TopicSink:
             receipt = _FORMAT.dumps(_Receipt(self._task.identity, part.digests))
             self._commit(events, [(key, receipt, ())])
 
-    def finish(self, skipped: list[Skipped]) -> None:
+    def finish(self, skipped: list[SkippedImage]) -> None:
         """Every chunk is committed already."""
 
     def _read_receipts(self, force: bool) -> set[bytes]:
@@ -94,10 +94,10 @@ class TopicSink:
         }
 
     def _commit(self, events: list[Message], receipts: list[Message]) -> None:
-        self._writer.begin()
-        self._writer.send(self._events, events)
-        self._writer.send(self._receipts, receipts)
-        self._writer.commit({}, None)
+        self._producer.begin()
+        self._producer.send(self._events, events)
+        self._producer.send(self._receipts, receipts)
+        self._producer.commit({}, None)
 
     def _messages(self, part: Part) -> Iterator[Message]:
         settings = self._settings
