@@ -2,222 +2,348 @@
 
 `--help` imports this module, so it imports nothing heavy.
 """
-# ruff: noqa: RUF009  (`setting` returns a dataclass field)
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import Field, dataclass, field, fields
+from itertools import combinations
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, dataclass_transform, get_args, get_origin
+
+from ketflow.errors import InputError
+
+GROUPS: dict[str, list[Field[Any]]] = {}
+"""Each group's settings, in the order of `--help` and the manual."""
+
+_Class = TypeVar("_Class", bound=type)
+_TYPE_NAMES = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    tuple: "a list of text",
+    dict: "a dictionary of text",
+}
 
 
 def setting(
-    group: str,
     default: object,
     help: str,
     *,
     low: float | None = None,
     high: float | None = None,
     secret: bool = False,
-    flag: bool | None = None,
+    parameter: str | None = None,
 ) -> Any:
-    """Declare a setting. A secret is never shown, and has no flag unless it asks for one."""
-    metadata = {
-        "group": group,
-        "help": help,
-        "low": low,
-        "high": high,
-        "secret": secret,
-        "flag": not secret if flag is None else flag,
-    }
+    """Declare a setting. `parameter` is the library's name for it, where that differs."""
+    metadata = {"help": help, "low": low, "high": high, "secret": secret, "parameter": parameter}
     if isinstance(default, dict):
         return field(default_factory=default.copy, repr=not secret, metadata=metadata)
     return field(default=default, repr=not secret, metadata=metadata)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """Types may be str, int, float, bool, Path, a Literal, tuple[str, ...] or dict[str, str]."""
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def group(name: str) -> Callable[[_Class], _Class]:
+    """Make a frozen, keyword-only dataclass, whose flags a command can ask for by this name."""
 
-    label: str = setting("events", "label", "The field or column that holds the label.")
-    id: str = setting("events", "id", "The field or column that holds the id.")
-    features: str = setting("events", "features", "The field that holds an event's features.")
-    ignore: tuple[str, ...] = setting("events", (), "A feature to leave out. May be repeated.")
+    def declare(cls: _Class) -> _Class:
+        made: Any = dataclass(frozen=True, kw_only=True)(cls)
+        GROUPS[name] = [each for each in fields(made) if each.metadata]
+        return cls
+
+    return declare
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """Settings that are converted to their types, and checked, as they are made.
+
+    Types may be str, int, float, bool, Path, a Literal, tuple[str, ...] or dict[str, str].
+    """
+
+    given: frozenset[str] = field(default=frozenset(), repr=False)
+    """The names that the user set, as against those left at their defaults."""
+    origins: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+
+    def origin(self, name: str) -> str:
+        """The flag, variable or key by which the user set this, for a message."""
+        return self.origins.get(name, name)
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            if each.metadata and (value := getattr(self, each.name)) is not each.default:
+                object.__setattr__(self, each.name, _checked(each, value, self.origin(each.name)))
+
+
+def _checked(declared: Field[Any], written: object, origin: str) -> object:
+    import msgspec
+
+    shown = "" if declared.metadata["secret"] else f" (it is {written!r})"
+    kind: Any = declared.type
+    try:
+        value = msgspec.convert(written, kind, strict=False, dec_hook=lambda to, text: to(text))
+    except msgspec.ValidationError:
+        raise InputError(f"{origin} must be {_describe(kind)}{shown}") from None
+    low, high = declared.metadata["low"], declared.metadata["high"]
+    if low is not None and not value >= low:
+        raise InputError(f"{origin} must be at least {low}{shown}")
+    if high is not None and not value <= high:
+        raise InputError(f"{origin} must be at most {high}{shown}")
+    return value
+
+
+def _describe(kind: Any) -> str:
+    if type(None) in get_args(kind):
+        kind = get_args(kind)[0]
+    if get_origin(kind) is Literal:
+        return "one of " + ", ".join(get_args(kind))
+    return _TYPE_NAMES.get(get_origin(kind) or kind, "text")
+
+
+@group("events")
+class EventSettings(Group):
+    """Which fields of an event, or columns of a table, play which part."""
+
+    label: str = setting("label", "The field or column that holds the label.")
+    id: str = setting("id", "The field or column that holds the id.")
+    features: str = setting("features", "The field that holds an event's features.")
+    ignore: tuple[str, ...] = setting((), "A feature to leave out. May be repeated.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for one, other in combinations(("label", "id", "features"), 2):
+            if (name := getattr(self, one)) == getattr(self, other):
+                pair = f"{self.origin(one)} and {self.origin(other)}"
+                raise InputError(f"{pair} must name different fields, but both are {name!r}")
+
+
+@group("files")
+class FileSettings(Group):
+    """What a CSV file's own cells can leave in doubt."""
 
     decimal: Literal["point", "comma"] | None = setting(
-        "files", None, "The decimal mark of a CSV file whose numbers leave it in doubt."
+        None, "The decimal mark of a CSV file whose numbers leave it in doubt."
     )
 
-    model: Path | None = setting("model", None, "Start from this saved model.")
-    seed: int = setting("model", 0, "Seed of a new model or filter bank.", low=0, high=2**32 - 1)
-    qubits: int | None = setting("model", None, "Qubits of a new model.", low=1, high=16)
-    layers: int | None = setting("model", None, "Layers of a new model's circuit.", low=1)
-    block_size: int | None = setting(
-        "model", None, "Rows between drift checks, and between trainings.", low=1
-    )
+
+@group("model")
+class ModelSettings(Group):
+    """The library checks the ranges, and has the defaults of those left unset."""
+
+    model: Path | None = setting(None, "Start from this saved model.")
+    # The services draw from the seed too, so its range is checked here.
+    seed: int = setting(0, "Seed of a new model or filter bank.", low=0, high=2**32 - 1)
+    qubits: int | None = setting(None, "Qubits of a new model.", parameter="n_qubits")
+    layers: int | None = setting(None, "Layers of a new model's circuit.", parameter="n_layers")
+    block_size: int | None = setting(None, "Rows between drift checks, and between trainings.")
     retrain: Literal["always", "drift"] | None = setting(
-        "model", None, "Train after every block, or only after a drift."
+        None, "Train after every block, or only after a drift."
     )
-    false_alarm_rate: float | None = setting(
-        "model", None, "False drift alarms allowed per block.", low=0, high=1
-    )
-    epochs: int | None = setting("model", None, "Training passes over each block.", low=1)
-    replay: float | None = setting("model", None, "Old rows replayed per new row.", low=0)
+    false_alarm_rate: float | None = setting(None, "False drift alarms allowed per block.")
+    epochs: int | None = setting(None, "Training passes over each block.")
+    replay: float | None = setting(None, "Old rows replayed per new row.")
     recipe: Literal["default", "paper"] | None = setting(
-        "model", None, "paper is the published recipe, which also takes --shots 1024."
+        None, "paper is the published recipe, which also takes --shots 1024."
     )
-    freeze: bool = setting("model", False, "Predict, score and watch for drift, but do not learn.")
+    freeze: bool = setting(False, "Predict, score and watch for drift, but do not learn.")
+
+
+@group("backend")
+class BackendSettings(Group):
+    """Where circuits run. The library checks the ranges."""
 
     backend: str = setting(
-        "backend", "native", "What runs the circuits: native, aer, aer:FAKE_DEVICE or ibm:DEVICE."
+        "native", "What runs the circuits: native, aer, aer:FAKE_DEVICE or ibm:DEVICE."
     )
-    shots: int | None = setting("backend", None, "Shots per circuit. Exact if not set.", low=1)
+    shots: int | None = setting(None, "Shots per circuit. Exact if not set.")
     gradient: Literal["adjoint", "parameter-shift", "spsa"] | None = setting(
-        "backend", None, "How to train. adjoint trains on the native engine, whatever the backend."
+        None, "How to train. adjoint trains on the native engine, whatever the backend."
     )
-    budget: int | None = setting("backend", None, "The most circuit runs to spend.", low=0)
+    budget: int | None = setting(None, "The most circuit runs to spend.")
     job_timeout: float = setting(
-        "backend", 3600.0, "Seconds that one batch of circuits may take on Qiskit.", low=0.001
+        3600.0, "Seconds that one batch of circuits may take on Qiskit.", parameter="timeout"
     )
 
-    max_event_bytes: int = setting(
-        "limits", 1 << 20, "The largest event accepted.", low=64, high=16 << 20
-    )
+
+@group("limits")
+class LimitSettings(Group):
+    """Bounds on memory."""
+
+    max_event_bytes: int = setting(1 << 20, "The largest event accepted.", low=64, high=16 << 20)
     max_pending: int = setting(
-        "limits", 100_000, "Events kept waiting for a label; the oldest make room.", low=2
+        100_000, "Events kept waiting for a label; the oldest make room.", low=2
     )
     max_pending_bytes: int = setting(
-        "limits", 40 << 20, "Bytes of events kept waiting for a label.", low=1024
+        40 << 20, "Bytes of events kept waiting for a label.", low=1024
     )
 
-    http_host: str = setting(
-        "http", "127.0.0.1", "Address of the live page, metrics and health checks."
-    )
+
+@group("http")
+class HttpSettings(Group):
+    """Where the live page, metrics and health checks are served."""
+
+    http_host: str = setting("127.0.0.1", "Address of the live page, metrics and health checks.")
     http_port: int | None = setting(
-        "http",
         None,
         "Their port: 9464, or a free one if that is taken. quanvolve listens only if it is set.",
         low=0,
         high=65535,
     )
 
-    bootstrap_servers: str = setting("kafka", "localhost:9092", "Brokers, as host:port,host:port.")
-    application_id: str = setting(
-        "kafka", "ketflow", "Names one model, with its groups and its topics."
-    )
+
+@group("kafka")
+class KafkaSettings(Group):
+    """How to reach the cluster, and as which application."""
+
+    bootstrap_servers: str = setting("localhost:9092", "Brokers, as host:port,host:port.")
+    application_id: str = setting("ketflow", "Names one model, with its groups and its topics.")
     client: Literal["kafka-python", "confluent"] = setting(
-        "kafka", "kafka-python", "The Kafka client. confluent is faster, and is an extra."
+        "kafka-python", "The Kafka client. confluent is faster, and is an extra."
     )
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = setting(
-        "kafka", "PLAINTEXT", "How to connect to the brokers."
+        "PLAINTEXT", "How to connect to the brokers."
     )
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = setting(
-        "kafka", "PLAIN", "How to log in. The password comes from KETFLOW_SASL_PASSWORD."
+        "PLAIN", "How to log in. The password comes from KETFLOW_SASL_PASSWORD."
     )
-    sasl_username: str | None = setting("kafka", None, "The name to log in with.")
-    sasl_password: str | None = setting("kafka", None, "The password to log in with.", secret=True)
-    ssl_ca_file: Path | None = setting("kafka", None, "Certificates to trust, in PEM.")
-    ssl_cert_file: Path | None = setting("kafka", None, "This client's certificate, in PEM.")
-    ssl_key_file: Path | None = setting("kafka", None, "This client's private key, in PEM.")
-    ssl_key_password: str | None = setting("kafka", None, "Opens the private key.", secret=True)
+    sasl_username: str | None = setting(None, "The name to log in with.")
+    sasl_password: str | None = setting(None, "The password to log in with.", secret=True)
+    ssl_ca_file: Path | None = setting(None, "Certificates to trust, in PEM.")
+    ssl_cert_file: Path | None = setting(None, "This client's certificate, in PEM.")
+    ssl_key_file: Path | None = setting(None, "This client's private key, in PEM.")
+    ssl_key_password: str | None = setting(None, "Opens the private key.", secret=True)
     compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = setting(
-        "kafka", "lz4", "How to compress what is written. Every kind can be read."
+        "lz4", "How to compress what is written. Every kind can be read."
     )
     client_option: dict[str, str] = setting(
-        "kafka",
-        {},
-        "A setting passed to the Kafka client. May be repeated.",
-        secret=True,
-        flag=True,
+        {}, "A setting passed to the Kafka client. May be repeated.", secret=True
     )
     request_timeout: float = setting(
-        "kafka", 15.0, "Seconds to wait for a broker's answer.", low=1, high=300
+        15.0, "Seconds to wait for a broker's answer.", low=0.1, high=300
     )
 
-    input_topic: str | None = setting("topics", None, "Events. Default: APPLICATION_ID-events.")
-    label_topic: str | None = setting("topics", None, "Late labels, if they have a topic.")
-    output_topic: str | None = setting("topics", None, "Default: APPLICATION_ID-predictions.")
-    alert_topic: str | None = setting("topics", None, "Default: APPLICATION_ID-alerts.")
-    dead_letter_topic: str | None = setting("topics", None, "Default: APPLICATION_ID-dead-letters.")
+
+@group("topics")
+class TopicSettings(Group):
+    """The topics that the user may name."""
+
+    input_topic: str | None = setting(None, "Events. Default: APPLICATION_ID-events.")
+    label_topic: str | None = setting(None, "Late labels, if they have a topic.")
+    output_topic: str | None = setting(None, "Default: APPLICATION_ID-predictions.")
+    alert_topic: str | None = setting(None, "Default: APPLICATION_ID-alerts.")
+    dead_letter_topic: str | None = setting(None, "Default: APPLICATION_ID-dead-letters.")
     partitions: int = setting(
-        "topics", 1, "Partitions of event, label and prediction topics that are created.", low=1
+        1, "Partitions of event, label and prediction topics that are created.", low=1
     )
+
+
+@group("service")
+class ServiceSettings(Group):
+    """How `serve` commits, takes snapshots and logs."""
 
     role: Literal["all", "learner", "scorer"] = setting(
-        "service", "all", "Predict and learn, only learn, or only predict."
+        "all", "Predict and learn, only learn, or only predict."
     )
     commit_interval: float = setting(
-        "service", 0.05, "Seconds that an event may wait for its batch to fill.", low=0.001, high=60
+        0.05, "Seconds that an event may wait for its batch to fill.", low=0.001, high=60
     )
-    batch_size: int = setting(
-        "service", 5000, "The most records in one transaction.", low=1, high=100_000
-    )
-    snapshot_records: int = setting("service", 200_000, "Records between snapshots.", low=1)
-    snapshot_interval: float = setting("service", 60.0, "Seconds between snapshots.", low=0)
+    batch_size: int = setting(5000, "The most records in one transaction.", low=1, high=100_000)
+    snapshot_records: int = setting(200_000, "Records between snapshots.", low=1)
+    snapshot_interval: float = setting(60.0, "Seconds between snapshots.", low=0)
     session_timeout: float = setting(
-        "service", 10.0, "Seconds of silence before an instance is replaced.", low=1, high=1800
+        10.0, "Seconds of silence before an instance is replaced.", low=1, high=1800
     )
     transaction_timeout: float = setting(
-        "service", 15.0, "Seconds that a crashed instance can hold up readers.", low=1, high=900
+        15.0, "Seconds that a crashed instance can hold up readers.", low=1, high=900
     )
     accept_gaps: bool = setting(
-        "service", False, "Go on although records that were still needed have been deleted."
+        False, "Go on although records that were still needed have been deleted."
     )
     log_format: Literal["auto", "json", "text"] = setting(
-        "service", "auto", "auto writes text to a terminal and JSON to anything else."
+        "auto", "auto writes text to a terminal and JSON to anything else."
     )
     log_level: Literal["debug", "info", "warning", "error"] = setting(
-        "service", "info", "The least serious messages to log."
+        "info", "The least serious messages to log."
     )
 
-    size: str | None = setting("images", None, "Resize every image: a side, or WIDTHxHEIGHT.")
+
+@group("images")
+class ImageSettings(Group):
+    """How images are read and prepared."""
+
+    size: str | None = setting(None, "Resize every image: a side, or WIDTHxHEIGHT.")
     color: Literal["gray", "rgb"] | None = setting(
-        "images", None, "If not set, files become gray and arrays keep their channels."
+        None, "If not set, files become gray and arrays keep their channels."
     )
     max_value: float | None = setting(
-        "images", None, "The pixel value of white, if it is not the usual one for the type."
+        None, "The pixel value of white, if it is not the usual one for the type."
     )
     background: float = setting(
-        "images", 0.0, "What lies behind transparent pixels: 0 is black, 1 white.", low=0, high=1
+        0.0, "What lies behind transparent pixels: 0 is black, 1 white.", low=0, high=1
     )
-    images_key: str | None = setting("images", None, "The array of a .npz that holds the images.")
-    labels_key: str | None = setting("images", None, "The array of a .npz that holds the labels.")
+    images_key: str | None = setting(None, "The array of a .npz that holds the images.")
+    labels_key: str | None = setting(None, "The array of a .npz that holds the labels.")
 
-    bank: Path | None = setting("filters", None, "Use this saved filter bank.")
-    kernel_size: int = setting("filters", 3, "The side of a patch.")
-    filters: int = setting("filters", 8, "Filters to draw.")
+
+@group("filters")
+class FilterSettings(Group):
+    """The filter bank. The library checks the ranges."""
+
+    bank: Path | None = setting(None, "Use this saved filter bank.")
+    kernel_size: int = setting(3, "The side of a patch.")
+    filters: int = setting(8, "Filters to draw.", parameter="n_filters")
     encoding: Literal["integrated", "rotational", "threshold", "higher_order"] = setting(
-        "filters", "integrated", "How pixels enter a circuit."
+        "integrated", "How pixels enter a circuit."
     )
-    filter_qubits: int = setting("filters", 4, "Qubits of an integrated filter.")
-    gates: int | None = setting("filters", None, "Gates of an integrated filter: 2 per pixel.")
+    filter_qubits: int = setting(4, "Qubits of an integrated filter.", parameter="n_qubits")
+    gates: int | None = setting(
+        None, "Gates of an integrated filter: 2 per pixel.", parameter="n_gates"
+    )
     mapping: Literal["simple", "rndmul", "rndlin"] = setting(
-        "filters", "rndmul", "How an integrated filter turns a pixel into an angle."
+        "rndmul", "How an integrated filter turns a pixel into an angle."
     )
-    coupling_map: str | None = setting("filters", None, "Qubits that gates may join: 0-1,1-2,2-3.")
+    coupling_map: str | None = setting(None, "Qubits that gates may join: 0-1,1-2,2-3.")
     connection_probability: float = setting(
-        "filters", 0.15, "The chance of a gate on a pair of qubits, in the other encodings."
+        0.15, "The chance of a gate on a pair of qubits, in the other encodings."
     )
-    levels: int = setting("filters", 50, "Quantization levels. 0 turns quantization off.")
+    levels: int = setting(50, "Quantization levels. 0 turns quantization off.")
     decoding: Literal["mean", "mode", "qubits"] = setting(
-        "filters", "mean", "The share of ones, the ones in the likeliest state, or a map per qubit."
+        "mean", "The share of ones, the ones in the likeliest state, or a map per qubit."
     )
-    stride: int = setting("filters", 1, "The step between patches.")
-    padding: str = setting("filters", "same", "same, valid, or the zeros to add on every side.")
+    stride: int = setting(1, "The step between patches.")
+    padding: str = setting("same", "same, valid, or the zeros to add on every side.")
     pool: int | None = setting(
-        "filters", None, "Average each map over a grid of this side. Rows are always pooled."
+        None, "Average each map over a grid of this side. Rows are always pooled."
     )
 
-    shuffle: bool = setting("job", False, "Shuffle the images, as a learner needs if sorted.")
-    sheet: Path | None = setting("job", None, "Write a contact sheet of feature maps to this PNG.")
-    save_bank: Path | None = setting("job", None, "Save the filter bank here.")
-    memo: Path | None = setting("job", None, "Keep the memo table in this file between jobs.")
-    memo_mb: float = setting("job", 64.0, "MiB for each worker's memo table. 0 is none.", low=0)
-    workers: int | None = setting("job", None, "Threads. Default: one per core.", low=1, high=1024)
-    scheduler: str | None = setting("job", None, "Run on the Dask cluster at this address.")
+
+@group("job")
+class JobSettings(Group):
+    """How `quanvolve` divides its work, and what else it writes."""
+
+    shuffle: bool = setting(False, "Shuffle the images, as a learner needs if sorted.")
+    sheet: Path | None = setting(None, "Write a contact sheet of feature maps to this PNG.")
+    save_bank: Path | None = setting(None, "Save the filter bank here.")
+    memo: Path | None = setting(None, "Keep the memo table in this file between jobs.")
+    memo_mb: float = setting(64.0, "MiB for each worker's memo table. 0 is none.", low=0)
+    workers: int | None = setting(None, "Threads. Default: one per core.", low=1, high=1024)
+    scheduler: str | None = setting(None, "Run on the Dask cluster at this address.")
     chunk_images: int | None = setting(
-        "job", None, "Images in a chunk, the most that a kill loses per worker.", low=1, high=10_000
+        None, "Images in a chunk, the most that a kill loses per worker.", low=1, high=10_000
     )
 
-    # Further groups go above this line.
 
-    given: frozenset[str] = field(default=frozenset(), repr=False)
-    """The names that the user set, as against those left at their defaults."""
+@dataclass(frozen=True, kw_only=True)
+class Settings(
+    EventSettings,
+    FileSettings,
+    ModelSettings,
+    BackendSettings,
+    LimitSettings,
+    HttpSettings,
+    KafkaSettings,
+    TopicSettings,
+    ServiceSettings,
+    ImageSettings,
+    FilterSettings,
+    JobSettings,
+):
+    """Every group. Code that needs only one asks for that one."""

@@ -1,11 +1,15 @@
-from dataclasses import fields
+import re
+from dataclasses import MISSING, fields, replace
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
+import numpy as np
 import pytest
 
 from ketflow.errors import InputError
+from ketflow_services.cli.main import app
 from ketflow_services.cli.sources import load_settings
-from ketflow_services.settings import Settings
+from ketflow_services.settings import GROUPS, LimitSettings, Settings
 
 DECLARED = [each for each in fields(Settings) if each.metadata]
 
@@ -47,13 +51,14 @@ def test_variables_take_their_settings_types(config):
         ("blocksize = 3", {}, r"'blocksize' in .* is not a setting; did you mean block_size"),
         ("given = ['seed']", {}, "is not a setting"),
         ("seed = ", {}, "not valid TOML"),
-        ("seed = 'x'", {}, r"seed in .* must be a whole number \(it is 'x'\)"),
+        ("seed = 'x'", {}, r"ketflow.toml: seed must be a whole number \(it is 'x'\)"),
         ("model = 3", {}, "must be text"),
         ("[model]\nqubits = 3", {}, "must be text"),
         ("ignore = 'a'", {}, "must be a list"),
         ("", {"KETFLOW_QBITS": "3"}, "KETFLOW_QBITS is not a setting; did you mean KETFLOW_QUBITS"),
-        ("", {"KETFLOW_QUBITS": "17"}, "KETFLOW_QUBITS must be at most 16"),
-        ("", {"KETFLOW_FALSE_ALARM_RATE": "nan"}, "must be at least 0"),
+        ("", {"KETFLOW_HTTP_PORT": "65536"}, "KETFLOW_HTTP_PORT must be at most 65535"),
+        ("", {"KETFLOW_BACKGROUND": "nan"}, "must be at least 0"),
+        ("id = 'y'", {"KETFLOW_LABEL": "y"}, "KETFLOW_LABEL and .*toml: id must name different"),
         ("", {"KETFLOW_RETRAIN": "never"}, "must be one of always, drift"),
     ],
 )
@@ -80,6 +85,61 @@ def test_secrets_are_never_shown(config, name):
     assert "s3cret" not in str(caught.value)
 
 
-def test_the_manual_lists_every_setting():
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"max_pending": -1}, r"max_pending must be at least 2 \(it is -1\)"),
+        ({"role": "boss"}, "role must be one of all, learner, scorer"),
+        ({"ignore": "name"}, "ignore must be a list of text"),
+        ({"label": "id"}, "label and id must name different fields"),
+    ],
+)
+def test_values_from_python_are_checked_too(values, message):
+    with pytest.raises(InputError, match=message):
+        Settings(**values)
+    with pytest.raises(InputError, match=message):
+        replace(Settings(), **values)
+
+
+def test_a_group_is_made_and_checked_by_itself():
+    assert isinstance(Settings(), LimitSettings)
+    assert LimitSettings(max_pending=10).max_pending == 10
+    with pytest.raises(InputError, match="max_pending"):
+        LimitSettings(max_pending=1)
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [("run", name) for name in ("qubits", "layers", "block_size", "false_alarm_rate", "epochs")]
+    + [("run", name) for name in ("replay", "shots", "budget")]
+    + [("quanvolve", name) for name in ("kernel_size", "filters", "filter_qubits", "gates")],
+)
+def test_the_librarys_range_errors_name_the_flag_or_variable(tmp_path, monkeypatch, command, name):
+    np.save(tmp_path / "images.npy", np.zeros((1, 4, 4), np.uint8))
+    arguments = [command, str(tmp_path / "images.npy")]
+    if command == "quanvolve":
+        arguments += ["--out", str(tmp_path / "out.npz")]
+    flag, variable = "--" + name.replace("_", "-"), "KETFLOW_" + name.upper()
+    with pytest.raises(InputError, match=f"^{flag}[ =]"):
+        app([*arguments, flag, "-1"], standalone_mode=False)
+    monkeypatch.setenv(variable, "-1")
+    with pytest.raises(InputError, match=f"^{variable}[ =]"):
+        app(arguments, standalone_mode=False)
+
+
+def row_of(setting):
+    default = setting.default
+    shown = "" if default in (None, MISSING, ()) else f"`{default}`"
+    kind = get_args(setting.type)[0] if default is None else setting.type
+    meaning = setting.metadata["help"] + " Secret." * setting.metadata["secret"]
+    if get_origin(kind) is Literal:
+        meaning += f" One of {', '.join(f'`{choice}`' for choice in get_args(kind))}."
+    return f"| `{setting.name}` | {shown.lower() if default is False else shown} | {meaning} |"
+
+
+def test_the_manual_has_a_true_table_for_each_group():
     manual = (Path(__file__).parents[2] / "docs" / "events-and-settings.md").read_text()
-    assert [each.name for each in DECLARED if f"| `{each.name}` |" not in manual] == []
+    tables = re.findall(r"^\| Setting \| Default .*\n.*\n((?:\|.*\n)+)", manual, re.MULTILINE)
+    expected = [list(map(row_of, group)) for group in GROUPS.values()]
+    assert [table.splitlines() for table in tables] == expected
+    assert sum(map(len, expected)) == len(DECLARED)

@@ -4,6 +4,7 @@ import errno
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import MISSING, Field, fields
 from pathlib import Path
@@ -13,7 +14,7 @@ import typer
 
 from ketflow.errors import InputError
 from ketflow_services.files.options import ReadOptions
-from ketflow_services.settings import Settings
+from ketflow_services.settings import GROUPS, Settings
 
 Command = Callable[..., None]
 
@@ -32,15 +33,14 @@ def with_settings(*wanted: str, without: str = "") -> Callable[[Command], Comman
 
     The command receives them all as its `settings` parameter. `without` names one that it lacks.
     """
-    declared = [each for each in fields(Settings) if each.metadata]
-    if unknown := set(wanted).difference(*({f.name, f.metadata["group"]} for f in declared)):
+    if unknown := set(wanted) - GROUPS.keys() - {each.name for each in fields(Settings)}:
         raise ValueError(f"no such setting or group: {sorted(unknown)}")
-    flags = [
-        each
-        for each in declared
-        if each.metadata["flag"] and {each.name, each.metadata["group"]} & set(wanted)
-        if each.name != without
-    ]
+    flags = {
+        each: group
+        for group, members in GROUPS.items()
+        for each in members
+        if {each.name, group} & set(wanted) and each.name != without and not _is_password(each)
+    }
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -49,11 +49,15 @@ def with_settings(*wanted: str, without: str = "") -> Callable[[Command], Comman
 
             typed = {each.name: arguments.pop(each.name, None) for each in flags}
             typed = {name: value for name, value in typed.items() if value is not None}
-            command(**arguments, settings=load_settings(typed, os.environ, config))
+            settings = load_settings(typed, os.environ, config)
+            try:
+                command(**arguments, settings=settings)
+            except InputError as error:
+                raise _naming_origin(error, flags, settings) from None
 
         own = inspect.signature(command, eval_str=True).parameters
         parameters = [parameter for name, parameter in own.items() if name != "settings"]
-        parameters += [_keyword(each.name, _as_option(each)) for each in flags]
+        parameters += [_keyword(each.name, _as_option(each, flags[each])) for each in flags]
         parameters.append(_keyword("config", _CONFIG))
         with_loaded_settings.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         with_loaded_settings.__annotations__ = {each.name: each.annotation for each in parameters}
@@ -94,13 +98,27 @@ def check_output(
         raise OSError(problem, os.strerror(problem), str(path))
 
 
+def _is_password(field: Field[Any]) -> bool:
+    """A password has no flag, because other users of the machine can read a command line."""
+    return field.metadata["secret"] and get_origin(field.type) is not dict
+
+
+def _naming_origin(error: Exception, flags: Iterable[Field[Any]], settings: Settings) -> Exception:
+    """The library's refusal of a parameter starts with its name. Say it as the user wrote it."""
+    for each in flags:
+        name = each.metadata["parameter"] or each.name
+        if each.name in settings.given and re.match(rf"{name}( must be|=\S+ cannot) ", str(error)):
+            return InputError(settings.origin(each.name) + str(error).removeprefix(name))
+    return error
+
+
 def _keyword(name: str, annotation: Any) -> inspect.Parameter:
     # The default is None, so that a flag left out does not override a variable or the file.
     kind = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(name, kind, default=None, annotation=annotation)
 
 
-def _as_option(field: Field[Any]) -> Any:
+def _as_option(field: Field[Any], group: str) -> Any:
     container: Any = get_origin(field.type)
     kind: Any = list[str] if container in (tuple, dict) else field.type
     has_default = field.default not in (None, MISSING, (), "") and field.default is not False
@@ -108,6 +126,6 @@ def _as_option(field: Field[Any]) -> Any:
         help=field.metadata["help"],
         metavar={dict: "NAME=VALUE", tuple: "NAME"}.get(container),
         show_default=str(field.default) if has_default else False,
-        rich_help_panel=field.metadata["group"].capitalize(),
+        rich_help_panel=group.capitalize(),
     )
     return Annotated[Optional[kind], option]  # noqa: UP045  (a Literal has no `|` with a variable)

@@ -3,12 +3,10 @@
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import Field, fields
+from dataclasses import fields
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
-
-import msgspec
+from typing import Any, get_origin
 
 from ketflow.errors import InputError
 from ketflow_services.settings import Settings
@@ -32,8 +30,12 @@ def load_settings(
         *_from_environment(environ),
         *((name, value, "--" + name.replace("_", "-")) for name, value in flags.items()),
     ]
-    values = {name: _convert(_FIELDS[name], value, origin) for name, value, origin in entries}
-    return Settings(**values, given=frozenset(values))
+    values: dict[str, Any] = {}
+    origins = {}
+    for name, value, origin in entries:
+        values[name] = _as_pairs(value, origin) if get_origin(_FIELDS[name].type) is dict else value
+        origins[name] = origin
+    return Settings(**values, given=frozenset(values), origins=origins)
 
 
 def _from_file(path: Path) -> _Entries:
@@ -45,7 +47,7 @@ def _from_file(path: Path) -> _Entries:
         name = key.replace("-", "_")
         if name not in _FIELDS:
             raise _unknown(f"{key!r} in {path}", name, _FIELDS)
-        yield name, value, f"{key} in {path}"
+        yield name, value, f"{path}: {key}"
 
 
 def _from_environment(environ: Mapping[str, str]) -> _Entries:
@@ -69,23 +71,6 @@ def _unknown(origin: str, name: str, known: Iterable[str]) -> InputError:
     )
 
 
-def _convert(field: Field[Any], written: object, origin: str) -> Any:
-    shown = "" if field.metadata["secret"] else f" (it is {written!r})"
-    kind: Any = field.type
-    if get_origin(kind) is dict:
-        written = _as_pairs(written, origin)
-    try:
-        value = msgspec.convert(written, kind, strict=False, dec_hook=lambda to, text: to(text))
-    except msgspec.ValidationError:
-        raise InputError(f"{origin} must be {_describe(kind)}{shown}") from None
-    low, high = field.metadata["low"], field.metadata["high"]
-    if low is not None and not value >= low:
-        raise InputError(f"{origin} must be at least {low}{shown}")
-    if high is not None and not value <= high:
-        raise InputError(f"{origin} must be at most {high}{shown}")
-    return value
-
-
 def _as_pairs(written: object, origin: str) -> dict[str, str]:
     """A TOML table, or a list of NAME=VALUE."""
     if isinstance(written, dict):
@@ -102,17 +87,3 @@ def _flatten(table: dict[str, object], prefix: str = "") -> Iterator[tuple[str, 
             yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _describe(kind: Any) -> str:
-    if type(None) in get_args(kind):
-        kind = get_args(kind)[0]
-    if get_origin(kind) is Literal:
-        return "one of " + ", ".join(map(str, get_args(kind)))
-    names = {
-        int: "a whole number",
-        float: "a number",
-        bool: "true or false",
-        tuple: "a list of text",
-    }
-    return names.get(get_origin(kind) or kind, "text")
