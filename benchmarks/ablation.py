@@ -57,7 +57,7 @@ def classical(seed: int) -> HybridQuantumClassifier:
 
 def timed(period: int | None, seed: int, **parameters) -> HybridQuantumClassifier:
     model = HybridQuantumClassifier(seed=seed, **parameters)
-    model._loop.state.parts.monitor = Timer(period)
+    model._loop.state.learner.monitor = Timer(period)
     return model
 
 

@@ -25,7 +25,7 @@ class TrainedCircuit:
     def __init__(self, model: HybridQuantumClassifier) -> None:
         self._model = model.from_bytes(model.to_bytes(serving_only=True), backend="native")
         self._circuit = model.circuit
-        self.n_inputs = model.n_qubits if model.recipe == "paper" else self._circuit.n_slots
+        self.n_inputs = model.n_row_angles
         self.weights: Floats = self._model.angles([{}])[0, self.n_inputs :]
         self.observables = [to_observable(mask, model.n_qubits) for mask in model.observables]
 

@@ -22,11 +22,11 @@ def inspect(
     """Show what a saved model holds, and draw its circuit."""
     from ketflow.circuits.drawing import draw
     from ketflow.learning.classifier import HybridQuantumClassifier
-    from ketflow.learning.state import MODEL_FORMAT, State
+    from ketflow.saved.model import MODEL, ModelRecord
 
     # Its own backend may be a device, or not installed here, and nothing is run.
     model = HybridQuantumClassifier.load(path, backend="native")
-    saved = MODEL_FORMAT.load(path, State).backend
+    saved = MODEL.load(path, ModelRecord).backend
     description = model.describe() | {"backend": saved.name, "shots": saved.shots}
     if as_json:
         typer.echo(json.dumps(description, indent=2))

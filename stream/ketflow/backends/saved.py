@@ -1,48 +1,38 @@
-"""What a saved model remembers of its backend. It holds no credential."""
+"""What a saved model or monitor remembers of its backend, and how that is opened again."""
 
-from dataclasses import dataclass, field, replace
+from typing import cast
 
 from ketflow.backends.base import Backend, Gradient, Usage
 from ketflow.backends.registry import make_backend
 from ketflow.errors import InputError
+from ketflow.saved.model import BackendRecord
 
 
-@dataclass
-class SavedBackend:
-    name: str = "native"
-    shots: int | None = None
-    gradient: Gradient = "adjoint"
-    budget: int | None = None
-    seed: int | None = None
-    """Of the shots. None is the model's."""
-    spent: Usage = field(default_factory=Usage)
-    """Kept only under a budget, since predictions count too and must not change a model."""
+def record_backend(backend: Backend) -> BackendRecord:
+    # Usage is kept only under a budget, since predictions count too and must not change a model.
+    spent = Usage() if backend.budget is None else backend.usage
+    options = backend.name, backend.shots, backend.gradient, backend.budget, backend.seed
+    return BackendRecord(*options, spent.circuits, spent.shots)
 
-    @classmethod
-    def of(cls, backend: Backend) -> "SavedBackend":
-        spent = Usage() if backend.budget is None else replace(backend.usage)
-        return cls(
-            backend.name, backend.shots, backend.gradient, backend.budget, backend.seed, spent
+
+def reopen_backend(saved: BackendRecord, chosen: str | Backend | None) -> Backend:
+    """The chosen backend, or else the saved one. A restart does not refill the budget."""
+    if chosen is None and saved.name.startswith("ibm:"):
+        raise InputError(
+            f"the model was saved on {saved.name!r}, where jobs cost money; "
+            "name a backend to load it on"
         )
-
-    def reopen(self, chosen: str | Backend | None, seed: int) -> Backend:
-        """The chosen backend, or else this one. A restart does not refill the budget."""
-        if chosen is None and self.name.startswith("ibm:"):
-            raise InputError(
-                f"the model was saved on {self.name!r}, where jobs cost money; "
-                "name a backend to load it on"
-            )
-        seed = seed if self.seed is None else self.seed
-        if chosen is None or chosen == self.name:
-            backend = make_backend(
-                self.name, shots=self.shots, seed=seed, gradient=self.gradient, budget=self.budget
-            )
-        else:
-            backend = make_backend(chosen, shots=self.shots, seed=seed)
-        if backend.name == self.name:
-            backend.usage.circuits = max(backend.usage.circuits, self.spent.circuits)
-            backend.usage.shots = max(backend.usage.shots, self.spent.shots)
-        return backend
+    if chosen is None or chosen == saved.name:
+        gradient = cast(Gradient, saved.gradient)  # `make_backend` checks it
+        backend = make_backend(
+            saved.name, shots=saved.shots, seed=saved.seed, gradient=gradient, budget=saved.budget
+        )
+    else:
+        backend = make_backend(chosen, shots=saved.shots, seed=saved.seed)
+    if backend.name == saved.name:
+        backend.usage.circuits = max(backend.usage.circuits, saved.spent_circuits)
+        backend.usage.shots = max(backend.usage.shots, saved.spent_shots)
+    return backend
 
 
 def is_plain(backend: Backend, seed: int) -> bool:

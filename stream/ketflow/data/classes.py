@@ -1,4 +1,4 @@
-"""Numbers the classes in the order that they are first seen."""
+"""Gives each class an index, in the order that they are first seen."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,16 +9,26 @@ import numpy as np
 
 from ketflow.arrays import Ints
 from ketflow.data.values import Label, class_key, read_label
+from ketflow.errors import InputError
+
+MAX_CLASSES = 1000
 
 _SCALARS: tuple[type, ...] = (str, int, float, np.generic)
 
 
-class Numbered(NamedTuple):
+class LabelIndices(NamedTuple):
     indices: Ints
     """Each row's class, or -1 for none."""
-    newcomers: dict[int, Label]
+    new_classes: dict[int, Label]
     """The rows that bring a new class."""
     refused: dict[int, str]
+    """The rows that bring one class too many, with a message."""
+
+    def without_refusals(self) -> "LabelIndices":
+        """For calls that take all their rows or none."""
+        for message in self.refused.values():
+            raise InputError(message)
+        return self
 
 
 @dataclass
@@ -34,13 +44,15 @@ class Classes:
         """The index of a label in its usual spelling, and -1 for anything else."""
         return self._indices.get(label, -1) if isinstance(label, _SCALARS) else -1
 
-    def number(self, labels: Sequence[Any], limit: int) -> Numbered:
-        """Changes nothing: the caller adds each newcomer when its row is reached."""
+    def index(self, labels: Sequence[Any], limit: int) -> LabelIndices:
+        """Changes nothing: the caller adds each new class when its row is reached."""
         try:
-            return Numbered(np.array([self._indices[label] for label in labels], np.int64), {}, {})
+            return LabelIndices(
+                np.array([self._indices[label] for label in labels], np.int64), {}, {}
+            )
         except (KeyError, TypeError):
             pass  # a new class, another spelling or something that is no label
-        numbered = Numbered(np.full(len(labels), -1), {}, {})
+        found = LabelIndices(np.full(len(labels), -1), {}, {})
         fresh: dict[Label, int] = {}
         for row, label in enumerate(map(read_label, labels)):
             if label is None:
@@ -48,11 +60,11 @@ class Classes:
             key = class_key(label)
             if key not in self._indices and key not in fresh:
                 if len(self.labels) + len(fresh) >= limit:
-                    numbered.refused[row] = f"label {label!r} is over the limit of {limit} classes"
+                    found.refused[row] = f"label {label!r} is over the limit of {limit} classes"
                     continue
-                fresh[key], numbered.newcomers[row] = len(self.labels) + len(fresh), label
-            numbered.indices[row] = fresh[key] if key in fresh else self._indices[key]
-        return numbered
+                fresh[key], found.new_classes[row] = len(self.labels) + len(fresh), label
+            found.indices[row] = fresh[key] if key in fresh else self._indices[key]
+        return found
 
     @cached_property
     def _indices(self) -> dict[object, int]:

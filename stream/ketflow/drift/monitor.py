@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -11,10 +11,9 @@ from river import base
 
 from ketflow.backends.base import Backend
 from ketflow.backends.registry import make_backend
-from ketflow.backends.saved import SavedBackend
-from ketflow.checks import whole_number
-from ketflow.data.buffer import RowBuffer
-from ketflow.data.classes import Classes
+from ketflow.backends.saved import record_backend, reopen_backend
+from ketflow.data.blocks import MAX_BLOCK_SIZE, BlockFiller
+from ketflow.data.classes import MAX_CLASSES
 from ketflow.data.frames import label_list
 from ketflow.data.rows import Row, Rows, read_row, read_rows
 from ketflow.data.table import Table
@@ -22,34 +21,21 @@ from ketflow.drift.blocks import BlockMonitor
 from ketflow.drift.predictions import log_loss, prediction_list
 from ketflow.drift.reading import Alarm, Reading
 from ketflow.errors import InputError
-from ketflow.learning.learner import MAX_BLOCK_SIZE, MAX_CLASSES
-from ketflow.saved.container import Format, PathLike, require
+from ketflow.saved.container import PathLike, require
+from ketflow.saved.model import MONITOR, BackendRecord
 
 
 @dataclass
-class _State:
+class _MonitorState:
+    backend: BackendRecord
+    blocks: BlockFiller
     monitor: BlockMonitor
-    labelled: RowBuffer
-    unlabelled: RowBuffer
-    backend: str
-    shots: int | None
-    seed: int
-    classes: Classes = field(default_factory=Classes)
-    labels: list[int] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
+    """Of the rows in the open labelled block."""
     n_alarms: int = 0
 
     def __post_init__(self) -> None:
-        require(
-            len(self.labels) == len(self.losses) == self.labelled.n_rows
-            and self.labelled.capacity == self.unlabelled.capacity
-            and min(self.labelled.room, self.unlabelled.room) > 0
-            and all(0 <= label < len(self.classes.labels) for label in self.labels),
-            "the monitor's open blocks are out of shape",
-        )
-
-
-_FORMAT = Format("drift monitor", 1, _State)
+        require(len(self.losses) == len(self.blocks.labels), "the open block lacks its losses")
 
 
 class DriftMonitor(base.DriftDetector):
@@ -102,10 +88,8 @@ class DriftMonitor(base.DriftDetector):
         self.reading: Reading | None = None
         seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
         self._runner = runner = make_backend(backend, shots=shots, seed=seed)
-        blocks = RowBuffer(block_size), RowBuffer(block_size)
-        self._state = _State(
-            BlockMonitor(false_alarm_rate), *blocks, runner.name, runner.shots, seed
-        )
+        blocks, monitor = BlockFiller.empty(block_size), BlockMonitor(false_alarm_rate)
+        self._state = _MonitorState(record_backend(runner), blocks, monitor)
 
     def update(self, x: Row | float, y: Any = None, y_pred: Any = None) -> None:
         """Watch a row, or a single number as River's detectors do.
@@ -114,24 +98,20 @@ class DriftMonitor(base.DriftDetector):
         dictionary from `predict_proba_one`.
         """
         row = read_row(x if isinstance(x, Collection) and not isinstance(x, str) else {"x": x})
-        label, state = self._state.classes.find(y), self._state
+        label = self._state.blocks.classes.find(y)
         if label < 0 and y is not None:
             self.update_many(row, [y], [y_pred])
             return
         loss = log_loss(y, y_pred)
         self._start_update()
-        if label < 0:
-            state.unlabelled.append(row)
-        else:
-            self._buffer_labelled(row, [label], [loss])
-        self._check_full_block()
+        self._add(row, [label], [loss] if label >= 0 else [])
 
     def update_many(self, X: Rows, y: Any = None, y_pred: Any = None) -> list[Alarm]:
         """The same as `update` on each row. Returns the alarms; on bad input nothing changes.
 
         `y_pred` is a series of labels, a frame from `predict_proba_many`, or a list of either.
         """
-        tables, state = read_rows(X), self._state
+        tables, blocks = read_rows(X), self._state.blocks
         n_rows = sum(map(len, tables))
         truths = [None] * n_rows if y is None else label_list(y)
         predictions = [None] * n_rows if y_pred is None else prediction_list(y_pred)
@@ -139,54 +119,34 @@ class DriftMonitor(base.DriftDetector):
             raise InputError(
                 f"there are {n_rows} rows, {len(truths)} labels and {len(predictions)} predictions"
             )
-        labels, newcomers, refused = state.classes.number(truths, MAX_CLASSES)
-        for reason in refused.values():
-            raise InputError(reason)
+        labels, new_classes, _ = blocks.classes.index(truths, MAX_CLASSES).without_refusals()
         losses = np.full(n_rows, math.nan)
         if y_pred is not None:
             losses[:] = list(map(log_loss, truths, predictions))
         self._start_update()
-        for label in newcomers.values():
-            state.classes.add(label)
-
-        alarms, at = [], 0
-        for table in tables:
-            while len(table):
-                # Short enough that a block can fill only on the last row.
-                known = labels[at : at + min(len(table), 2 * self.block_size)] >= 0
-                fills = (known.cumsum() == state.labelled.room) | (
-                    (~known).cumsum() == state.unlabelled.room
-                )
-                size = int(fills.argmax()) + 1 if fills.any() else len(known)
-                known, values, rows = known[:size], table.values[:size], slice(at, at + size)
-                if not known.all():
-                    state.unlabelled.append(Table(table.columns, values[~known]))
-                if known.any():
-                    self._buffer_labelled(
-                        Table(table.columns, values[known]),
-                        labels[rows][known].tolist(),
-                        losses[rows][known].tolist(),
-                    )
-                if alarm := self._check_full_block():
-                    alarms.append(alarm)
-                table, at = table[size:], at + size
-        return alarms
+        for label in new_classes.values():
+            blocks.classes.add(label)
+        alarms = (
+            self._add(rows, labels[place].tolist(), losses[place][labels[place] >= 0].tolist())
+            for place, rows in blocks.split(tables, labels, lambda: blocks.labelled.room)
+        )
+        return list(filter(None, alarms))
 
     def n_drifts_detected(self) -> int:
         return self._state.n_alarms
 
     def save(self, path: PathLike) -> None:
         """Write the whole state. The file appears whole or not at all."""
-        _FORMAT.save(self._state, path)
+        self._state.backend = record_backend(self._runner)
+        MONITOR.save(self._state, path)
 
     @classmethod
     def load(cls, path: PathLike, backend: str | Backend | None = None) -> Self:
         """Open a saved monitor, on its own backend unless another is given."""
-        state = _FORMAT.load(path, _State)
-        runner = SavedBackend(state.backend, state.shots).reopen(backend, state.seed)
-        size, rate = state.labelled.capacity, state.monitor.false_alarm_rate
-        monitor = cls(size, rate, runner, runner.shots, state.seed)
-        state.backend, state.shots = runner.name, runner.shots
+        state = MONITOR.load(path, _MonitorState)
+        runner = reopen_backend(state.backend, backend)
+        size, rate = state.blocks.labelled.capacity, state.monitor.false_alarm_rate
+        monitor = cls(size, rate, runner, runner.shots, state.backend.seed)
         monitor._state = state
         return monitor
 
@@ -195,25 +155,23 @@ class DriftMonitor(base.DriftDetector):
         # Now, not when a block is full: a job that fails must not cost the block's rows.
         self._state.monitor.measure_on(self._runner)
 
-    def _buffer_labelled(self, rows: Table, labels: Sequence[int], losses: Sequence[float]) -> None:
-        self._state.labelled.append(rows)
-        self._state.labels += labels
-        self._state.losses += losses
-
-    def _check_full_block(self) -> Alarm | None:
-        state = self._state
-        if not state.labelled.room:
-            labels, losses = np.array(state.labels), np.array(state.losses)
-            state.labels, state.losses = [], []
+    def _add(self, rows: Table, labels: list[int], losses: list[float]) -> Alarm | None:
+        """`losses` are those of the labelled rows. Only the last row may fill a block."""
+        state, blocks = self._state, self._state.blocks
+        blocks.add(rows, labels)
+        state.losses += losses
+        if not blocks.labelled.room:
+            block, block_labels = blocks.take_labelled()
+            block_losses, state.losses = np.array(state.losses), []
             self.reading = state.monitor.check(
-                state.labelled.take(),
+                block,
                 self._runner,
-                labels=labels,
-                losses=losses,
-                classes=state.classes.labels,
+                labels=block_labels,
+                losses=block_losses,
+                classes=blocks.classes.labels,
             )
-        elif not state.unlabelled.room:
-            self.reading = state.monitor.check(state.unlabelled.take(), self._runner)
+        elif not blocks.unlabelled.room:
+            self.reading = state.monitor.check(blocks.unlabelled.take(), self._runner)
         else:
             return None
         if self.reading.alarm:

@@ -1,6 +1,5 @@
 """The classifier as River and its users see it."""
 
-import copy
 import secrets
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -12,18 +11,19 @@ from river import base
 from ketflow.arrays import Floats
 from ketflow.backends.base import Backend, Usage
 from ketflow.backends.registry import make_backend
-from ketflow.backends.saved import SavedBackend, is_plain
+from ketflow.backends.saved import is_plain, record_backend, reopen_backend
 from ketflow.circuits.circuit import Circuit
 from ketflow.data.frames import frame_like, label_list, series_like
 from ketflow.data.rows import Row, Rows, read_row, read_rows
 from ketflow.data.table import empty_table
 from ketflow.data.values import Label
 from ketflow.errors import InputError
-from ketflow.learning.learner import Parameters, Recipe, Retrain
 from ketflow.learning.loop import Loop
 from ketflow.learning.outcome import Outcome
-from ketflow.learning.state import MODEL_FORMAT, State
+from ketflow.learning.parameters import Parameters, Recipe, Retrain
+from ketflow.learning.state import ModelState
 from ketflow.saved.container import PathLike, atomic_write
+from ketflow.saved.model import MODEL
 
 
 class HybridQuantumClassifier(base.Classifier):
@@ -110,7 +110,7 @@ class HybridQuantumClassifier(base.Classifier):
         runner = make_backend(backend, shots=shots, seed=parameters.seed)
         if shots is not None and shots != runner.shots:
             raise InputError(f"shots is {shots}, but the backend was made with {runner.shots}")
-        self._loop = Loop(State.start(parameters), runner)
+        self._loop = Loop(ModelState.start(parameters), runner)
         if runner.name != "native":
             _ = self._loop.program  # a device that is too small is refused now, not in mid-stream
 
@@ -127,17 +127,15 @@ class HybridQuantumClassifier(base.Classifier):
 
     def learn_one(self, x: Row, y: Any) -> None:
         """Learn a row. With a label of None it is only watched for drift."""
-        row, label = read_row(x), self._loop.state.classes.find(y)
+        row, label = read_row(x), self._loop.classes.find(y)
         if label >= 0:
-            self._loop.learn_row(row, label)
+            self._loop.learn(row, [label])
         else:
             self.learn_many(row, [y])
 
     def learn_many(self, X: Rows, y: Any) -> None:
         """The same as `learn_one` on each row. On bad input, none of them is learned."""
-        tables, labels = read_rows(X), self._loop.number(label_list(y))
-        for reason in labels.refused.values():
-            raise InputError(reason)
+        tables, labels = read_rows(X), self._loop.index(label_list(y)).without_refusals()
         self._loop.run(tables, labels, predict=False)
 
     def observe_one(self, x: Row) -> None:
@@ -147,11 +145,11 @@ class HybridQuantumClassifier(base.Classifier):
     def observe_many(self, X: Rows) -> None:
         """Give unlabelled rows to the drift monitor."""
         tables = read_rows(X)
-        self._loop.run(tables, self._loop.number([None] * sum(map(len, tables))), predict=False)
+        self._loop.run(tables, self._loop.index([None] * sum(map(len, tables))), predict=False)
 
     def predict_proba_one(self, x: Row, **kwargs: Any) -> dict[Any, float]:
         shares = self._loop.predict(read_row(x)).tolist()[0]
-        return dict(zip(self._loop.state.classes.labels, shares, strict=True))
+        return dict(zip(self._loop.classes.labels, shares, strict=True))
 
     def predict_proba_many(self, X: Rows) -> Any:
         outcome = self.predict_outcome(X)
@@ -172,8 +170,8 @@ class HybridQuantumClassifier(base.Classifier):
 
         A row whose label is None, and every row if `frozen`, is only watched for drift.
         """
-        numbered = self._loop.number([None] * len(labels) if frozen else label_list(labels))
-        return self._loop.run(read_rows(rows), numbered, predict=True)
+        indices = self._loop.index([None] * len(labels) if frozen else label_list(labels))
+        return self._loop.run(read_rows(rows), indices, predict=True)
 
     def n_drifts_detected(self) -> int:
         return self._loop.state.n_drifts
@@ -189,7 +187,7 @@ class HybridQuantumClassifier(base.Classifier):
 
     @property
     def classes(self) -> tuple[Label, ...]:
-        return tuple(self._loop.state.classes.labels)
+        return tuple(self._loop.classes.labels)
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -208,6 +206,11 @@ class HybridQuantumClassifier(base.Classifier):
     def observables(self) -> tuple[int, ...]:
         """Bit masks of qubits, each standing for the product of Z on them."""
         return self._loop.state.learner.circuit(self._loop.state.parameters)[1]
+
+    @property
+    def n_row_angles(self) -> int:
+        """How many of the circuit's first angles depend on the row. The others are weights."""
+        return self._loop.state.learner.n_row_angles(self._loop.state.parameters)
 
     def angles(self, rows: Rows) -> Floats:
         """The angles that the trained circuit turns by: (rows, slots)."""
@@ -229,7 +232,7 @@ class HybridQuantumClassifier(base.Classifier):
             "backend": self._loop.backend.name,
             "shots": self._loop.backend.shots,
             "version": state.version,
-            "rows_learned": state.n_blocks * self.block_size + len(state.labels),
+            "rows_learned": state.n_blocks * self.block_size + len(state.blocks.labels),
             "drifts": state.n_drifts,
             "training_failures": state.n_failures,
             "classes": list(self.classes),
@@ -238,13 +241,12 @@ class HybridQuantumClassifier(base.Classifier):
 
     def to_bytes(self, serving_only: bool = False) -> bytes:
         """The whole learning state or, if `serving_only`, just what predictions need."""
-        state = self._loop.state.for_serving() if serving_only else copy.copy(self._loop.state)
-        state.backend = SavedBackend.of(self._loop.backend)
-        return MODEL_FORMAT.dumps(state)
+        state = self._loop.state.for_serving() if serving_only else self._loop.state
+        return MODEL.dumps(state.to_record(record_backend(self._loop.backend)))
 
     @classmethod
     def from_bytes(cls, data: bytes, backend: str | Backend | None = None) -> Self:
-        return cls._from_state(MODEL_FORMAT.loads(data, State), backend)
+        return cls._from_state(MODEL.loads(data, ModelState), backend)
 
     def save(self, path: PathLike) -> None:
         """Write the whole learning state. The file appears whole or not at all."""
@@ -254,17 +256,18 @@ class HybridQuantumClassifier(base.Classifier):
     @classmethod
     def load(cls, path: PathLike, backend: str | Backend | None = None) -> Self:
         """Open a saved model, on its own backend unless another is given."""
-        return cls._from_state(MODEL_FORMAT.load(path, State), backend)
+        return cls._from_state(MODEL.load(path, ModelState), backend)
 
     @classmethod
-    def _from_state(cls, state: State, backend: str | Backend | None) -> Self:
-        runner = state.backend.reopen(backend, state.parameters.seed)
+    def _from_state(cls, state: ModelState, backend: str | Backend | None) -> Self:
+        assert state.saved_backend
+        runner = reopen_backend(state.saved_backend, backend)
         model = cls(backend=runner, shots=runner.shots, **asdict(state.parameters))
         if runner is not backend and is_plain(runner, state.parameters.seed):
             model.backend = runner.name
-        model._loop.state = state
+        model._loop = Loop(state, runner)
         return model
 
     @property
     def _multiclass(self) -> bool:
-        return self.recipe != "paper"
+        return self._loop.state.learner.max_classes > 2

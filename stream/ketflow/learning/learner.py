@@ -1,65 +1,17 @@
-"""What the classifier asks of a recipe, and the settings that every recipe is given."""
+"""What the loop asks of a recipe."""
 
-import math
-import numbers
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
-from ketflow.backends.base import Program
-from ketflow.circuits.circuit import MAX_QUBITS, Circuit
+from ketflow.backends.base import Backend, Program
+from ketflow.circuits.circuit import Circuit
 from ketflow.data.table import Table
-from ketflow.errors import InputError
-
-MAX_CLASSES = 1000
-MAX_BLOCK_SIZE = 20_000
-MAX_LAYERS = 64
-
-Retrain = Literal["always", "drift"]
-Recipe = Literal["default", "paper"]
-
-_RANGES = {
-    "n_qubits": (1, MAX_QUBITS),
-    "n_layers": (1, MAX_LAYERS),
-    "block_size": (1, MAX_BLOCK_SIZE),
-    "seed": (0, 2**63 - 1),
-    "epochs": (1, 1000),
-    "replay": (0.0, 100.0),
-    "false_alarm_rate": (1e-9, 0.5),
-}
-_CHOICES = {"retrain": ("always", "drift"), "recipe": ("default", "paper")}
-
-
-@dataclass(frozen=True)
-class Parameters:
-    """The classifier's parameters, other than its backend."""
-
-    n_qubits: int
-    n_layers: int
-    block_size: int
-    seed: int
-    retrain: Retrain
-    false_alarm_rate: float
-    epochs: int
-    replay: float
-    entangle: bool
-    recipe: Recipe
-
-    def __post_init__(self) -> None:
-        for name, (low, high) in _RANGES.items():
-            value, whole = getattr(self, name), isinstance(low, int)
-            is_number = isinstance(value, numbers.Integral if whole else numbers.Real)
-            if not is_number or math.isnan(value) or not low <= value <= high:
-                kind = "a whole number" if whole else "a number"
-                raise InputError(f"{name} must be {kind} from {low} to {high}, got {value!r}")
-            # Plain types, so that a numpy integer or a boolean is saved as what it means.
-            object.__setattr__(self, name, type(low)(value))
-        object.__setattr__(self, "entangle", bool(self.entangle))
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise InputError(f"{name} must be one of {choices}, got {getattr(self, name)!r}")
+from ketflow.data.values import Label
+from ketflow.drift.reading import Reading
+from ketflow.learning.parameters import Parameters
 
 
 class Block(NamedTuple):
@@ -77,8 +29,33 @@ class DivergedError(ArithmeticError):
     """Training ended with weights that are not finite."""
 
 
+class DriftCheck(Protocol):
+    def check(
+        self,
+        block: Table,
+        backend: Backend,
+        *,
+        labels: Ints | None = None,
+        losses: Doubles | None = None,
+        classes: Sequence[Label] = (),
+    ) -> Reading:
+        """Check the next block. If a job fails, nothing has changed."""
+
+
 class Learner(Protocol):
-    """A recipe's whole state. A label of -1 is no label."""
+    """A recipe and all that it has learned. A label of -1 is no label."""
+
+    record: ClassVar[type]
+    """What it is saved as."""
+    max_classes: ClassVar[int]
+    trains_early: ClassVar[bool]
+    """Whether the first block also trains at 2, 4, 8... rows, rather than only when full."""
+
+    @classmethod
+    def start(cls, parameters: Parameters) -> Self: ...
+
+    @property
+    def monitor(self) -> DriftCheck: ...
 
     @property
     def n_trained_classes(self) -> int:
@@ -94,6 +71,9 @@ class Learner(Protocol):
     def circuit(self, parameters: Parameters) -> tuple[Circuit, tuple[int, ...]]:
         """The circuit and its observables."""
 
+    def n_row_angles(self, parameters: Parameters) -> int:
+        """How many of the circuit's first angles depend on the row. The others are weights."""
+
     def check(self, parameters: Parameters, n_classes: int) -> None:
         """Refuse loaded state that does not fit these."""
 
@@ -105,8 +85,10 @@ class Learner(Protocol):
     def note(self, row: Table, label: int) -> None:
         """Take note of the newest labelled row."""
 
-    def assess(self, program: Program, block: Block, rng: np.random.Generator) -> Doubles | None:
-        """The log losses of a full block that has not been trained on, if the recipe uses them."""
+    def assess(
+        self, program: Program, block: Block, parameters: Parameters, rng: np.random.Generator
+    ) -> Doubles | None:
+        """See a full block before its drift check. Return log losses, if the check uses them."""
 
     def train(
         self,
@@ -120,3 +102,6 @@ class Learner(Protocol):
 
     def remember(self, block: Block) -> None:
         """Offer a full block for later replay."""
+
+    def for_serving(self, parameters: Parameters) -> Self:
+        """A copy that predicts the same, without what only learning needs."""

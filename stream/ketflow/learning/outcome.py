@@ -1,6 +1,10 @@
 """What the classifier reports about the rows that it has just processed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
 
 from ketflow.arrays import Doubles, Ints
 from ketflow.data.values import Label
@@ -36,3 +40,14 @@ class Outcome:
     """Trainings, each with the index of the row that started it."""
     refused: dict[int, str] = field(default_factory=dict)
     """Rows that were predicted but not learned, with the reason: one class too many."""
+
+    @classmethod
+    def blank(cls, n_rows: int, classes: Sequence[Label]) -> Self:
+        counts, versions = np.zeros((2, n_rows), np.int64)
+        return cls(tuple(classes), np.zeros((n_rows, len(classes))), counts, versions)
+
+    def fill(self, start: int, probabilities: Doubles, version: int) -> None:
+        n_rows, n_classes = probabilities.shape
+        rows = slice(start, start + n_rows)
+        self.probabilities[rows, :n_classes] = probabilities
+        self.n_classes[rows], self.versions[rows] = n_classes, version

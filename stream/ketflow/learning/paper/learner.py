@@ -1,6 +1,7 @@
 """The published recipe: one selected feature per qubit, a parity readout, a little replay."""
 
 from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -9,8 +10,11 @@ from ketflow.backends.base import Program
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.classifier import paper_circuit, parity
 from ketflow.data.table import Column, Columns, Table, empty_table
-from ketflow.learning.learner import Block, DivergedError, Parameters
+from ketflow.drift.paper import PaperMonitor
+from ketflow.learning.learner import Block, DivergedError
+from ketflow.learning.parameters import Parameters
 from ketflow.saved.container import require
+from ketflow.saved.model import PaperRecord
 
 _RATE = 0.3
 _BATCH = 32
@@ -21,16 +25,23 @@ _SMALLEST_PROBABILITY = 1e-3
 class PaperLearner:
     """The first class is the paper's +1, and the second its -1."""
 
+    record: ClassVar[type] = PaperRecord
+    max_classes: ClassVar[int] = 2
+    trains_early: ClassVar[bool] = False
+
+    monitor: PaperMonitor = field(default_factory=PaperMonitor)
     selected: Columns = ()
     """The features on the qubits. With too few of them, the last qubits get no data."""
-    watched: tuple[str, ...] = ()
-    """The next two by mutual information, for the drift monitor."""
     lows: Doubles = field(default_factory=lambda: np.empty(0))
     spans: Doubles = field(default_factory=lambda: np.empty(0))
     weights: Floats = field(default_factory=lambda: np.empty(0, np.float32))
     previous: Table = field(default_factory=empty_table)
     """The last block trained on."""
     previous_labels: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+
+    @classmethod
+    def start(cls, parameters: Parameters) -> Self:
+        return cls()
 
     @property
     def n_trained_classes(self) -> int:
@@ -47,6 +58,9 @@ class PaperLearner:
     def circuit(self, parameters: Parameters) -> tuple[Circuit, tuple[int, ...]]:
         n_qubits = parameters.n_qubits
         return paper_circuit(n_qubits, parameters.n_layers), (parity(n_qubits),)
+
+    def n_row_angles(self, parameters: Parameters) -> int:
+        return parameters.n_qubits
 
     def check(self, parameters: Parameters, n_classes: int) -> None:
         require(n_classes <= 2, "the paper's recipe has two classes")
@@ -74,8 +88,15 @@ class PaperLearner:
     def note(self, row: Table, label: int) -> None:
         """The recipe learns only from whole blocks."""
 
-    def assess(self, program: Program, block: Block, rng: np.random.Generator) -> None:
-        """The recipe does not watch its loss."""
+    def assess(
+        self, program: Program, block: Block, parameters: Parameters, rng: np.random.Generator
+    ) -> None:
+        """The first block selects the features, and the next two go to the drift monitor."""
+        if not len(self.weights):
+            ranked, n_qubits = _rank_features(block, rng), parameters.n_qubits
+            self.selected = ranked[:n_qubits]
+            # With none left over, the monitor shares the classifier's weakest features.
+            self.monitor.features = tuple(column.name for column in ranked[: n_qubits + 2][-2:])
 
     def train(
         self,
@@ -87,10 +108,6 @@ class PaperLearner:
     ) -> None:
         n_qubits, weights = parameters.n_qubits, self.weights.copy()
         if not len(weights):
-            ranked = _rank_features(block, rng)
-            self.selected = ranked[:n_qubits]
-            # With none left over, the monitor shares the classifier's weakest features.
-            self.watched = tuple(column.name for column in ranked[: n_qubits + 2][-2:])
             weights = rng.uniform(-np.pi, np.pi, n_qubits * parameters.n_layers).astype(np.float32)
         replayed = self._draw(round(parameters.replay * len(block.labels)), rng)
         values = self._values(block.rows, n_qubits)
@@ -115,8 +132,9 @@ class PaperLearner:
     def remember(self, block: Block) -> None:
         """Only a block that was trained on is replayed."""
 
-    def for_serving(self) -> "PaperLearner":
-        return replace(self, previous=empty_table(), previous_labels=np.empty(0, np.int64))
+    def for_serving(self, parameters: Parameters) -> Self:
+        no_rows, no_labels = self.previous[:0], self.previous_labels[:0]
+        return replace(self, monitor=PaperMonitor(), previous=no_rows, previous_labels=no_labels)
 
     def _values(self, rows: Table, n_qubits: int) -> Doubles:
         values = np.zeros((len(rows), n_qubits))

@@ -4,6 +4,7 @@ import copy
 import math
 from dataclasses import dataclass, field, replace
 from itertools import combinations
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -11,14 +12,18 @@ from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.backends.base import Program
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.classifier import reuploading_circuit
+from ketflow.data.classes import MAX_CLASSES
 from ketflow.data.table import Table
-from ketflow.learning.learner import Block, Parameters
+from ketflow.drift.blocks import BlockMonitor
+from ketflow.learning.learner import Block
+from ketflow.learning.parameters import Parameters
 from ketflow.learning.reuploading.adaptation import MAX_RETIRED, recover
 from ketflow.learning.reuploading.calibration import Calibration
 from ketflow.learning.reuploading.encoding import Encoder
 from ketflow.learning.reuploading.network import Network
 from ketflow.learning.reuploading.replay import Replay
 from ketflow.saved.container import require
+from ketflow.saved.reuploading import ReuploadingRecord
 
 _MAX_OBSERVABLES = 255
 _REFIT_EVERY = 2000
@@ -34,6 +39,11 @@ _REVIEWS = (0, 1, 3)
 
 @dataclass
 class ReuploadingLearner:
+    record: ClassVar[type] = ReuploadingRecord
+    max_classes: ClassVar[int] = MAX_CLASSES
+    trains_early: ClassVar[bool] = True
+
+    monitor: BlockMonitor
     network: Network | None = None
     calibration: Calibration = field(default_factory=Calibration)
     replay: Replay = field(default_factory=Replay)
@@ -49,6 +59,10 @@ class ReuploadingLearner:
     """Trainings since the last one that answered an alarm."""
     n_stale: int = 0
     """The rows of the block just trained on that came before its drift."""
+
+    @classmethod
+    def start(cls, parameters: Parameters) -> Self:
+        return cls(BlockMonitor(parameters.false_alarm_rate))
 
     @property
     def n_trained_classes(self) -> int:
@@ -73,6 +87,9 @@ class ReuploadingLearner:
             observables += masks
         circuit = reuploading_circuit(n_qubits, parameters.n_layers, parameters.entangle)
         return circuit, tuple(observables)
+
+    def n_row_angles(self, parameters: Parameters) -> int:
+        return self.circuit(parameters)[0].n_slots
 
     def check(self, parameters: Parameters, n_classes: int) -> None:
         highest = max(self.last_label, self.replay.labels.max(initial=-1))
@@ -103,7 +120,9 @@ class ReuploadingLearner:
         if self.network:
             self.last_inputs, self.last_label = self.network.encoder.encode(row), label
 
-    def assess(self, program: Program, block: Block, rng: np.random.Generator) -> Doubles | None:
+    def assess(
+        self, program: Program, block: Block, parameters: Parameters, rng: np.random.Generator
+    ) -> Doubles | None:
         if not self.network or not self.n_rows:
             return None  # the warm-up has already trained on part of the first block
         inputs, labels = self.network.encoder.encode(block.rows), block.labels
@@ -167,8 +186,8 @@ class ReuploadingLearner:
         self.replay.add(block.rows, block.labels, np.arange(len(block.labels)) >= self.n_stale)
         self.n_rows, self.n_stale = self.n_rows + len(block.labels), 0
 
-    def for_serving(self) -> "ReuploadingLearner":
-        return replace(self, replay=Replay(), retired=[])
+    def for_serving(self, parameters: Parameters) -> Self:
+        return replace(self, monitor=self.start(parameters).monitor, replay=Replay(), retired=[])
 
 
 def _effort(age: int, n_classes: int, after_drift: bool) -> float:

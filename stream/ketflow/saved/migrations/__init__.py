@@ -1,7 +1,48 @@
-"""Every migration. Each takes a body of one format, as plain values, to the next format."""
+"""Every migration. Each takes a body of one format, as plain values, to the next format.
+
+An array is a list of its dtype, its shape and its bytes.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
-MIGRATIONS: dict[tuple[str, int], Callable[[Any], Any]] = {}
-"""By kind and by the version that is read."""
+from ketflow.saved.migrations.drift import block_monitor_from_1
+from ketflow.saved.migrations.reuploading import reuploading_from_1
+
+Body = dict[str, Any]
+
+
+def _model_from_1(body: Body) -> Body:
+    recipe, backend = body["parameters"]["recipe"], body["backend"]
+    learner, monitor = body[recipe]["learner"], body[recipe]["monitor"]
+    if recipe == "default":
+        learner, monitor = reuploading_from_1(learner), block_monitor_from_1(monitor)
+    if backend.get("seed") is None:
+        backend["seed"] = body["parameters"]["seed"]
+    backend["spent_circuits"] = backend["spent"]["circuits"]
+    backend["spent_shots"] = backend["spent"]["shots"]
+    return body | {
+        "blocks": _blocks_from_1(body),
+        "learner": learner | {"type": recipe, "monitor": monitor},
+    }
+
+
+def _monitor_from_1(body: Body) -> Body:
+    backend = {"name": body["backend"], "shots": body["shots"], "seed": body["seed"]}
+    return body | {
+        "backend": backend
+        | {"gradient": "adjoint", "budget": None, "spent_circuits": 0, "spent_shots": 0},
+        "blocks": _blocks_from_1(body),
+        "monitor": block_monitor_from_1(body["monitor"]),
+    }
+
+
+def _blocks_from_1(body: Body) -> Body:
+    return {name: body[name] for name in ("labelled", "unlabelled", "labels", "classes")}
+
+
+MIGRATIONS: dict[tuple[str, int], Callable[[Body], Body]] = {
+    ("model", 1): _model_from_1,
+    ("drift monitor", 1): _monitor_from_1,
+}
+"""By kind and by the version that is read. Fields that the next format lacks are passed over."""
