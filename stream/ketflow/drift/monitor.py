@@ -12,6 +12,7 @@ from river import base
 from ketflow.backends.base import Backend
 from ketflow.backends.registry import make_backend
 from ketflow.backends.saved import record_backend, reopen_backend
+from ketflow.checks import whole_number
 from ketflow.data.blocks import MAX_BLOCK_SIZE, BlockFiller
 from ketflow.data.classes import MAX_CLASSES
 from ketflow.data.frames import label_list
