@@ -9,7 +9,7 @@ from benchmarks.common import argument_parser, print_table
 from benchmarks.quanvolution.images import load
 from ketflow.quanvolution.expressibility import sweep_connections, sweep_gates
 from ketflow.quanvolution.quantization import measure_quantization
-from ketflow.quanvolution.recipe import Recipe
+from ketflow.quanvolution.spec import BankSpec
 
 TABLE_II = {5: 99.79, 10: 99.08, 15: 98.48, 20: 98.03, 30: 97.39, 50: 96.61, 100: 95.56}
 GATES = (4, 9, 12, 14, 16, 20, 25, 32, 48)
@@ -28,7 +28,7 @@ def table_ii(images: np.ndarray) -> None:
 def integrated_rows(kernel_sizes):
     for size in kernel_sizes:
         counts = [count for count in GATES if count >= size**2]
-        for sweep in sweep_gates(Recipe(size, n_filters=10), counts):
+        for sweep in sweep_gates(BankSpec(size, n_filters=10), counts):
             means = [f"{np.mean(scores):.1f}" for scores in sweep.scores]
             spread = f"{np.std(sweep.scores, axis=1).mean():.1f}"
             yield [f"{sweep.name}, k = {size}", *[""] * (len(GATES) - len(counts)), *means, spread]
@@ -42,7 +42,7 @@ def main() -> None:
     header = ["Expr' at this many gates", *map(str, GATES), "Typical deviation"]
     print_table(header, integrated_rows(sizes))
     probabilities = (0, 0.15, 1)
-    recipes = {size: Recipe(size, n_filters=10, encoding="rotational") for size in sizes}
+    recipes = {size: BankSpec(size, n_filters=10, encoding="rotational") for size in sizes}
     rows = (
         [f"rotational, k = {size}", *sweep_connections(recipe, probabilities).summary()]
         for size, recipe in recipes.items()

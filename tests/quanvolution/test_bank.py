@@ -1,7 +1,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pytest
 from sklearn.base import clone
@@ -9,7 +8,7 @@ from sklearn.base import clone
 from ketflow import Quanvolution
 from ketflow.errors import FormatError, InputError
 from ketflow.quanvolution.bank import FilterBank
-from ketflow.saved.container import Format
+from ketflow.saved.filter_bank import FILTER_BANK, SavedBank
 from tests.support.images import noise
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -27,13 +26,22 @@ def test_a_bank_and_a_memo_table_of_format_1_still_open():
     assert remembering.tally.circuits == 0
 
 
+def test_a_bank_and_a_memo_table_are_written_as_format_1_was(tmp_path):
+    layer = Quanvolution.load(FIXTURES / "bank-v1.ketflow")
+    layer.load_memo(FIXTURES / "memo-v1.ketflow")
+    layer.save(tmp_path / "bank-v1.ketflow")
+    layer.save_memo(tmp_path / "memo-v1.ketflow")
+    for name in ("bank-v1.ketflow", "memo-v1.ketflow"):
+        assert (tmp_path / name).read_bytes() == (FIXTURES / name).read_bytes()
+
+
 def test_a_seed_draws_the_same_bank_on_another_day():
     assert Quanvolution(seed=0).fingerprint == "1b7e02079a67"
 
 
 def test_the_circuits_come_from_the_file_and_not_from_the_seed(tmp_path):
     images, drawn = noise(2, 5, 5), Quanvolution(seed=7)
-    replace(drawn.filter_bank, recipe=Quanvolution(seed=0).filter_bank.recipe).save(tmp_path / "b")
+    replace(drawn.filter_bank, spec=Quanvolution(seed=0).filter_bank.spec).save(tmp_path / "b")
     loaded = clone(Quanvolution.load(tmp_path / "b"))
     assert loaded.seed == 0
     assert loaded.fingerprint != Quanvolution(seed=0).fingerprint
@@ -81,10 +89,10 @@ def test_a_truncated_bank_is_refused():
 
 @pytest.mark.parametrize("field", ["kernel_size", "n_filters", "n_qubits"])
 def test_a_bank_whose_circuits_do_not_fit_its_recipe_is_refused(field):
-    stored = msgspec.to_builtins(Quanvolution().filter_bank)
-    stored["recipe"][field] = 2
+    record = FILTER_BANK.loads(Quanvolution().filter_bank.to_bytes(), SavedBank)
+    setattr(record.recipe, field, 2)
     with pytest.raises(FormatError, match="not a valid filter bank"):
-        FilterBank.from_bytes(Format("filter bank", 1, dict).dumps(stored))
+        FilterBank.from_bytes(FILTER_BANK.dumps(record))
 
 
 def test_a_loaded_bank_takes_back_only_its_own_mapping_function():

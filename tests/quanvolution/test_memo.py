@@ -7,6 +7,7 @@ from ketflow import Quanvolution
 from ketflow.backends.registry import make_backend
 from ketflow.errors import BackendError, FormatError
 from ketflow.quanvolution.memo import MemoTable
+from ketflow.saved.memo_table import MEMO_TABLE, SavedMemoTable
 from tests.support.images import bars, noise
 
 
@@ -45,7 +46,7 @@ def test_memoization_never_changes_a_bit(memo_mb):
     np.testing.assert_array_equal(Quanvolution(memo_mb=memo_mb).transform(images), expected)
 
 
-def test_the_table_rests_on_noise_and_returns_when_patches_repeat():
+def test_the_table_is_skipped_on_noise_and_returns_when_patches_repeat():
     layer, blank = Quanvolution(n_filters=1), np.zeros((600, 28, 28))
     layer.transform(noise(30, 28, 28))
     layer.transform(blank[:1])
@@ -56,7 +57,7 @@ def test_the_table_rests_on_noise_and_returns_when_patches_repeat():
     assert layer.tally.computed == before
 
 
-def test_the_table_never_rests_where_shots_are_spent():
+def test_the_table_is_never_skipped_where_shots_are_spent():
     layer, images = Quanvolution(n_filters=1, shots=8), noise(30, 28, 28)
     layer.transform(images)
     before = layer.tally.circuits
@@ -90,3 +91,19 @@ def test_a_saved_table_serves_its_own_filters_only(tmp_path):
     for other in ({"shots": 51}, {"shots": 50, "seed": 1}, {"shots": 50, "levels": 49}):
         with pytest.raises(FormatError, match="its own memo file"):
             Quanvolution(**other).load_memo(path)
+
+
+@pytest.mark.parametrize(
+    ("keys", "values", "cause"),
+    [
+        ((2, 1), (3, 4), "size"),
+        ((2,), (2, 4), "size"),
+        ((), (), "size"),
+        ((2, 1), (2, 4), "repeats"),
+    ],
+)
+def test_a_malformed_table_is_refused(tmp_path, keys, values, cause):
+    record = SavedMemoTable("mine", np.zeros(keys, np.uint64), np.zeros(values, np.float32))
+    MEMO_TABLE.save(record, tmp_path / "memo")
+    with pytest.raises(FormatError, match=cause):
+        MemoTable("mine", 1, 4, 1).load(tmp_path / "memo")

@@ -225,7 +225,7 @@ def test_the_command_writes_nothing_if_no_image_can_be_used(tmp_path):
         ("out.npz", {"size": "0"}, "--size must give"),
         ("out.npz", {"size": "8000"}, "over the limit of 512 MiB"),
         ("out.npz", {"coupling_map": "0,1"}, "write it like"),
-        ("out.npz", {"padding": "full"}, "choose from same, valid"),
+        ("out.npz", {"padding": "full"}, "one of same, valid"),
         ("out.npz", {"budget": 9, "workers": 2}, "need one worker"),
     ],
 )

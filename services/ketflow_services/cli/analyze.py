@@ -1,6 +1,7 @@
 """`ketflow quantization` and `ketflow expressibility`: help in choosing a quanvolution."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -92,16 +93,16 @@ def expressibility(
 ) -> None:
     """Measure filters' expressibility against gate count and connection probability."""
     from ketflow.quanvolution.expressibility import sweep_connections, sweep_gates
-    from ketflow.quanvolution.recipe import Recipe
-    from ketflow_services.quanvolution.configure import recipe_from
+    from ketflow.quanvolution.spec import BankSpec
+    from ketflow_services.quanvolution.configure import spec_from
 
     check_output(plot)
-    asked = recipe_from(settings)
-    shared = {"kernel_size": asked.kernel_size, "seed": asked.seed, "n_filters": circuits}
-    integrated = Recipe.checked(**shared, n_qubits=asked.n_qubits, coupling_map=asked.coupling_map)
+    asked = spec_from(settings)
+    shared = BankSpec(asked.kernel_size, n_filters=circuits, seed=asked.seed)
+    integrated = replace(shared, n_qubits=asked.n_qubits, coupling_map=asked.coupling_map)
     panels = {"Gates": sweep_gates(integrated, gates)}
     try:
-        rotational = Recipe.checked(**shared, encoding="rotational")
+        rotational = replace(shared, encoding="rotational")
         panels["Connection probability"] = [sweep_connections(rotational)]
     except InputError as error:
         note(str(error))

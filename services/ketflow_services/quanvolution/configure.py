@@ -7,18 +7,18 @@ from pathlib import Path
 
 from ketflow.errors import InputError
 from ketflow.quanvolution.bank import FilterBank
-from ketflow.quanvolution.recipe import Recipe
+from ketflow.quanvolution.spec import BankSpec
 from ketflow_services.quanvolution.images import ImageSource, open_source
 from ketflow_services.quanvolution.preparation import MAX_PIXELS, Preparation
 from ketflow_services.settings import Settings
 
-# Where a setting's name is not the recipe's.
+# Where a setting's name is not the spec's.
 _SETTING_NAMES = {"n_filters": "filters", "n_qubits": "filter_qubits", "n_gates": "gates"}
 
 
-def recipe_from(settings: Settings, base: Recipe | None = None) -> Recipe:
-    """`base`, or the default recipe, changed by whatever the user set."""
-    chosen = asdict(base or Recipe())
+def spec_from(settings: Settings, base: BankSpec | None = None) -> BankSpec:
+    """`base`, or the default spec, changed by whatever the user set."""
+    chosen = asdict(base or BankSpec())
     for name in chosen:
         if (setting := _SETTING_NAMES.get(name, name)) in settings.given:
             chosen[name] = getattr(settings, setting)
@@ -27,14 +27,14 @@ def recipe_from(settings: Settings, base: Recipe | None = None) -> Recipe:
         chosen["padding"] = int(chosen["padding"])
     if isinstance(text := chosen["coupling_map"], str):
         chosen["coupling_map"] = [_pair(edge, "-", "0-1,1-2,2-3") for edge in text.split(",")]
-    return Recipe.checked(**chosen)
+    return BankSpec(**chosen)
 
 
 def open_bank(settings: Settings) -> FilterBank:
     if settings.bank is None:
-        return FilterBank.draw(recipe_from(settings))
+        return FilterBank.draw(spec_from(settings))
     bank = FilterBank.load(settings.bank)
-    return bank.with_recipe(recipe_from(settings, bank.recipe))
+    return bank.with_spec(spec_from(settings, bank.spec))
 
 
 def open_images(

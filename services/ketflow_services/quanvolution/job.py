@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from ketflow.quanvolution.extractor import Tally, output_shape
+from ketflow.quanvolution.extractor import PatchCounts, output_shape
 from ketflow_services.quanvolution.images import ImageSource, RawImage, SkippedImage
 from ketflow_services.quanvolution.task import Part, Task
 from ketflow_services.quanvolution.workers import Pending, Workers
@@ -37,7 +37,7 @@ class Progress:
     made: int = 0
     resumed: int = 0
     skipped: list[SkippedImage] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)
+    tally: PatchCounts = field(default_factory=PatchCounts)
 
     @property
     def images(self) -> int:
@@ -55,12 +55,12 @@ def chunk_size(task: Task, source: ImageSource) -> int:
 
     No clock is read, so every run cuts the same chunks.
     """
-    recipe = task.bank.recipe
-    n_features = math.prod(output_shape(recipe, *task.preparation.shape))
+    spec = task.bank.spec
+    n_features = math.prod(output_shape(spec, *task.preparation.shape))
     sample = [source.read(index) for index in range(0, len(source), len(source) // 8 + 1)]
     by_memory = _CHUNK_BYTES // max(4 * n_features, *(item.n_bytes for item in sample))
-    overhead = 0 if task.backend == "native" else recipe.n_filters * _QISKIT_CIRCUIT_WORK
-    by_time = _CHUNK_WORK // (n_features // recipe.n_outputs * (task.bank.work + overhead))
+    overhead = 0 if task.backend == "native" else spec.n_filters * _QISKIT_CIRCUIT_WORK
+    by_time = _CHUNK_WORK // (n_features // spec.n_outputs * (task.bank.work + overhead))
     return max(1, min(_CHUNK_IMAGES, by_memory, by_time))
 
 

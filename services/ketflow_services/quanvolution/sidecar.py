@@ -41,11 +41,11 @@ class Sidecar:
         if makes_rows and len({settings.id, settings.label, settings.features}) < 3:
             raise InputError("the names of --id, --label and --features must differ")
         bank = open_bank(settings)
-        if makes_rows and bank.recipe.pool is None:
-            bank = bank.with_recipe(replace(bank.recipe, pool=DEFAULT_GRID))
+        if makes_rows and bank.spec.pool is None:
+            bank = bank.with_spec(replace(bank.spec, pool=DEFAULT_GRID))
         beside = (out, settings.sheet, settings.memo, settings.bank, settings.save_bank)
         self.source, preparation = open_images(
-            images, settings, bank.recipe.max_value, [path for path in beside if path]
+            images, settings, bank.spec.max_value, [path for path in beside if path]
         )
         memo_mb = settings.memo_mb or None
         task = Task(bank, preparation, settings.backend, memo_mb, settings.job_timeout)

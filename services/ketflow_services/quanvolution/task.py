@@ -7,7 +7,7 @@ from ketflow.arrays import Floats
 from ketflow.backends.registry import make_backend
 from ketflow.data.values import Label
 from ketflow.quanvolution.bank import FilterBank
-from ketflow.quanvolution.extractor import Extractor, Tally, output_shape
+from ketflow.quanvolution.extractor import Extractor, PatchCounts, output_shape
 from ketflow.saved.container import require
 from ketflow_services.quanvolution.images import RawImage, SkippedImage
 from ketflow_services.quanvolution.preparation import Preparation
@@ -31,7 +31,7 @@ class Part:
 class ChunkResult:
     part: Part
     skipped: list[SkippedImage]
-    tally: Tally
+    tally: PatchCounts
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class Task:
     @property
     def shape(self) -> tuple[int, int, int]:
         """One image's features."""
-        recipe = self.bank.recipe
-        return recipe.pooled_shape(output_shape(recipe, *self.preparation.shape))
+        spec = self.bank.spec
+        return spec.pooled_shape(output_shape(spec, *self.preparation.shape))
 
     @property
     def identity(self) -> str:
@@ -58,7 +58,7 @@ class Task:
         )
 
     def extractor(self, budget: int | None = None) -> Extractor:
-        shots, seed = self.bank.recipe.shots, self.bank.recipe.seed
+        shots, seed = self.bank.spec.shots, self.bank.spec.seed
         backend = make_backend(
             self.backend, shots=shots, seed=seed, budget=budget, timeout=self.timeout
         )
@@ -67,7 +67,7 @@ class Task:
 
 def process(task: Task, extractor: Extractor, items: list[RawImage]) -> ChunkResult:
     kept, images, skipped = task.preparation.prepare(items)
-    extractor.tally = Tally()
+    extractor.tally = PatchCounts()
     features = extractor.transform(images, scaled=True)
     ids, labels = [item.id for item in kept], [item.label for item in kept]
     part = Part(ids, labels, [item.digest for item in kept], features)

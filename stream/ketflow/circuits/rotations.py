@@ -35,11 +35,11 @@ def parity(bits: int) -> int:
     return bits.bit_count() & 1
 
 
-class Span:
-    """Bit masks closed under exclusive or. `basis` holds those that enlarged it, in order."""
+class XorBasis:
+    """A basis of bit masks under exclusive or. `masks` holds the independent ones, in order."""
 
     def __init__(self, masks: Iterable[int] = ()) -> None:
-        self.basis: list[int] = []
+        self.masks: list[int] = []
         self._echelon: dict[int, tuple[int, int]] = {}
         for mask in masks:
             self.add(mask)
@@ -54,32 +54,32 @@ class Span:
         return not self._reduce(mask)[0]
 
     def add(self, mask: int) -> int:
-        """Take in `mask`, and return which members of the basis make it up, as bits."""
+        """Add `mask` if it is independent, and return which members make it up, as bits."""
         rest, used = self._reduce(mask)
         if not rest:
             return used
-        bit = 1 << len(self.basis)
+        bit = 1 << len(self.masks)
         self._echelon[rest.bit_length()] = rest, used | bit
-        self.basis.append(mask)
+        self.masks.append(mask)
         return bit
 
     def parities(self, mask: int) -> int:
         """The parity of `mask` on each member of the basis, as bits."""
-        return sum(parity(mask & member) << i for i, member in enumerate(self.basis))
+        return sum(parity(mask & member) << i for i, member in enumerate(self.masks))
 
 
-class Obstacles:
-    """A set of Paulis, to ask whether another commutes with all of them."""
+class PauliSet:
+    """Keeps only a basis, which is enough to tell whether a Pauli commutes with every member."""
 
     def __init__(self) -> None:
-        self._span = Span()
+        self._basis = XorBasis()
 
     def add(self, pauli: Pauli) -> None:
-        self._span.add(pauli.x << 32 | pauli.z)
+        self._basis.add(pauli.x << 32 | pauli.z)
 
-    def block(self, pauli: Pauli) -> bool:
+    def commutes_with(self, pauli: Pauli) -> bool:
         crossed = pauli.z << 32 | pauli.x
-        return any(parity(crossed & member) for member in self._span.basis)
+        return not any(parity(crossed & mask) for mask in self._basis.masks)
 
 
 class RealCircuit:
@@ -102,12 +102,12 @@ class RealCircuit:
 
     def seen_by(self, masks: Iterable[int]) -> list[Rotation]:
         """The rotations that can change a joint measurement of these observables."""
-        later = Obstacles()
-        for mask in Span(masks).basis:
+        later = PauliSet()
+        for mask in XorBasis(masks).masks:
             later.add(self.observable(mask))
         kept = []
         for rotation in reversed(self.rotations):
-            if later.block(rotation.generator):
+            if not later.commutes_with(rotation.generator):
                 later.add(rotation.generator)
                 kept.append(rotation)
         return kept[::-1]

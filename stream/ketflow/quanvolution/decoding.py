@@ -6,7 +6,7 @@ from ketflow.arrays import Floats, Ints
 from ketflow.backends.base import Backend
 from ketflow.circuits.quanvolution import Filter
 from ketflow.compiled.jit import kernel
-from ketflow.quanvolution.recipe import Decoding
+from ketflow.quanvolution.spec import Decoding
 
 # Likeliest states often tie exactly, and each backend's rounding would pick another.
 _TIE_TOLERANCE = 1e-4

@@ -1,8 +1,8 @@
 """How evenly a filter's states cover their space, as random patches go through it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import get_args
+from dataclasses import dataclass, replace
+from typing import Any, get_args
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ketflow.circuits.quanvolution import Filter, NamedMapping
 from ketflow.quanvolution.bank import FilterBank
 from ketflow.quanvolution.decoding import AngleTable
 from ketflow.quanvolution.pixels import dequantize, quantize
-from ketflow.quanvolution.recipe import Recipe
+from ketflow.quanvolution.spec import BankSpec
 
 N_FIDELITIES = 1024
 N_BINS = 50
@@ -35,37 +35,37 @@ class Sweep:
         return [f"{np.mean(scores):.2f} ± {np.std(scores):.2f}" for scores in self.scores]
 
 
-def sweep_gates(recipe: Recipe, counts: Sequence[int] | None = None) -> list[Sweep]:
+def sweep_gates(spec: BankSpec, counts: Sequence[int] | None = None) -> list[Sweep]:
     """A sweep of the integrated circuit for each mapping; by default from the fewest gates."""
-    counts = counts or [recipe.n_pixels + extra for extra in (0, 3, 6, 9, 16, 24, 32, 48)]
+    counts = counts or [spec.n_pixels + extra for extra in (0, 3, 6, 9, 16, 24, 32, 48)]
     return [
-        _sweep(mapping, replace(recipe, mapping=mapping), "n_gates", sorted(set(counts)))
+        _sweep(mapping, replace(spec, mapping=mapping), "n_gates", sorted(set(counts)))
         for mapping in get_args(NamedMapping)
     ]
 
 
 def sweep_connections(
-    recipe: Recipe, probabilities: Sequence[float] = (0, 0.15, 0.3, 0.5, 0.75, 1)
+    spec: BankSpec, probabilities: Sequence[float] = (0, 0.15, 0.3, 0.5, 0.75, 1)
 ) -> Sweep:
-    return _sweep(recipe.encoding, recipe, "connection_probability", probabilities)
+    return _sweep(spec.encoding, spec, "connection_probability", probabilities)
 
 
 def expressibility(bank: FilterBank, n_fidelities: int = N_FIDELITIES) -> Doubles:
     """Each filter's divergence from Haar-random states. Lower is more expressive.
 
-    Patches are drawn uniformly, then quantized as the bank's recipe says.
+    Patches are drawn uniformly, then quantized as the bank's spec says.
 
-    >>> shallow, deep = (FilterBank.draw(Recipe(n_gates=count)) for count in (9, 60))
+    >>> shallow, deep = (FilterBank.draw(BankSpec(n_gates=count)) for count in (9, 60))
     >>> bool(expressibility(deep).mean() < expressibility(shallow).mean())
     True
     """
-    recipe = bank.recipe
+    spec = bank.spec
     divergences = []
     for index, filter_ in enumerate(bank.filters):
-        rng = np.random.default_rng([recipe.seed, index, 1])
-        values = rng.random((2, recipe.n_pixels, n_fidelities), np.float32)
-        pairs = bank.mapped(dequantize(quantize(values, recipe.input_levels), recipe.input_levels))
-        divergences.append(haar_divergence(fidelities(filter_, *pairs), recipe.width))
+        rng = np.random.default_rng([spec.seed, index, 1])
+        values = rng.random((2, spec.n_pixels, n_fidelities), np.float32)
+        pairs = bank.mapped(dequantize(quantize(values, spec.input_levels), spec.input_levels))
+        divergences.append(haar_divergence(fidelities(filter_, *pairs), spec.width))
     return np.array(divergences)
 
 
@@ -100,10 +100,10 @@ def haar_divergence(sample: Floats, n_qubits: int) -> float:
     return float(np.sum(seen[counts > 0] * np.log((seen / (haar + _EPSILON))[counts > 0])))
 
 
-def _sweep(name: str, recipe: Recipe, parameter: str, values: Sequence[float]) -> Sweep:
+def _sweep(name: str, spec: BankSpec, parameter: str, values: Sequence[float]) -> Sweep:
     """The paper samples unquantized patches."""
-    recipes = [Recipe.checked(**asdict(recipe) | {parameter: v, "levels": None}) for v in values]
-    divergences = [expressibility(FilterBank.draw(each)) for each in recipes]
+    changes: list[dict[str, Any]] = [{parameter: value, "levels": None} for value in values]
+    divergences = [expressibility(FilterBank.draw(replace(spec, **each))) for each in changes]
     return Sweep(name, parameter, list(values), (-np.log(divergences)).tolist())
 
 

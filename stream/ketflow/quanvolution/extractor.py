@@ -13,26 +13,26 @@ from ketflow.backends.base import Backend
 from ketflow.backends.registry import make_backend
 from ketflow.errors import BackendError, InputError
 from ketflow.quanvolution.bank import FilterBank
+from ketflow.quanvolution.bypass import MemoBypass
 from ketflow.quanvolution.decoding import FilterProgram
 from ketflow.quanvolution.memo import DEFAULT_MEMO_MB, MemoTable
 from ketflow.quanvolution.patches import Keys, Packing, Patches, scatter
 from ketflow.quanvolution.pixels import as_stack, dequantize, intensities, quantize
 from ketflow.quanvolution.pooling import pool
-from ketflow.quanvolution.recipe import Recipe
-from ketflow.quanvolution.throttle import Throttle
+from ketflow.quanvolution.spec import BankSpec
 
 MAX_MAP_BYTES = 512 << 20
 """The limit on one image's feature maps."""
 
-# Sized so that the work in hand stays in the processor's caches.
+# Sized so that each step's arrays stay in the processor's caches.
 _GROUP_BYTES = 2 << 20
 _BATCH_PATCHES = 1 << 14
 _RUN_PATCHES = 1 << 12
 
 
 @dataclass
-class Tally:
-    """Patches met, those among them that went through the filters, and what that cost."""
+class PatchCounts:
+    """Patches seen, those among them that went through the filters, and what that cost."""
 
     patches: int = 0
     computed: int = 0
@@ -43,21 +43,21 @@ class Tally:
     def memo_hits(self) -> int:
         return self.patches - self.computed
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "PatchCounts") -> None:
         for name, count in vars(other).items():
             setattr(self, name, getattr(self, name) + count)
 
 
-def output_shape(recipe: Recipe, height: int, width: int, channels: int) -> tuple[int, int, int]:
+def output_shape(spec: BankSpec, height: int, width: int, channels: int) -> tuple[int, int, int]:
     """One image's (maps, rows, columns) before pooling. Refuses an image that is too large."""
-    rows, columns = recipe.map_shape(height, width)
-    size = 4 * channels * recipe.n_outputs * rows * columns
+    rows, columns = spec.map_shape(height, width)
+    size = 4 * channels * spec.n_outputs * rows * columns
     if size > MAX_MAP_BYTES:
         raise InputError(
             f"the feature maps of one {width}x{height} image would take {size >> 20} MiB, over "
             f"the limit of {MAX_MAP_BYTES >> 20} MiB; resize it or raise the stride"
         )
-    return channels * recipe.n_outputs, rows, columns
+    return channels * spec.n_outputs, rows, columns
 
 
 class Extractor:
@@ -69,58 +69,58 @@ class Extractor:
         backend: str | Backend = "native",
         memo_mb: float | None = DEFAULT_MEMO_MB,
     ) -> None:
-        recipe = bank.recipe
-        self._backend = make_backend(backend, shots=recipe.shots, seed=recipe.seed)
-        if recipe.shots not in (None, self._backend.shots):
-            raise InputError(f"shots={recipe.shots}, but the backend takes {self._backend.shots}")
+        spec = bank.spec
+        self._backend = make_backend(backend, shots=spec.shots, seed=spec.seed)
+        if spec.shots not in (None, self._backend.shots):
+            raise InputError(f"shots={spec.shots}, but the backend takes {self._backend.shots}")
         # Results with shot noise are other features, so the fingerprint must show them.
-        self.bank = bank.with_recipe(replace(recipe, shots=self._backend.shots))
-        self.tally = Tally()
-        self._packing = Packing.of(recipe)
-        self._programs = [FilterProgram(f, recipe.decoding, self._backend) for f in bank.filters]
+        self.bank = bank.with_spec(replace(spec, shots=self._backend.shots))
+        self.tally = PatchCounts()
+        self._packing = Packing.of(spec)
+        self._programs = [FilterProgram(f, spec.decoding, self._backend) for f in bank.filters]
         self._lock = threading.Lock()
-        self._throttle = Throttle(bank, self._backend)
+        self._bypass = MemoBypass(bank, self._backend)
         self.memo = None if memo_mb is None else self._make_memo(memo_mb)
 
     def transform(self, images: ArrayLike, *, pooled: bool = True, scaled: bool = False) -> Floats:
         """(N, height, width[, channels]) pixels to (N, maps, rows, columns) features.
 
-        `scaled` says that the pixels are intensities already, whatever the recipe's `max_value`.
+        `scaled` says that the pixels are intensities already, whatever the spec's `max_value`.
         """
         stack = as_stack(images)
-        recipe = self.bank.recipe
-        shape = output_shape(recipe, *stack.shape[1:])
-        grid = recipe.pool if pooled else None
-        final = recipe.pooled_shape(shape) if pooled else shape
+        spec = self.bank.spec
+        shape = output_shape(spec, *stack.shape[1:])
+        grid = spec.pool if pooled else None
+        final = spec.pooled_shape(shape) if pooled else shape
         features = np.empty((len(stack), *final), np.float32)
         step = max(1, _GROUP_BYTES // (4 * max(math.prod(shape), math.prod(stack.shape[1:]))))
         with self._lock:
             for start in range(0, len(stack), step):
                 group, target = stack[start : start + step], features[start : start + step]
                 maps = target if grid is None else np.empty((len(group), *shape), np.float32)
-                self._fill_maps(group, 1.0 if scaled else recipe.max_value, maps)
+                self._fill_maps(group, 1.0 if scaled else spec.max_value, maps)
                 if grid is not None:
                     target[:] = pool(maps, grid)
         return features
 
     def _fill_maps(self, group: NDArray[Any], max_value: float | None, maps: Floats) -> None:
-        recipe = self.bank.recipe
+        spec = self.bank.spec
         planes = np.moveaxis(group, 3, 1).reshape(-1, *group.shape[1:3])
-        codes = quantize(intensities(planes, max_value), recipe.input_levels)
-        patches = Patches(codes, recipe)
-        places = maps.reshape(len(planes), recipe.n_outputs, -1)
+        codes = quantize(intensities(planes, max_value), spec.input_levels)
+        patches = Patches(codes, spec)
+        places = maps.reshape(len(planes), spec.n_outputs, -1)
         step = _BATCH_PATCHES if self.memo is None else min(_BATCH_PATCHES, self.memo.capacity // 2)
         for start in range(0, len(patches), step):
             keys = patches.keys(start, start + step)
-            if self.memo is None or self._throttle.rests(len(keys)):
-                values = np.empty((len(keys), recipe.n_outputs), np.float32)
+            if self.memo is None or self._bypass.skips(len(keys)):
+                values = np.empty((len(keys), spec.n_outputs), np.float32)
                 self._run_circuits(keys, values)
                 scatter(values, np.arange(len(keys)), start, places)
             else:
                 before = self.tally.computed
                 entries = self.memo.look_up(keys, self._run_circuits)
                 scatter(self.memo.values, entries, start, places)
-                self._throttle.note(len(keys), self.tally.computed - before)
+                self._bypass.count(len(keys), self.tally.computed - before)
             self.tally.patches += len(keys)
 
     def _run_circuits(self, keys: Keys, values: Floats) -> None:
@@ -135,16 +135,17 @@ class Extractor:
         width = values.shape[1] // len(self._programs)
         for start in range(0, len(keys), _RUN_PATCHES):
             codes = self._packing.unpack(keys[start : start + _RUN_PATCHES])
-            pixels = self.bank.mapped(dequantize(codes, self.bank.recipe.input_levels))
+            pixels = self.bank.mapped(dequantize(codes, self.bank.spec.input_levels))
             out = values[start : start + _RUN_PATCHES]
             for index, program in enumerate(self._programs):
                 program.run(pixels, out[:, index * width : (index + 1) * width])
-        spent = Tally(0, len(keys), usage.circuits - before.circuits, usage.shots - before.shots)
-        self.tally.add(spent)
+        self.tally.computed += len(keys)
+        self.tally.circuits += usage.circuits - before.circuits
+        self.tally.shots += usage.shots - before.shots
 
     def _make_memo(self, megabytes: float) -> MemoTable:
-        recipe = self.bank.recipe
+        spec = self.bank.spec
         # A patch's value is the same wherever it is cut from, and whatever is done with it next.
-        neutral = replace(recipe, stride=1, padding="same", pool=None, max_value=None)
-        identity = f"filters {self.bank.with_recipe(neutral).fingerprint} on {self._backend.name}"
-        return MemoTable(identity, self._packing.n_words, recipe.n_outputs, megabytes)
+        neutral = replace(spec, stride=1, padding="same", pool=None, max_value=None)
+        identity = f"filters {self.bank.with_spec(neutral).fingerprint} on {self._backend.name}"
+        return MemoTable(identity, self._packing.n_words, spec.n_outputs, megabytes)

@@ -15,7 +15,7 @@ from ketflow.backends.base import Backend
 from ketflow.circuits.quanvolution import NamedMapping
 from ketflow.errors import InputError
 from ketflow.quanvolution.bank import FilterBank, MappingFunction
-from ketflow.quanvolution.extractor import Extractor, Tally, output_shape
+from ketflow.quanvolution.extractor import Extractor, PatchCounts, output_shape
 from ketflow.quanvolution.memo import DEFAULT_MEMO_MB, MemoTable
 from ketflow.quanvolution.pixels import (
     all_nearly_black,
@@ -26,7 +26,7 @@ from ketflow.quanvolution.pixels import (
     quantize,
 )
 from ketflow.quanvolution.pooling import feature_names
-from ketflow.quanvolution.recipe import Decoding, Encoding, Padding, Recipe
+from ketflow.quanvolution.spec import BankSpec, Decoding, Encoding, Padding
 from ketflow.saved.container import PathLike
 
 if TYPE_CHECKING:
@@ -123,8 +123,8 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Check the parameters, and note the images' size for `get_feature_names_out`."""
-        recipe = self.filter_bank.recipe
-        self.output_shape_ = recipe.pooled_shape(output_shape(recipe, *self._stack(X).shape[1:]))
+        spec = self.filter_bank.spec
+        self.output_shape_ = spec.pooled_shape(output_shape(spec, *self._stack(X).shape[1:]))
         return self
 
     def transform(self, X: ArrayLike) -> Floats:
@@ -147,9 +147,9 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def quantize(self, images: ArrayLike) -> Floats:
         """The intensities that the circuits see."""
-        recipe = self.filter_bank.recipe
-        values = intensities(as_pixels(images), recipe.max_value)
-        return dequantize(quantize(values, recipe.input_levels), recipe.input_levels)
+        spec = self.filter_bank.spec
+        values = intensities(as_pixels(images), spec.max_value)
+        return dequantize(quantize(values, spec.input_levels), spec.input_levels)
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
         if not hasattr(self, "output_shape_"):
@@ -165,7 +165,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         bank = self.filter_bank
         if not 0 <= index < len(bank.filters):
             raise InputError(f"there is no filter {index} among {len(bank.filters)}")
-        pixels = list(ParameterVector("pixel", bank.recipe.n_pixels))
+        pixels = list(ParameterVector("pixel", bank.spec.n_pixels))
         if bank.curve is not None:
             try:
                 pixels = [self.mapping(pixel) for pixel in pixels]  # type: ignore[operator]
@@ -190,7 +190,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self.filter_bank.fingerprint
 
     @property
-    def tally(self) -> Tally:
+    def tally(self) -> PatchCounts:
         """Patches, memo hits, circuit runs and shots since the parameters last changed."""
         return self._extractor().tally
 
@@ -202,7 +202,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def load(cls, path: PathLike, **parameters: Any) -> Self:
         """Open a saved bank. `parameters` may change how it runs, but not its circuits."""
         bank = FilterBank.load(path)
-        layer = cls(**{**vars(bank.recipe), "bank": bank, **parameters})
+        layer = cls(**{**vars(bank.spec), "bank": bank, **parameters})
         layer._extractor()
         return layer
 
@@ -232,14 +232,14 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _extractor(self) -> Extractor:
         """Built on first use, and again whenever a parameter has changed."""
         function = self.mapping if callable(self.mapping) else None
-        chosen = {field.name: getattr(self, field.name) for field in fields(Recipe)}
-        recipe = Recipe.checked(**(chosen | {"mapping": "custom"} if function else chosen))
+        chosen = {field.name: getattr(self, field.name) for field in fields(BankSpec)}
+        spec = BankSpec(**(chosen | {"mapping": "custom"} if function else chosen))
         memo_mb = self.memo_mb if self.memoize else None
-        inputs = (recipe, function, self.bank, self.backend, memo_mb)
+        inputs = (spec, function, self.bank, self.backend, memo_mb)
         built: tuple[object, Extractor] | None = getattr(self, "_built", None)
         if built is None or built[0] != inputs:
-            make = FilterBank.draw if self.bank is None else self.bank.with_recipe
-            bank = make(recipe, function)
+            make = FilterBank.draw if self.bank is None else self.bank.with_spec
+            bank = make(spec, function)
             built = self._built = inputs, Extractor(bank, self.backend, memo_mb)
         return built[1]
 

@@ -1,49 +1,35 @@
 """The bounded look-up table from quantized patches to their features."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ketflow.arrays import Floats, Ints
+from ketflow.checks import real_number
 from ketflow.compiled.jit import kernel
-from ketflow.errors import FormatError, InputError
+from ketflow.errors import FormatError
 from ketflow.quanvolution.patches import Keys
-from ketflow.saved.container import Format, PathLike, require
+from ketflow.saved.container import PathLike
+from ketflow.saved.memo_table import MEMO_TABLE, SavedMemoTable
 
 DEFAULT_MEMO_MB = 64.0
-MAX_MEMO_MB = 1000  # A full table must fit in a file that `storage` will open.
+MAX_MEMO_MB = 1000  # A full table must fit in a file that `saved.container` will open.
 
 _INDEX_BYTES_PER_ENTRY = 8
 _GROWTH = 8
-
-
-@dataclass(frozen=True)
-class _SavedTable:
-    identity: str
-    keys: Keys
-    values: Floats
-
-    def __post_init__(self) -> None:
-        require(self.keys.ndim == self.values.ndim == 2, "keys and values must be tables")
-        require(len(self.keys) == len(self.values), "keys and values differ in number")
-
-
-_FORMAT = Format("memo table", 1, _SavedTable)
 
 
 class MemoTable:
     """A hash table of fixed size. `identity` names whatever computed its values.
 
     When it fills, the oldest quarter stays, since common patches are met early, and the rest
-    makes way for what the images hold now.
+    is dropped.
     """
 
     def __init__(self, identity: str, n_words: int, n_values: int, megabytes: float) -> None:
-        if not 0 < megabytes <= MAX_MEMO_MB:
-            raise InputError(f"memo_mb must be above 0 and at most {MAX_MEMO_MB}, got {megabytes}")
+        megabytes = real_number("memo_mb", megabytes, 1e-6, MAX_MEMO_MB)
         self.capacity = max(4, int(megabytes / self.megabytes_for(1, n_words, n_values)))
         self.values: Floats = np.empty((self.capacity, n_values), np.float32)
         self._keys = np.empty((self.capacity, n_words), np.uint64)
@@ -82,21 +68,20 @@ class MemoTable:
         return entries
 
     def save(self, path: PathLike) -> None:
-        count = self._count
-        _FORMAT.save(_SavedTable(self._identity, self._keys[:count], self.values[:count]), path)
+        keys, values = self._keys[: self._count], self.values[: self._count]
+        MEMO_TABLE.save(SavedMemoTable(self._identity, keys, values), path)
 
     def load(self, path: PathLike) -> None:
         """Replace the entries with as many of a file's as fit."""
-        saved = _FORMAT.load(path, _SavedTable)
+        saved = MEMO_TABLE.load(path, SavedMemoTable)
         if saved.identity != self._identity:
             raise FormatError(
                 f"{path} was filled by {saved.identity}, and this is {self._identity}; "
                 "give each its own memo file"
             )
-        if (saved.keys.shape[1], saved.values.shape[1]) != (
-            self._keys.shape[1],
-            self.values.shape[1],
-        ):
+        rows = saved.keys.shape[:1]
+        shapes = [rows + array.shape[1:] for array in (self._keys, self.values)]
+        if [saved.keys.shape, saved.values.shape] != shapes:
             raise FormatError(f"{path} is not a valid memo table: its entries have the wrong size")
         count = min(len(saved.keys), self.capacity)
         self._keys[:count], self.values[:count] = saved.keys[:count], saved.values[:count]

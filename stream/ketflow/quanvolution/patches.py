@@ -8,7 +8,7 @@ import numpy as np
 from ketflow.arrays import Floats, Ints
 from ketflow.compiled.jit import kernel
 from ketflow.quanvolution.pixels import Codes
-from ketflow.quanvolution.recipe import Recipe
+from ketflow.quanvolution.spec import BankSpec
 
 Keys: TypeAlias = np.ndarray[Any, np.dtype[np.uint64]]
 """(patches, words): a patch's codes side by side. Equal keys mean equal patches."""
@@ -22,9 +22,9 @@ class Packing:
     bits: int
 
     @classmethod
-    def of(cls, recipe: Recipe) -> "Packing":
-        levels = recipe.input_levels
-        return cls(recipe.n_pixels, 32 if levels is None else (levels - 1).bit_length())
+    def of(cls, spec: BankSpec) -> "Packing":
+        levels = spec.input_levels
+        return cls(spec.n_pixels, 32 if levels is None else (levels - 1).bit_length())
 
     @property
     def n_words(self) -> int:
@@ -40,11 +40,11 @@ class Packing:
 class Patches:
     """The patches of (planes, height, width) codes, numbered plane by plane and row by row."""
 
-    def __init__(self, planes: Codes, recipe: Recipe) -> None:
-        self._recipe, self._packing = recipe, Packing.of(recipe)
+    def __init__(self, planes: Codes, spec: BankSpec) -> None:
+        self._spec, self._packing = spec, Packing.of(spec)
         n_planes, height, width = planes.shape
-        self._rows, self._columns = recipe.map_shape(height, width)
-        before, both = recipe.margins[0], sum(recipe.margins)
+        self._rows, self._columns = spec.map_shape(height, width)
+        before, both = spec.margins[0], sum(spec.margins)
         self._padded = np.zeros((n_planes, height + both, width + both), np.uint32)
         self._padded[:, before : before + height, before : before + width] = planes
 
@@ -54,7 +54,7 @@ class Patches:
     def keys(self, start: int, stop: int) -> Keys:
         keys = np.zeros((min(stop, len(self)) - start, self._packing.n_words), np.uint64)
         _, height, width = self._padded.shape
-        size, stride = self._recipe.kernel_size, self._recipe.stride
+        size, stride = self._spec.kernel_size, self._spec.stride
         offsets = (np.arange(size)[:, None] * width + np.arange(size)).ravel()
         steps = (height * width, stride * width, stride)
         shape = (self._rows, self._columns)

@@ -10,7 +10,7 @@ from ketflow.errors import InputError
 from ketflow.quanvolution.memo import MAX_MEMO_MB, MemoTable
 from ketflow.quanvolution.patches import Packing, Patches
 from ketflow.quanvolution.pixels import as_stack, dequantize, intensities, quantize
-from ketflow.quanvolution.recipe import Recipe
+from ketflow.quanvolution.spec import BankSpec
 
 DEFAULT_LEVELS = (2, 3, 5, 10, 15, 20, 30, 50, 100, 256)
 DEFAULT_TOLERANCE = 0.002
@@ -53,12 +53,12 @@ def measure_quantization(
     variance = float(values.var(dtype=np.float64))
     tradeoffs = []
     for count in sorted(set(levels)):
-        recipe = Recipe.checked(kernel_size=kernel_size, levels=count, padding="valid")
+        spec = BankSpec(kernel_size=kernel_size, levels=count, padding="valid")
         codes = quantize(values, count)
         error = float(np.square(dequantize(codes, count) - values).mean(dtype=np.float64))
-        patches = Patches(codes, recipe)
+        patches = Patches(codes, spec)
         relative = error / variance if variance else 0.0
-        distinct = _count_distinct(patches, Packing.of(recipe).n_words)
+        distinct = _count_distinct(patches, Packing.of(spec).n_words)
         tradeoffs.append(Tradeoff(count, error, relative, len(patches), distinct))
     return tradeoffs
 

@@ -17,7 +17,7 @@ import numpy as np
 from ketflow.arrays import Ints
 from ketflow.backends.native import layout
 from ketflow.circuits.circuit import Circuit
-from ketflow.circuits.rotations import Obstacles, Pauli, RealCircuit, Rotation, Span, parity
+from ketflow.circuits.rotations import Pauli, PauliSet, RealCircuit, Rotation, XorBasis, parity
 from ketflow.compiled.simd import LANES
 
 Plan: TypeAlias = np.ndarray[Any, np.dtype[np.int32]]
@@ -26,10 +26,10 @@ Plan: TypeAlias = np.ndarray[Any, np.dtype[np.int32]]
 @functools.lru_cache(maxsize=64)
 def plan_expectations(circuit: Circuit, masks: tuple[int, ...]) -> Plan:
     """Outputs are the observables: a Walsh-Hadamard transform of the bins."""
-    measured = Span()
+    measured = XorBasis()
     products = np.array([measured.add(mask) for mask in masks], np.int64)
-    records, members, tested, start = _prepare(circuit, measured.basis)
-    bins = _combinations(tested.of_each)[products]
+    records, members, bin_bits, start = _prepare(circuit, measured.masks)
+    bins = _combinations(bin_bits.of_each)[products]
     signs = 1 - 2 * _parities(products & start)
     butterflies = _butterflies(bins, len(members))
     return _assemble(circuit, records, members, butterflies, np.stack([bins * LANES, signs], 1))
@@ -39,15 +39,15 @@ def plan_expectations(circuit: Circuit, masks: tuple[int, ...]) -> Plan:
 def plan_probabilities(circuit: Circuit) -> Plan:
     """Outputs are the bins themselves. A basis state that cannot occur gets the sign 0."""
     qubits = [1 << qubit for qubit in range(circuit.n_qubits)]
-    records, members, tested, start = _prepare(circuit, qubits)
+    records, members, bin_bits, start = _prepare(circuit, qubits)
     bins = np.arange(len(members))
-    states = start ^ sum(_parities(bins & mask) << i for i, mask in enumerate(tested.of_each))
+    states = start ^ sum(_parities(bins & mask) << i for i, mask in enumerate(bin_bits.of_each))
     outputs = np.zeros((1 << circuit.n_qubits, 2), np.int64)
     outputs[states] = np.stack([bins * LANES, np.ones_like(bins)], 1)
     return _assemble(circuit, records, members, np.empty((0, 2), np.int64), outputs)
 
 
-class _Tests(Span):
+class _BinBits(XorBasis):
     """The independent parities of a state index that a measurement reveals: a bin's bits."""
 
     def __init__(self, masks: Iterable[int]) -> None:
@@ -55,37 +55,37 @@ class _Tests(Span):
         self.of_each = [self.add(mask) for mask in masks]
 
 
-def _prepare(circuit: Circuit, masks: Sequence[int]) -> tuple[list[list[int]], Ints, _Tests, int]:
+def _prepare(circuit: Circuit, masks: Sequence[int]) -> tuple[list[list[int]], Ints, _BinBits, int]:
     """Rotation records; state indices by bin; each mask's bin bits; the masks' bits at index 0."""
     real = RealCircuit(circuit)
-    support = Span()
+    support = XorBasis()
     records = [
         _record(rotation, support)
         for rotation in _schedule(real.seen_by(masks), support, real.imaginary)
     ]
     observables = [real.observable(mask) for mask in masks]
-    tested = _Tests(support.parities(observable.z) for observable in observables)
-    indices = np.arange(1 << len(support.basis))
+    bin_bits = _BinBits(support.parities(observable.z) for observable in observables)
+    indices = np.arange(1 << len(support.masks))
     bins = np.zeros_like(indices)
-    for bit, mask in enumerate(tested.basis):
+    for bit, mask in enumerate(bin_bits.masks):
         bins |= _parities(indices & mask) << bit
-    members = np.argsort(bins, kind="stable").reshape(1 << len(tested.basis), -1)
+    members = np.argsort(bins, kind="stable").reshape(1 << len(bin_bits.masks), -1)
     start = sum(observable.negative << i for i, observable in enumerate(observables))
-    return records, members, tested, start
+    return records, members, bin_bits, start
 
 
-def _schedule(pending: list[Rotation], support: Span, imaginary: int) -> Iterator[Rotation]:
+def _schedule(pending: list[Rotation], support: XorBasis, imaginary: int) -> Iterator[Rotation]:
     """Yield every rotation that fits `support`, then one that grows it, and so on.
 
     The caller adds each rotation to `support` before it asks for the next.
     """
     while pending:
         waiting: list[Rotation] = []
-        earlier = Obstacles()
+        earlier = PauliSet()
         grower = 0
         for rotation in pending:
             generator = rotation.generator
-            free = not earlier.block(generator)
+            free = earlier.commutes_with(generator)
             if free and _is_global_phase(generator, support, imaginary):
                 continue
             if free and generator.x in support:
@@ -101,11 +101,11 @@ def _schedule(pending: list[Rotation], support: Span, imaginary: int) -> Iterato
         pending = waiting
 
 
-def _is_global_phase(generator: Pauli, support: Span, imaginary: int) -> bool:
+def _is_global_phase(generator: Pauli, support: XorBasis, imaginary: int) -> bool:
     return generator.x == imaginary and not support.parities(generator.z ^ imaginary)
 
 
-def _record(rotation: Rotation, support: Span) -> list[int]:
+def _record(rotation: Rotation, support: XorBasis) -> list[int]:
     generator = rotation.generator
     grows = generator.x not in support
     partner = support.add(generator.x)
@@ -113,7 +113,7 @@ def _record(rotation: Rotation, support: Span) -> list[int]:
     # A pair's leading index is the one with a plus sign. Count through every bit but one, and
     # let that one keep the sign right.
     pivot = partner if grows else signs & -signs
-    bits = [1 << i for i in range(len(support.basis)) if 1 << i != pivot]
+    bits = [1 << i for i in range(len(support.masks)) if 1 << i != pivot]
     steps = itertools.accumulate((bit | pivot * parity(bit & signs) for bit in bits), operator.xor)
     half = rotation.angle / 2
     record = [0] * layout.RECORD

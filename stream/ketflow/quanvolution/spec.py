@@ -1,14 +1,12 @@
 """Every choice that decides a quanvolution's features, checked once."""
 
 import itertools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
-import msgspec
-import numpy as np
-from msgspec import Meta
-
+from ketflow.checks import one_of, real_number, whole_number
 from ketflow.circuits.circuit import MAX_QUBITS
 from ketflow.circuits.quanvolution import Edge, NamedMapping
 from ketflow.errors import InputError
@@ -18,16 +16,7 @@ Decoding = Literal["mean", "mode", "qubits"]
 Padding = Literal["same", "valid"]
 
 MAX_KERNEL_SIZE = 32
-MAX_FILTERS = 256
-MAX_GATES = 4096
 MAX_LEVELS = 65_536
-
-_CHOICES = {
-    "encoding": get_args(Encoding),
-    "decoding": get_args(Decoding),
-    "mapping": (*get_args(NamedMapping), "or a function"),
-    "padding": (*get_args(Padding), f"or a number up to {MAX_KERNEL_SIZE}"),
-}
 
 DRAWING_FIELDS = (
     "kernel_size",
@@ -40,44 +29,75 @@ DRAWING_FIELDS = (
     "connection_probability",
     "seed",
 )
-"""The fields that decide the circuits. The others say how images meet them."""
+"""The fields that decide the circuits. The others say how they are applied to images."""
+
+
+def _mapping(name: str, value: object) -> object:
+    return value if value == "custom" else one_of(name, value, get_args(NamedMapping))
+
+
+def _padding(name: str, value: object) -> object:
+    if isinstance(value, str):
+        return one_of(name, value, get_args(Padding))
+    return whole_number(name, value, 0, MAX_KERNEL_SIZE)
+
+
+def _pairs(name: str, value: Any) -> tuple[Edge, ...]:
+    if isinstance(value, Iterator):
+        raise InputError(f"{name} is read more than once, so pass a list, not an iterator")
+    try:
+        return tuple((operator.index(a), operator.index(b)) for a, b in value)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must hold pairs of qubits, got {value!r}") from None
+
+
+_CHECKS: dict[str, tuple[Any, ...]] = {
+    "kernel_size": (whole_number, 1, MAX_KERNEL_SIZE),
+    "n_filters": (whole_number, 1, 256),
+    "n_qubits": (whole_number, 1, MAX_QUBITS),
+    "encoding": (one_of, get_args(Encoding)),
+    "mapping": (_mapping,),
+    "levels": (whole_number, 2, MAX_LEVELS),
+    "shots": (whole_number, 1),
+    "seed": (whole_number, 0),
+    "n_gates": (whole_number, 1, 4096),
+    "coupling_map": (_pairs,),
+    "connection_probability": (real_number, 0, 1),
+    "decoding": (one_of, get_args(Decoding)),
+    "stride": (whole_number, 1, 1024),
+    "padding": (_padding,),
+    "pool": (whole_number, 1, 1024),
+    "max_value": (real_number, 1e-38, 1e38),
+}
+_OPTIONAL = {"levels", "shots", "n_gates", "coupling_map", "pool", "max_value"}
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """The fields are `Quanvolution`'s parameters. Build one with `checked`."""
+class BankSpec:
+    """The fields are `Quanvolution`'s parameters. A mapping function is named "custom"."""
 
-    kernel_size: Annotated[int, Meta(ge=1, le=MAX_KERNEL_SIZE)] = 3
-    n_filters: Annotated[int, Meta(ge=1, le=MAX_FILTERS)] = 8
-    n_qubits: Annotated[int, Meta(ge=1, le=MAX_QUBITS)] = 4
+    kernel_size: int = 3
+    n_filters: int = 8
+    n_qubits: int = 4
     encoding: Encoding = "integrated"
     mapping: Literal[NamedMapping, "custom"] = "rndmul"
-    levels: Annotated[int, Meta(ge=2, le=MAX_LEVELS)] | None = 50
-    shots: Annotated[int, Meta(ge=1)] | None = None
-    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
-    n_gates: Annotated[int, Meta(ge=1, le=MAX_GATES)] | None = None
+    levels: int | None = 50
+    shots: int | None = None
+    seed: int = 0
+    n_gates: int | None = None
     coupling_map: tuple[Edge, ...] | None = None
-    connection_probability: Annotated[float, Meta(ge=0, le=1)] = 0.15
+    connection_probability: float = 0.15
     decoding: Decoding = "mean"
-    stride: Annotated[int, Meta(ge=1, le=1024)] = 1
-    padding: Padding | Annotated[int, Meta(ge=0, le=MAX_KERNEL_SIZE)] = "same"
-    pool: Annotated[int, Meta(ge=1, le=1024)] | None = None
-    max_value: Annotated[float, Meta(gt=0, le=1e38)] | None = None
-
-    @classmethod
-    def checked(cls, **fields: Any) -> "Recipe":
-        """Like the constructor, but checks types and ranges, and accepts NumPy numbers."""
-        try:
-            return msgspec.convert(msgspec.to_builtins(fields, enc_hook=_plain), cls)
-        except (msgspec.ValidationError, TypeError) as error:
-            problem, _, field = str(error).partition(" - at `$.")
-            name = field.rstrip("`").partition("[")[0]
-            if name in _CHOICES:
-                problem = f"choose from {', '.join(_CHOICES[name])}"
-            setting = f"{name}={fields[name]!r} cannot be used: " if name else ""
-            raise InputError(setting + problem) from None
+    stride: int = 1
+    padding: Padding | int = "same"
+    pool: int | None = None
+    max_value: float | None = None
 
     def __post_init__(self) -> None:
+        fields = vars(self)
+        for name, (check, *limits) in _CHECKS.items():
+            if fields[name] is not None or name not in _OPTIONAL:
+                fields[name] = check(name, fields[name], *limits)
         if self.width > MAX_QUBITS:
             raise InputError(
                 f"the {self.encoding} encoding needs a qubit per pixel: {self.width} for "
@@ -147,10 +167,3 @@ class Recipe:
     def pooled_shape(self, shape: tuple[int, int, int]) -> tuple[int, int, int]:
         """What pooling, if there is any, makes of (maps, rows, columns)."""
         return shape if self.pool is None else (shape[0], self.pool, self.pool)
-
-
-def _plain(value: Any) -> object:
-    """NumPy values, and iterables such as Qiskit's `CouplingMap`."""
-    if isinstance(value, Iterator):
-        raise InputError("a parameter is read more than once, so pass a list, not an iterator")
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else list(value)
