@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from ketflow.data import buffer
 from ketflow.data.buffer import RowBuffer
 from ketflow.data.rows import read_row, read_rows
+from ketflow.data.table import interleave
 from ketflow.data.values import read_cell
 from ketflow.errors import InputError
 
@@ -90,3 +91,20 @@ def test_a_block_keeps_its_first_features_whatever_the_chunks(size, monkeypatch)
 def test_a_counter_lacks_the_keys_that_it_does_not_hold():
     rows = [Counter("abc"), Counter("ab")]
     assert cells_of(read_rows(rows)) == cells_of(map(read_row, rows))
+
+
+@given(st.lists(st.tuples(st.booleans(), st.sampled_from("abc")), max_size=30), st.integers(1, 9))
+def test_interleaved_tables_hold_the_rows_in_their_first_order(places, size):
+    rows = [{name: at, "all": 1} for at, (_, name) in enumerate(places)]
+    from_first = np.array([side for side, _ in places], bool)
+    sides = ([rows[at] for at in np.flatnonzero(mask)] for mask in (from_first, ~from_first))
+    first, second = (
+        [table for at in range(0, len(side), size) for table in read_rows(side[at : at + size])]
+        for side in sides
+    )
+    merged = [
+        {column.name: cell for column, cell in zip(table.columns, cells, strict=True) if cell >= 0}
+        for table in interleave(first, second, from_first)
+        for cells in table.values
+    ]
+    assert merged == rows

@@ -17,10 +17,11 @@ from ketflow_services.evaluation.baselines import MAX_LEVELS, FeatureCleaner, ma
 from ketflow_services.evaluation.contender import PipelineContender
 from ketflow_services.evaluation.drift_log import MAX_POINTS, DriftLog
 from ketflow_services.evaluation.evaluation import score
-from ketflow_services.evaluation.protocol import Protocol, Referee, Rows
+from ketflow_services.evaluation.protocol import LabelSchedule, Protocol, Rows
 from ketflow_services.evaluation.stream import FileStream
-from ketflow_services.evaluation.tally import MAX_SPANS, Forecast, Tally
 from ketflow_services.files.options import ReadOptions
+from ketflow_services.scoring.scores import Scored
+from ketflow_services.scoring.timeline import MAX_TALLIES, Timeline
 from ketflow_services.settings import Settings
 
 PHISHING = list(datasets.Phishing().take(700))
@@ -34,9 +35,9 @@ def pieces(pairs, size):
 
 def play(protocol, labels, size):
     """The steps as text: 3 predicts row 3, +3 learns it. Then which rows are scored."""
-    referee, steps, truths = Referee(protocol), [], []
+    schedule, steps, truths = LabelSchedule(protocol), [], []
     for rows in pieces([({"x": 0}, label) for label in labels], size):
-        round = referee.next_round(rows)
+        round = schedule.next_round(rows)
         truths += round.truths
         for step in round.steps:
             steps += [str(step.position)] * (not step.is_late)
@@ -89,20 +90,20 @@ def test_scores_equal_rivers_progressive_validation(delay):
         assert [results[name].accuracy, results[name].macro_f1] == pytest.approx(both.get())
 
 
-def test_tally_agrees_with_scikit_learn_and_stays_small():
+def test_timeline_agrees_with_scikit_learn_and_stays_small():
     chance = random.Random(0)
     truths = chance.choices([0, 1, 2], k=30_000)
     shares = [chance.choice([[0.7, 0.2, 0.1], [0.25, 0.5, 0.25], [0.1, 0.1, 0.8]]) for _ in truths]
     predicted = [row.index(max(row)) for row in shares]
     given = [row[truth] for row, truth in zip(shares, truths, strict=True)]
-    tally = Tally()
+    timeline = Timeline()
     for at in range(0, len(truths), 777):
         rows = slice(at, at + 777)
-        tally.add(at, truths[rows], Forecast(predicted[rows], given[rows], 0.0))
-    assert tally.total().macro_f1 == pytest.approx(f1_score(truths, predicted, average="macro"))
-    assert tally.total().log_loss == pytest.approx(log_loss(truths, shares))
-    assert len(tally.spans) <= MAX_SPANS
-    assert {span.n for span in tally.spans[:-1]} == {tally.width}
+        timeline.add(at, Scored(truths[rows], predicted[rows], given[rows]))
+    assert timeline.total().macro_f1 == pytest.approx(f1_score(truths, predicted, average="macro"))
+    assert timeline.total().log_loss == pytest.approx(log_loss(truths, shares))
+    assert len(timeline.tallies) <= MAX_TALLIES
+    assert {tally.n for tally in timeline.tallies[:-1]} == {timeline.width}
 
 
 def test_drift_log_stays_small_and_keeps_the_peak():
@@ -162,8 +163,8 @@ def test_late_labels_in_a_file_come_no_sooner_than_it_gives_them(tmp_path):
     ]
     path = tmp_path / "events.jsonl"
     path.write_text("\n".join(map(json.dumps, events)))
-    stream, referee = FileStream(path, ReadOptions(), Settings()), Referee(Protocol())
-    rounds = [referee.next_round(rows) for rows in stream]
+    stream, schedule = FileStream(path, ReadOptions(), Settings()), LabelSchedule(Protocol())
+    rounds = [schedule.next_round(rows) for rows in stream]
     steps = [(step.position, step.label) for round in rounds for step in round.steps]
     assert steps == [(0, None), (1, None), (2, None), (0, "y"), (2, "z"), (3, "y")]
     assert stream.n_unusable == 1

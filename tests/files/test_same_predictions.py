@@ -5,6 +5,7 @@ import random
 import polars as pl
 import pytest
 
+from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.files.options import ReadOptions
@@ -35,7 +36,9 @@ def predictions(path, *, as_events=False, chunk_bytes=2**20):
         if as_events:
             batch = pipeline.process([Record(event) for event in rows.events()])
         else:
-            batch = pipeline.process_frame(rows.features, rows.ids, rows.labels)
+            batch = pipeline.process_batch(
+                EventBatch.of_frame(rows.features, rows.ids, rows.labels)
+            )
         lines += batch.predictions.messages()
     return lines
 

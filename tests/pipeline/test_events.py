@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from ketflow.data.table import MAX_FEATURES
 from ketflow.errors import InputError
 from ketflow_services.classifier.dead_letters import REASONS, DeadLetter, read_original
+from ketflow_services.classifier.decode import MAX_NESTING, decode_json
 from ketflow_services.classifier.events import (
     MAX_ID_LENGTH,
     MAX_NAME_LENGTH,
-    MAX_NESTING,
     Event,
-    EventDecoder,
+    EventRules,
     Record,
     Rejected,
 )
@@ -21,8 +21,9 @@ from ketflow_services.classifier.events import (
 
 def decode(value, ignore=(), label_only=False, names=("id", "label", "features"), **position):
     value = value if isinstance(value, bytes) else json.dumps(value).encode()
-    decoder = EventDecoder(*names, ignore, 1 << 20)
-    return decoder.decode(value, Record(value, **position), label_only)
+    fields, is_shallow = decode_json(value, 1 << 20)
+    record = Record(value, **position)
+    return EventRules(*names, ignore).read(fields, record, len(value), is_shallow, label_only)
 
 
 def nested(depth):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from ketflow import HybridQuantumClassifier
 from ketflow.errors import BackendError, FormatError, InputError
+from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.dead_letters import read_original
 from ketflow_services.classifier.events import SOURCE_HEADER, Event, Record, source_of
 from ketflow_services.classifier.pipeline import Pipeline, model_in_snapshot
@@ -73,7 +74,9 @@ def test_a_frame_gives_the_bytes_that_its_rows_give_as_records():
     by_record, by_frame, lines = Pipeline(SMALL), Pipeline(SMALL), b""
     for part in (events[:1], events[1:300], [], events[300:]):
         columns = [[event[name] for event in part] for name in ("features", "id", "label")]
-        lines += by_frame.process_frame(pl.DataFrame(columns[0]), *columns[1:]).predictions.lines()
+        lines += by_frame.process_batch(
+            EventBatch.of_frame(pl.DataFrame(columns[0]), *columns[1:])
+        ).predictions.lines()
     assert lines == by_record.process(as_records(events)).predictions.lines()
     assert memory(by_frame)[0] == memory(by_record)[0]
     assert by_frame.scores.summary() == by_record.scores.summary()
@@ -81,7 +84,7 @@ def test_a_frame_gives_the_bytes_that_its_rows_give_as_records():
 
 def test_decoded_events_give_what_records_give():
     events = [Event(e["id"], e["features"], e["label"]) for e in labelled_events(600)]
-    assert parsed(Pipeline(SMALL).process_events(events)) == parsed(
+    assert parsed(Pipeline(SMALL).process_batch(EventBatch.of_events(events))) == parsed(
         Pipeline(SMALL).process(LABELLED)
     )
 

@@ -1,6 +1,5 @@
-"""Turns a record's bytes into an event, or says why they are not one."""
+"""What an event is, and the rules by which a record's fields make one, whatever their format."""
 
-import json
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
@@ -12,11 +11,9 @@ from ketflow.errors import InputError
 
 MAX_ID_LENGTH = 256
 MAX_NAME_LENGTH = 1024
-MAX_NESTING = 32
 SOURCE_HEADER = "ketflow-source"
 
 Id = str | int | float
-Cell = bool | int | float | str | None
 Reason = Literal[
     "too_large",
     "invalid_utf8",
@@ -32,10 +29,8 @@ Reason = Literal[
     "too_many_classes",
 ]
 
-_TOO_DEEP = f"it nests deeper than the limit of {MAX_NESTING}"
-_CONTAINERS = frozenset({dict, list})
+CONTAINERS = frozenset({dict, list})
 _ID_TYPES = frozenset({str, int, float})
-_decode_plain = msgspec.json.Decoder(dict[str, Cell | dict[str, Cell]]).decode
 
 
 class RecordLike(Protocol):
@@ -92,38 +87,38 @@ def source_of(record: RecordLike) -> str:
     return f"{record.partition}:{record.offset}"
 
 
-class EventDecoder:
-    def __init__(
-        self, id: str, label: str, features: str, ignore: Sequence[str], max_bytes: int
-    ) -> None:
+class EventRules:
+    def __init__(self, id: str, label: str, features: str, ignore: Sequence[str]) -> None:
         self._id, self._label, self._features = id, label, features
-        self._ignore, self._max_bytes = frozenset(ignore), max_bytes
+        self._ignore = frozenset(ignore)
         self._good_labels: set[Label] = set()
 
-    def decode(self, value: bytes, record: RecordLike, label_only: bool = False) -> Event:
-        """Raises `Rejected`, and nothing else, whatever the bytes."""
-        size = len(value)
-        if size > self._max_bytes:
-            raise Rejected("too_large", f"it is over the limit of {self._max_bytes} bytes")
-        try:
-            fields: dict[str, Any] = _decode_plain(value)
-            may_nest = False
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            fields, may_nest = _decode_unusual(value), True
+    def read(
+        self,
+        fields: dict[str, Any],
+        record: RecordLike,
+        size: int,
+        is_shallow: bool,
+        is_label: bool,
+    ) -> Event:
+        """Raises `Rejected` where the fields are no event.
 
+        `is_label` says that they come from the label topic. The record's `size` in bytes, and
+        `is_shallow` where the decoder has found no deep nesting, only save checks.
+        """
         label = fields.pop(self._label, None)
-        if label is not None and (type(label) in _CONTAINERS or label not in self._good_labels):
+        if label is not None and (type(label) in CONTAINERS or label not in self._good_labels):
             label = self._check_label(label)
-        features = None if label_only else fields.pop(self._features, None)
+        features = None if is_label else fields.pop(self._features, None)
         id = fields.pop(self._id, None)
-        if features is None and fields and not label_only:
+        if features is None and fields and not is_label:
             # Fields that are all ignored, such as a time, do not make an event of a late label.
             is_late = label is not None and (id is not None or record.key)
             if not (is_late and self._ignore.issuperset(fields)):
-                features, may_nest = fields, True
+                features, is_shallow = fields, False
         if features is None:
             if label is None:
-                lack = "no label" if label_only else "neither features nor a label"
+                lack = "no label" if is_label else "neither features nor a label"
                 raise Rejected("empty_event", f"it has {lack}")
             if id is None and not record.key:
                 raise Rejected("bad_id", "a label without features needs an id or a key")
@@ -132,8 +127,8 @@ class EventDecoder:
         else:
             for name in self._ignore:
                 features.pop(name, None)
-            if may_nest and not _CONTAINERS.isdisjoint(map(type, features.values())):
-                name = next(name for name in features if type(features[name]) in _CONTAINERS)
+            if not is_shallow and not CONTAINERS.isdisjoint(map(type, features.values())):
+                name = next(name for name in features if type(features[name]) in CONTAINERS)
                 raise Rejected("nested_feature", f"feature {name[:80]!r} is an object or a list")
             if size > MAX_NAME_LENGTH:
                 _check_names(features)
@@ -165,31 +160,3 @@ def _check_names(features: dict[str, Any]) -> None:
         raise Rejected("too_many_features", detail)
     if max(map(len, features), default=0) > MAX_NAME_LENGTH:
         raise Rejected("bad_features", f"a feature's name is over {MAX_NAME_LENGTH} characters")
-
-
-def _decode_unusual(value: bytes) -> dict[str, Any]:
-    """For what the typed decoder refuses: bare NaN and Infinity, nested fields, and bad input."""
-    try:
-        parsed = json.loads(value.decode().removeprefix("\ufeff"))
-        # Encoding turns NaN and Infinity into null, and refuses an unpaired surrogate.
-        fields = msgspec.json.decode(msgspec.json.encode(parsed))
-    except UnicodeError as error:
-        raise Rejected("invalid_utf8", str(error)) from None
-    except (ValueError, msgspec.DecodeError) as error:
-        raise Rejected("invalid_json", str(error)) from None
-    except RecursionError:
-        raise Rejected("too_deep", _TOO_DEEP) from None
-    if value.count(b"{") + value.count(b"[") > MAX_NESTING:
-        _check_nesting(fields)
-    if not isinstance(fields, dict):
-        raise Rejected("not_an_object", "an event is a JSON object")
-    return fields
-
-
-def _check_nesting(document: Any) -> None:
-    level = [document]
-    for _ in range(MAX_NESTING + 1):
-        if not (level := [each for each in level if type(each) in _CONTAINERS]):
-            return
-        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
-    raise Rejected("too_deep", _TOO_DEEP)

@@ -4,42 +4,39 @@ Its outputs and its state depend on the order of the input alone, not on how tha
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import compress
 from operator import attrgetter
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import msgspec
+import numpy as np
 
-from ketflow.data.table import empty_table
-from ketflow.data.values import Label
+from ketflow.arrays import Bools
+from ketflow.data.table import interleave
 from ketflow.learning.classifier import HybridQuantumClassifier
-from ketflow.learning.outcome import Outcome
+from ketflow.saved.container import recast
+from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.dead_letters import DeadLetter
-from ketflow_services.classifier.events import Event, Id, Record, RecordLike, source_of
-from ketflow_services.classifier.intake import Intake
+from ketflow_services.classifier.decode import RecordDecoder, Topics
+from ketflow_services.classifier.events import RecordLike, source_of
+from ketflow_services.classifier.join import LabelJoin, Matches
 from ketflow_services.classifier.models import model_from_bytes, open_model
+from ketflow_services.classifier.pairing import Pairing
 from ketflow_services.classifier.predictions import Predictions
 from ketflow_services.classifier.results import Alert, BatchResult, Counts
-from ketflow_services.classifier.state import SNAPSHOT, Rules, Snapshot, State
-from ketflow_services.classifier.work import (
-    Work,
-    new_predictions,
-    plan_scoring,
-    plan_table,
-    plan_work,
-    score_at_once,
-    score_in_step,
+from ketflow_services.saved.snapshot import (
+    SNAPSHOT,
+    JoinRecord,
+    LiveScoresRecord,
+    PairingRecord,
+    RulesRecord,
+    SnapshotRecord,
 )
 from ketflow_services.scoring.live import LiveScores
 from ketflow_services.settings import Settings
 
-if TYPE_CHECKING:
-    import polars as pl
-
-    from ketflow.data.rows import Rows
-
 Role = Literal["all", "learner", "scorer"]
-_RecordOf = Callable[[int], RecordLike]
 
 
 class Pipeline:
@@ -57,49 +54,47 @@ class Pipeline:
         self.model = open_model(settings) if model is None else model
         self.role = role
         self.counts: Counts = Counter()
-        self._intake = Intake(label_topic, prediction_topic, is_learner=role == "learner")
-        self._state = State.empty(Rules.of(settings))
-        self._adopt(self._state.rules)
+        self.scores = LiveScores()
+        self._topics = Topics(label_topic, prediction_topic)
+        self._adopt(rules_of(settings))
 
     def process(self, records: Sequence[RecordLike]) -> BatchResult:
         """Raw records, in order."""
-        batch = BatchResult()
-        events = self._intake.events(records, self._decoder, self._state.pairing, batch)
-        return self._process(events, batch, records.__getitem__)
+        result = BatchResult()
+        events = self._decoder.events(records, result)
+        batch = EventBatch.collect(events, records.__getitem__, can_wait=self.role != "scorer")
+        if self.role == "learner":  # scorers write the dead letters of the topic that they read
+            letters, topic = result.dead_letters, self._topics.labels
+            result.dead_letters = [each for each in letters if each.record.topic == topic]
+        return self.process_batch(batch, result)
 
-    def process_events(self, events: Sequence[Event]) -> BatchResult:
-        """Events that are already decoded."""
-
-        def record_of(source: int) -> Record:
-            return Record(msgspec.json.encode(events[source]), offset=source)
-
-        return self._process(enumerate(events), BatchResult(), record_of)
-
-    def process_frame(
-        self,
-        features: "pl.DataFrame",
-        ids: Sequence[Id],
-        labels: Sequence[Label | None],
-        offset: int = 0,
-    ) -> BatchResult:
-        """The rows of a table, which gives the same predictions as those rows sent as events.
-
-        A table cannot hold a late label, so its unlabelled rows do not wait for one.
-        `offset` is the position of the first row, for dead letters.
-        """
-
-        def record_of(row: int) -> Record:
-            cells = features.row(row, named=True) if features.width else {}
-            event = {"id": ids[row], "features": cells, "label": labels[row]}
-            return Record(msgspec.json.encode(event, enc_hook=str), offset=offset + row)
-
-        batch, work = BatchResult(), plan_table(ids, labels, self._state)
-        if work.ids:
-            rows = features if features.width else empty_table(len(ids))
-            outcome = self._learn(rows, work, batch, record_of)
-            batch.predictions = Predictions.of(outcome, work.sources, ids)
-            batch.scored = score_at_once(batch.predictions, work)
-        return self._finish(batch, work)
+    def process_batch(self, batch: EventBatch, result: BatchResult | None = None) -> BatchResult:
+        """Join labels to events, predict and learn in the input's order, then score."""
+        result = result or BatchResult()
+        if self.role == "scorer":
+            labels = batch.labels
+            result.counts["label", "skipped"] += batch.is_event.count(False)
+            outcome = self.model.predict_outcome(batch.rows)
+            result.predictions = Predictions.of(batch, outcome, slice(None))
+        elif self.role == "learner":
+            matches = self._join.match(
+                batch, result.counts, lambda at: source_of(batch.record_of(at))
+            )
+            labels = matches.labels
+            self._learn(batch, matches, result)
+            result.scored = self._pairing.score_scorers(batch, matches, result)
+        else:
+            matches = self._join.match(batch, result.counts)
+            labels = matches.labels
+            result.predictions = self._learn(batch, matches, result)
+            result.scored = self._pairing.score_own(batch, matches, result)
+        n_unlabelled = list(compress(labels, batch.is_event)).count(None)
+        result.counts["event", "unlabelled"] += n_unlabelled
+        result.counts["event", "labelled"] += batch.is_event.count(True) - n_unlabelled
+        result.counts = +result.counts
+        self.counts.update(result.counts)
+        self.scores.add(result.scored, result.scorer_predictions or result.predictions.predicted)
+        return result
 
     @classmethod
     def restore(
@@ -112,25 +107,30 @@ class Pipeline:
         prediction_topic: str | None = None,
     ) -> "Pipeline":
         """It keeps the snapshot's rules, so that input replays exactly, until `reconfigure`."""
-        stored = SNAPSHOT.loads(snapshot, Snapshot, source="the stored state")
+        stored = SNAPSHOT.loads(snapshot, SnapshotRecord, source="the stored state")
         model = model_from_bytes(stored.model, settings)
         pipeline = cls(
             settings, model, role=role, label_topic=label_topic, prediction_topic=prediction_topic
         )
         pipeline.counts.update({(kind, outcome): n for kind, outcome, n in stored.counts})
-        pipeline._state = stored.state
-        pipeline._adopt(stored.state.rules)
+        pipeline.scores = recast(stored.scores, LiveScores)
+        pipeline._adopt(stored.rules, stored.join, stored.pairing)
         return pipeline
 
     def snapshot(self) -> bytes:
         counts = sorted((kind, outcome, n) for (kind, outcome), n in self.counts.items())
-        return SNAPSHOT.dumps(Snapshot(self.model.to_bytes(), self._state, counts))
+        stores = self._join.to_record(), self._pairing.to_record()
+        scores = recast(self.scores, LiveScoresRecord)
+        return SNAPSHOT.dumps(
+            SnapshotRecord(self.model.to_bytes(), self._rules, *stores, scores, counts)
+        )
 
     def reconfigure(self, settings: Settings) -> bool:
         """Adopt the field names, ignored features, limits and freeze. True if any changed."""
-        before = self._state.rules
-        self._adopt(Rules.of(settings))
-        return self._state.rules != before
+        if (rules := rules_of(settings)) == self._rules:
+            return False
+        self._adopt(rules, self._join.to_record(), self._pairing.to_record())
+        return True
 
     def replace_model(self, model: HybridQuantumClassifier) -> None:
         """Pending events stay, and their labels are scored against what was emitted for them."""
@@ -138,78 +138,63 @@ class Pipeline:
 
     @property
     def frozen(self) -> bool:
-        return self._state.rules.freeze
-
-    @property
-    def scores(self) -> LiveScores:
-        return self._state.scores
+        return self._rules.freeze
 
     @property
     def waiting(self) -> int:
         """Events that wait for their label."""
-        return len(self._state.join.waiting.entries)
+        return self._join.n_waiting
 
     @property
     def early_labels(self) -> int:
         """Labels that wait for their event."""
-        return len(self._state.join.early.entries)
+        return self._join.n_early
 
-    def _process(
-        self, events: Iterable[tuple[int, Event]], batch: BatchResult, record_of: _RecordOf
-    ) -> BatchResult:
-        if self.role == "scorer":
-            work = plan_scoring(events, batch)
-            if work.ids:
-                outcome = self.model.predict_outcome(work.features.tables())
-                batch.predictions = Predictions.of(outcome, work.sources, work.ids)
-        elif self.role == "learner":
-            work = plan_work(events, self._state, batch, lambda at: source_of(record_of(at)))
-            if work.ids:
-                self._learn(work.features.tables(), work, batch, record_of)
-        else:
-            work = plan_work(events, self._state, batch)
-            if work.ids:
-                outcome = self._learn(work.features.tables(), work, batch, record_of)
-                batch.predictions = new_predictions(outcome, work)
-                batch.scored = score_in_step(work, self._state.pairing, batch)
-        return self._finish(batch, work)
+    def labels_left_out(self) -> Iterator[str]:
+        return self._join.left_out(self.counts)
 
-    def _learn(self, rows: "Rows", work: Work, batch: BatchResult, record_of: _RecordOf) -> Outcome:
-        sources, labels = work.sources, work.labels
-        if self.frozen:
-            sources, labels = work.of_new(sources), work.of_new(labels)
+    def _learn(self, batch: EventBatch, matches: Matches, result: BatchResult) -> Predictions:
+        """The model gets a row for each event, and once more when a late label completes it."""
+        is_row, rows = batch.is_event, batch.rows
+        events: Bools | slice = slice(None)
+        # While frozen, only the drift monitor takes rows, and it has seen the late ones already.
+        if matches.origins and not self.frozen:
+            is_row = [is_event or at in matches.origins for at, is_event in enumerate(is_row)]
+            events = np.array(list(compress(batch.is_event, is_row)))
+            rows = interleave(rows, matches.rows, events)
+        sources = list(compress(batch.sources, is_row))
+        labels = list(compress(matches.labels, is_row))
         outcome = self.model.process_many(rows, labels, frozen=self.frozen)
+
         for row, reading in outcome.readings:
-            batch.readings.append(reading)
-            batch.reading_sources.append(sources[row])
+            result.readings.append(reading)
+            result.reading_sources.append(sources[row])
             if reading.alarm is not None:
-                version = int(outcome.versions[row])
-                batch.alerts.append(Alert(sources[row], reading.alarm, version))
-        batch.trainings = [training for _, training in outcome.trainings]
+                result.alerts.append(Alert(sources[row], reading.alarm, int(outcome.versions[row])))
+        result.trainings = [training for _, training in outcome.trainings]
         for row, why in outcome.refused.items():
-            source = sources[row]
-            letter = DeadLetter(source, "too_many_classes", why, record_of(source))
-            batch.dead_letters.append(letter)
-        batch.dead_letters.sort(key=attrgetter("source"))
-        used = len(work.ids) - work.truths.count(None) - len(outcome.refused)
-        batch.counts["truth", "frozen" if self.frozen else "learned"] += used
-        batch.counts["truth", "refused"] += len(outcome.refused)
-        return outcome
+            record = batch.record_of(sources[row])
+            result.dead_letters.append(DeadLetter(sources[row], "too_many_classes", why, record))
+        result.dead_letters.sort(key=attrgetter("source"))
+        n_used = len(matches.labels) - matches.labels.count(None) - len(outcome.refused)
+        result.counts["truth", "frozen" if self.frozen else "learned"] += n_used
+        result.counts["truth", "refused"] += len(outcome.refused)
+        return Predictions.of(batch, outcome, events)
 
-    def _finish(self, batch: BatchResult, work: Work) -> BatchResult:
-        unlabelled = work.labels.count(None)
-        batch.counts["event", "unlabelled"] += unlabelled
-        batch.counts["event", "labelled"] += len(work.ids) - len(work.late) - unlabelled
-        batch.counts = +batch.counts
-        self.counts.update(batch.counts)
-        self.scores.add(batch.scored, batch.scorer_predictions or batch.predictions.predicted)
-        return batch
+    def _adopt(
+        self,
+        rules: RulesRecord,
+        join: JoinRecord | None = None,
+        pairing: PairingRecord | None = None,
+    ) -> None:
+        self._rules, self._decoder = rules, RecordDecoder(rules, self._topics)
+        self._join, self._pairing = LabelJoin(rules, join), Pairing(rules, pairing)
 
-    def _adopt(self, rules: Rules) -> None:
-        self._decoder = rules.decoder()
-        self._state.adopt(rules)
+
+def rules_of(settings: Settings) -> RulesRecord:
+    return msgspec.convert(settings, RulesRecord, from_attributes=True)
 
 
 def model_in_snapshot(snapshot: bytes) -> bytes:
     """What `HybridQuantumClassifier.save` would have written when the snapshot was taken."""
-    return SNAPSHOT.loads(snapshot, Snapshot, source="the stored state").model
+    return SNAPSHOT.loads(snapshot, SnapshotRecord, source="the stored state").model

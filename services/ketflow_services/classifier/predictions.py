@@ -3,15 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 
 import msgspec
 import numpy as np
 
-from ketflow.arrays import Doubles, Ints
+from ketflow.arrays import Bools, Doubles, Ints
 from ketflow.data.values import Label
 from ketflow.learning.outcome import Outcome
+from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.events import Id
+from ketflow_services.scoring.classes import class_name, score_keys
+from ketflow_services.scoring.scores import Scored, likeliest
 
 _CELLS_PER_PART = 16_384
 _encoder = msgspec.json.Encoder()
@@ -27,15 +30,6 @@ class Prediction(msgspec.Struct, gc=False):
 decode_prediction = msgspec.json.Decoder(Prediction).decode
 
 
-def class_name(label: Label) -> str:
-    """A class as a key of a JSON object.
-
-    >>> [class_name(label) for label in ("ok", 1, 2.5, True)]
-    ['ok', '1', '2.5', 'true']
-    """
-    return label if isinstance(label, str) else _encoder.encode(label).decode()
-
-
 @dataclass
 class Predictions:
     """In input order. `sources` holds the index of each one's record or row in the batch."""
@@ -48,13 +42,10 @@ class Predictions:
     versions: Ints = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
-    def of(
-        cls,
-        outcome: Outcome,
-        sources: Sequence[int],
-        ids: Sequence[Id],
-        rows: list[int] | slice = slice(None),
-    ) -> "Predictions":
+    def of(cls, batch: EventBatch, outcome: Outcome, rows: Bools | slice) -> "Predictions":
+        """`rows` are those of the outcome that stand for the batch's events."""
+        sources = list(compress(batch.sources, batch.is_event))
+        ids = list(compress(batch.ids, batch.is_event))
         arrays = outcome.probabilities[rows], outcome.n_classes[rows], outcome.versions[rows]
         return cls(sources, ids, outcome.classes, *arrays)
 
@@ -63,7 +54,10 @@ class Predictions:
 
     @cached_property
     def predicted(self) -> list[Label | None]:
-        return best_classes(self.probabilities, self.n_classes, self.classes)
+        return likeliest(self.classes, self.probabilities, self.n_classes)
+
+    def against(self, truths: list[Label | None]) -> Scored:
+        return Scored.of(truths, score_keys(self.classes), self.probabilities, self.n_classes)
 
     def lines(self) -> bytes:
         """JSON Lines."""
@@ -89,13 +83,3 @@ class Predictions:
     @cached_property
     def _messages(self) -> list[bytes]:
         return list(chain.from_iterable(map(bytes.splitlines, self.parts())))
-
-
-def best_classes(
-    probabilities: Doubles, n_classes: Ints, classes: Sequence[Label]
-) -> list[Label | None]:
-    """Each row's likeliest class, or None where it knew no class."""
-    if not classes:
-        return [None] * len(n_classes)
-    choices = np.array([*classes, None], object)
-    return list(choices.take(np.where(n_classes > 0, probabilities.argmax(axis=1), -1)).tolist())

@@ -10,6 +10,7 @@ from ketflow.drift.reading import Alarm, Reading
 from ketflow.learning.outcome import Training
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.predictions import Predictions
+from ketflow_services.scoring.scores import Scored
 
 Counts = Counter[tuple[str, str]]
 
@@ -67,26 +68,6 @@ class Alert:
 
 
 @dataclass
-class Scored:
-    """Labels beside the predictions emitted for them. Equal classes compare equal here."""
-
-    truths: list[Label] = field(default_factory=list)
-    predicted: list[Label | None] = field(default_factory=list)
-    probabilities: list[float] = field(default_factory=list)
-    """What each prediction gave to the true class."""
-    baselines: list[Label | None] = field(default_factory=list)
-    """What repeating the latest label would have predicted."""
-
-    def add(
-        self, truth: Label, predicted: Label | None, probability: float, baseline: Label | None
-    ) -> None:
-        self.truths.append(truth)
-        self.predicted.append(predicted)
-        self.probabilities.append(probability)
-        self.baselines.append(baseline)
-
-
-@dataclass
 class BatchResult:
     predictions: Predictions = field(default_factory=Predictions)
     dead_letters: list[DeadLetter] = field(default_factory=list)
@@ -99,3 +80,5 @@ class BatchResult:
     scored: Scored = field(default_factory=Scored)
     scorer_predictions: list[Label | None] = field(default_factory=list)
     """On a learner, the classes that the scorers' records in this batch predicted."""
+    scorer_messages: list[tuple[int, str, bytes]] = field(default_factory=list)
+    """Those records, each after its index and the partition and offset of its event."""

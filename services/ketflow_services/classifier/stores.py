@@ -1,55 +1,64 @@
 """Bounded memories. What they drop depends on the order of the input alone, never on time."""
 
 from collections import OrderedDict
-from dataclasses import dataclass, field
+
+from ketflow_services.saved.snapshot import FlagsRecord, RulesRecord, StoreRecord
 
 
-@dataclass
 class BoundedStore:
     """Bytes by key. Past either limit, the oldest entries make room."""
 
-    max_entries: int
-    max_bytes: int
-    entries: dict[str, bytes] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
+    def __init__(self, rules: RulesRecord, saved: StoreRecord | None) -> None:
+        """A store that is over a lowered limit shrinks when it next takes an entry."""
+        self._max_entries, self._max_bytes = rules.max_pending, rules.max_pending_bytes
         # A plain dict finds its oldest entry ever more slowly as its front empties.
-        self.entries = self._ordered = OrderedDict(self.entries)
-        self.n_bytes = sum(map(len, self.entries)) + sum(map(len, self.entries.values()))
+        self._entries = entries = OrderedDict(saved.entries if saved else ())
+        self._n_bytes = sum(map(len, entries)) + sum(map(len, entries.values()))
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._entries
 
     def put(self, key: str, value: bytes) -> list[str]:
         """Make this the newest entry, and return the keys evicted for it."""
-        entries = self._ordered
+        entries = self._entries
         if key in entries:
             self.pop(key)
         entries[key] = value
-        self.n_bytes += len(key) + len(value)
+        self._n_bytes += len(key) + len(value)
         evicted = []
-        while len(entries) > self.max_entries or self.n_bytes > self.max_bytes:
+        while len(entries) > self._max_entries or self._n_bytes > self._max_bytes:
             oldest, dropped = entries.popitem(last=False)
-            self.n_bytes -= len(oldest) + len(dropped)
+            self._n_bytes -= len(oldest) + len(dropped)
             evicted.append(oldest)
         return evicted
 
     def pop(self, key: str) -> bytes | None:
-        value = self.entries.pop(key, None)
+        value = self._entries.pop(key, None)
         if value is not None:
-            self.n_bytes -= len(key) + len(value)
+            self._n_bytes -= len(key) + len(value)
         return value
 
+    def to_record(self) -> StoreRecord:
+        return StoreRecord(self._entries)
 
-@dataclass
+
 class RecentFlags:
     """A flag for each of the last `size / 2` to `size` keys, at the cost of one dict insert."""
 
-    size: int
-    newer: dict[str, bool] = field(default_factory=dict)
-    older: dict[str, bool] = field(default_factory=dict)
+    def __init__(self, size: int, saved: FlagsRecord | None) -> None:
+        self._size = size
+        self._newer, self._older = (saved.newer, saved.older) if saved else ({}, {})
 
     def put(self, key: str, flag: bool) -> None:
-        self.newer[key] = flag
-        if 2 * len(self.newer) >= self.size:
-            self.older, self.newer = self.newer, {}
+        self._newer[key] = flag
+        if 2 * len(self._newer) >= self._size:
+            self._older, self._newer = self._newer, {}
 
     def get(self, key: str) -> bool | None:
-        return self.newer.get(key, self.older.get(key))
+        return self._newer.get(key, self._older.get(key))
+
+    def to_record(self) -> FlagsRecord:
+        return FlagsRecord(self._newer, self._older)

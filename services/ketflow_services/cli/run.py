@@ -86,8 +86,6 @@ def _appending(path: Path | None) -> Iterator[Callable[[bytes], object]]:
 
 def _sum_up(pipeline: "Pipeline", settings: Settings, dead_letters: Path | None) -> None:
     """Say what was left out. A run in which nothing was, says nothing."""
-    from ketflow_services.classifier.left_out import labels_left_out
-
     counts = pipeline.counts
     unusable = counts["invalid", "dead_letter"]
     where = f"see {dead_letters}" if dead_letters else "see above"
@@ -100,7 +98,7 @@ def _sum_up(pipeline: "Pipeline", settings: Settings, dead_letters: Path | None)
             f"left out labels of one class too many ({where}): {refused:,}; "
             "is --label the right column?"
         )
-    for message in labels_left_out(counts, pipeline.early_labels):
+    for message in pipeline.labels_left_out():
         note(message)
     if not counts.total():
         note("the file has no rows")

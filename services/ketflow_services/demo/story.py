@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.events import Event
 from ketflow_services.classifier.models import model_from_bytes
 from ketflow_services.classifier.pipeline import Pipeline
@@ -56,18 +57,19 @@ class Story:
 
     def play(self, events: list[Event]) -> tuple[list[BatchResult], list[Moment]]:
         """The pipeline's results for these events, and the moments worth telling."""
-        batches: list[BatchResult] = []
+        results: list[BatchResult] = []
         moments: list[Moment] = []
         while events:
             into_era = self.n_events % self._era_length
             if self.n_events and not into_era:
                 moments.append(self._begin_drift())
             room = self._era_length - into_era
-            batches.append(self.pipeline.process_events(events[:room]))
-            moments += self._follow(events[:room], batches[-1])
+            batch = EventBatch.of_events(events[:room])
+            results.append(self.pipeline.process_batch(batch))
+            moments += self._follow(batch, results[-1])
             events = events[room:]
         self.moments += moments
-        return batches, moments
+        return results, moments
 
     def _begin_drift(self) -> Moment:
         model = model_from_bytes(self.pipeline.model.to_bytes(), self._settings)
@@ -77,16 +79,16 @@ class Story:
         self._has_recovered = False
         return Moment(self.n_events, "drift", DRIFT)
 
-    def _follow(self, events: list[Event], batch: BatchResult) -> list[Moment]:
-        copied = self._copy.process_events(events).predictions.predicted if self._copy else None
-        readings = dict(zip(batch.reading_sources, batch.readings, strict=True))
-        alerts = {alert.source: alert for alert in batch.alerts}
+    def _follow(self, batch: EventBatch, result: BatchResult) -> list[Moment]:
+        """Every event has its label, so the scored rows are the batch's."""
+        copy_hits = self._copy.process_batch(batch).scored.hits if self._copy else []
+        readings = dict(zip(result.reading_sources, result.readings, strict=True))
+        alerts = {alert.source: alert for alert in result.alerts}
         moments = []
-        for at, (event, guess) in enumerate(zip(events, batch.predictions.predicted, strict=True)):
+        for at, hit in enumerate(result.scored.hits):
             self.n_events += 1
-            self._hits.append(guess == event.label)
-            if copied:
-                self._copy_hits.append(copied[at] == event.label)
+            self._hits.append(hit)
+            self._copy_hits += copy_hits[at : at + 1]
             if at in readings and (traces := readings[at].traces):
                 self._level = max(trace.statistic / trace.threshold for trace in traces)
             if at in alerts:

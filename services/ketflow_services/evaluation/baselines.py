@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from ketflow.data.table import MAX_FEATURES
 from ketflow.data.values import Label, read_cell
 from ketflow.errors import InputError
-from ketflow_services.evaluation.protocol import Features, Round
-from ketflow_services.evaluation.tally import Forecast
-from ketflow_services.scoring.live import score_key
+from ketflow_services.evaluation.protocol import Features, Forecast, Round
+from ketflow_services.scoring.classes import score_key
+from ketflow_services.scoring.scores import Scored
 
 MAX_LEVELS = 200
 
@@ -69,7 +69,7 @@ class RiverContender:
         *,
         has_probabilities: bool = True,
     ) -> None:
-        self._model, self._has_probabilities = model, has_probabilities
+        self._model, self.has_probabilities = model, has_probabilities
         self._prepare = prepare
         # Learners sort their classes, which text beside numbers does not allow.
         self._codes: dict[Label | None, int] = {}
@@ -97,7 +97,7 @@ class RiverContender:
         predicted = [classes[max(each, key=each.__getitem__)] if each else None for each in answers]
         pairs = zip(answers, round.truths, strict=True)
         given = [answer.get(codes.get(truth, -1), 0.0) for answer, truth in pairs]
-        return Forecast(predicted, given if self._has_probabilities else None, seconds)
+        return Forecast(Scored(round.truths, predicted, given), seconds)
 
 
 def make_baseline(name: str, seed: int) -> RiverContender:

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from ketflow.errors import InputError
+from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.events import Event
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.evaluation.drift_log import DriftLog
-from ketflow_services.evaluation.protocol import Round
-from ketflow_services.evaluation.tally import Forecast
-from ketflow_services.scoring.live import judge
+from ketflow_services.evaluation.protocol import Forecast, Round
 
 
 class PipelineContender:
+    has_probabilities = True
+
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
         self.drift = DriftLog()
@@ -26,7 +27,7 @@ class PipelineContender:
         if round.late_steps is None and not isinstance(features, list):
             started = time.process_time()
             positions = range(round.start, round.start + n_rows)
-            batch = self.pipeline.process_frame(features, positions, round.given)
+            batch = EventBatch.of_frame(features, positions, round.given)
         else:
             rows_so_far = list(accumulate(int(not step.is_late) for step in round.steps))
             events = [
@@ -34,22 +35,23 @@ class PipelineContender:
                 for step in round.steps
             ]
             started = time.process_time()
-            batch = self.pipeline.process_events(events)
+            batch = EventBatch.of_events(events)
+        result = self.pipeline.process_batch(batch)
         seconds = time.process_time() - started
 
-        _refuse_lost_labels(batch)
-        for source, reading in zip(batch.reading_sources, batch.readings, strict=True):
+        _refuse_lost_labels(result)
+        for source, reading in zip(result.reading_sources, result.readings, strict=True):
             self.drift.add(round.start + rows_so_far[source], reading)
-        self.n_trainings += len(batch.trainings)
-        self.n_failed_trainings += sum(each.failure is not None for each in batch.trainings)
-        return Forecast(*judge(batch.predictions, round.truths), seconds)
+        self.n_trainings += len(result.trainings)
+        self.n_failed_trainings += sum(each.failure is not None for each in result.trainings)
+        return Forecast(result.predictions.against(round.truths), seconds)
 
 
-def _refuse_lost_labels(batch: BatchResult) -> None:
+def _refuse_lost_labels(result: BatchResult) -> None:
     """The comparison would be unfair, and the baselines have no limit on classes."""
-    if batch.dead_letters:
-        raise InputError(f"{batch.dead_letters[0].detail}; is --label the right column?")
-    if batch.counts["label", "expired"] or batch.counts["label", "early"]:
+    if result.dead_letters:
+        raise InputError(f"{result.dead_letters[0].detail}; is --label the right column?")
+    if result.counts["label", "expired"] or result.counts["label", "early"]:
         raise InputError(
             "labels come later than ketflow keeps their events; "
             "raise --max-pending or --max-pending-bytes"

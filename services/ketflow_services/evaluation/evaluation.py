@@ -4,11 +4,13 @@ import typing
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ketflow_services.evaluation.protocol import Protocol, Referee, Round, Rows
-from ketflow_services.evaluation.tally import Forecast, Tally
+from ketflow_services.evaluation.protocol import Forecast, LabelSchedule, Protocol, Round, Rows
+from ketflow_services.scoring.timeline import Timeline
 
 
 class Contender(typing.Protocol):
+    has_probabilities: bool
+
     def play(self, round: Round) -> Forecast:
         """Take the round's steps in order."""
 
@@ -31,33 +33,36 @@ class Evaluation:
         has_trained_model: bool = False,
     ) -> None:
         self.protocol = protocol
-        self.tallies = {name: Tally() for name in contenders}
+        self.timelines = {name: Timeline() for name in contenders}
+        self._seconds = dict.fromkeys(contenders, 0.0)
         self.n_labelled = self.n_scored = 0
-        self._contenders = contenders
-        self._referee = Referee(protocol, has_trained_model=has_trained_model)
+        self.contenders = contenders
+        self._schedule = LabelSchedule(protocol, has_trained_model=has_trained_model)
 
     @property
     def n_rows(self) -> int:
-        return self._referee.n_rows
+        return self._schedule.n_rows
 
     def describe(self) -> str:
         """The protocol in words, as it has turned out on this stream."""
-        return self.protocol.describe(is_file_late=self._referee.is_file_late)
+        return self.protocol.describe(is_file_late=self._schedule.is_file_late)
 
     def feed(self, rows: Rows) -> None:
-        round = self._referee.next_round(rows)
+        round = self._schedule.next_round(rows)
         self.n_labelled += sum(label is not None for label in rows.labels)
         self.n_scored += len(round.truths) - round.truths.count(None)
-        for name, contender in self._contenders.items():
-            self.tallies[name].add(round.start, round.truths, contender.play(round))
+        for name, contender in self.contenders.items():
+            scored, seconds = contender.play(round)
+            self.timelines[name].add(round.start, scored)
+            self._seconds[name] += seconds
 
     def results(self) -> dict[str, Result]:
         """There must be at least one scored row."""
         results = {}
-        for name, tally in self.tallies.items():
-            total = tally.total()
-            loss = total.log_loss if tally.has_probabilities else None
-            speed = self.n_rows / max(tally.seconds, 1e-9)
+        for name, timeline in self.timelines.items():
+            total = timeline.total()
+            loss = total.log_loss if self.contenders[name].has_probabilities else None
+            speed = self.n_rows / max(self._seconds[name], 1e-9)
             results[name] = Result(total.accuracy, total.macro_f1, loss, speed)
         return results
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ketflow.data.values import Label
-from ketflow_services.scoring.live import score_key
+from ketflow_services.scoring.classes import score_keys
+from ketflow_services.scoring.scores import Scored
 
 if TYPE_CHECKING:
     import polars as pl
@@ -93,7 +94,15 @@ class Round:
         return list(map(Step, positions, self.rows.dicts, self.given))
 
 
-class Referee:
+class Forecast(NamedTuple):
+    """A learner's answers for the new rows of a round."""
+
+    scored: Scored
+    seconds: float
+    """CPU time spent predicting and learning."""
+
+
+class LabelSchedule:
     """Cuts a stream into rounds. How the stream is cut does not change what a learner sees."""
 
     def __init__(self, protocol: Protocol, *, has_trained_model: bool = False) -> None:
@@ -124,7 +133,7 @@ class Referee:
             times = (at for at, label in zip(due.tolist(), given, strict=True) if label is not None)
             self._first_label = min([self._first_label, *times])
         skipped = min(max(self._first_label + 1, protocol.warm_up, start), self.n_rows) - start
-        truths = [None if label is None else score_key(label) for label in rows.labels[skipped:]]
+        truths = score_keys(rows.labels[skipped:])
         return Round(start, rows, given, steps, [None] * skipped + truths)
 
     def _interleave(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count, repeat
 from pathlib import Path
 
+from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import BatchResult
@@ -25,7 +26,9 @@ def process_file(
         for start in range(0, len(chunk), _MAX_ROWS):
             rows = chunk.slice(start, start + _MAX_ROWS)
             if isinstance(rows, TableBatch):
-                batch = pipeline.process_frame(rows.features, rows.ids, rows.labels, position)
+                batch = pipeline.process_batch(
+                    EventBatch.of_frame(rows.features, rows.ids, rows.labels, position)
+                )
             else:
                 records = map(
                     Record, rows.raw, repeat(None), repeat(""), repeat(0), count(position)

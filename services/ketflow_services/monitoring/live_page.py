@@ -5,9 +5,9 @@ from functools import cache
 from importlib.resources import files
 from pathlib import PurePosixPath
 
-from ketflow_services.classifier.predictions import class_name
 from ketflow_services.monitoring.activity import Activity
 from ketflow_services.monitoring.episodes import Episode
+from ketflow_services.scoring.classes import class_name
 from ketflow_services.scoring.live import Scores
 
 _MEDIA_TYPES = {

@@ -23,6 +23,7 @@ Rows: TypeAlias = Frame | Sequence[Row] | Table | Sequence[Table]
 
 _ROWS_PER_TABLE = 1024
 _ROWS_PER_SPARSE_TABLE = 32
+_CELLS_PER_TABLE = 1 << 17
 # Rows are sparse when a table of them would have this many cells for each that they fill.
 _SPARSE = 4
 
@@ -61,6 +62,26 @@ def read_rows(rows: Rows) -> list[Table]:
             raise InputError(f"a row is a dict of features, not a {kind.__name__}")
     starts = range(0, len(items), _ROWS_PER_TABLE)
     return [table for at in starts for table in _read_mappings(items[at : at + _ROWS_PER_TABLE])]
+
+
+class TableBuilder:
+    """Packs rows into tables as they come, since a cell in a dict takes twenty times the room."""
+
+    def __init__(self) -> None:
+        self._tables: list[Table] = []
+        self._rows: list[Row] = []
+        self._n_cells = 0
+
+    def append(self, row: Row) -> None:
+        self._rows.append(row)
+        self._n_cells += len(row)
+        if self._n_cells >= _CELLS_PER_TABLE:
+            self.tables()
+
+    def tables(self) -> list[Table]:
+        self._tables += read_rows(self._rows)
+        self._rows, self._n_cells = [], 0
+        return self._tables
 
 
 def _read_mappings(rows: Sequence[Row]) -> Iterator[Table]:

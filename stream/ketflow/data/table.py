@@ -58,6 +58,26 @@ def empty_table(n_rows: int = 0) -> Table:
     return Table((), np.empty((n_rows, 0)))
 
 
+def interleave(first: list[Table], second: list[Table], from_first: Bools) -> list[Table]:
+    """The rows of both lists in turn, as `from_first` says of each place."""
+    merged, lists = [], (iter(first), iter(second))
+    one = other = empty_table()
+    while len(from_first):
+        one = one or next(lists[0], one)
+        other = other or next(lists[1], other)
+        # Up to the place that needs a row from either list's next table.
+        picks = from_first[: len(one) + len(other)]
+        picks = picks[(picks.cumsum() <= len(one)) & ((~picks).cumsum() <= len(other))]
+        n_first, columns = int(picks.sum()), tuple(sorted({*one.columns, *other.columns}))
+        values = np.empty((len(picks), len(columns)))
+        values[picks] = one[:n_first].select(columns)
+        values[~picks] = other[: len(picks) - n_first].select(columns)
+        merged.append(Table(columns, values))
+        one, other = one[n_first:], other[len(picks) - n_first :]
+        from_first = from_first[len(picks) :]
+    return merged
+
+
 @lru_cache(maxsize=16)
 def _sources(have: Columns, want: Columns) -> tuple[Ints, Ints]:
     position = {column: index for index, column in enumerate(have)}

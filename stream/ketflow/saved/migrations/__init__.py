@@ -37,6 +37,13 @@ def _monitor_from_1(body: Body) -> Body:
     }
 
 
+def _snapshot_from_1(body: Body) -> Body:
+    """The model inside has its own header, and is migrated when it is opened."""
+    state: Body = body["state"]
+    state["join"]["latest_label"] = state["latest_label"]
+    return body | state
+
+
 def _blocks_from_1(body: Body) -> Body:
     return {name: body[name] for name in ("labelled", "unlabelled", "labels", "classes")}
 
@@ -44,5 +51,6 @@ def _blocks_from_1(body: Body) -> Body:
 MIGRATIONS: dict[tuple[str, int], Callable[[Body], Body]] = {
     ("model", 1): _model_from_1,
     ("drift monitor", 1): _monitor_from_1,
+    ("snapshot", 1): _snapshot_from_1,
 }
 """By kind and by the version that is read. Fields that the next format lacks are passed over."""

@@ -1,0 +1,1 @@
+"""The records that the services keep in Kafka and on disk."""

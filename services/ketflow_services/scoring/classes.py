@@ -1,0 +1,28 @@
+"""How classes are compared in scores, and named in what is written."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import msgspec
+
+from ketflow.data.values import Label, class_key
+
+
+@lru_cache(maxsize=4096)
+def score_key(label: Label | None) -> Label | None:
+    """`class_key`, but a number too large to be saved stays text. No label stays None."""
+    key = None if label is None else class_key(label)
+    return key if key is None or isinstance(key, str) or abs(key) < 2**63 else label
+
+
+def score_keys(labels: Sequence[Label | None]) -> list[Label | None]:
+    return list(map({label: score_key(label) for label in set(labels)}.get, labels))
+
+
+def class_name(label: Label) -> str:
+    """A class as a key of a JSON object.
+
+    >>> [class_name(label) for label in ("ok", 1, 2.5, True)]
+    ['ok', '1', '2.5', 'true']
+    """
+    return label if isinstance(label, str) else msgspec.json.encode(label).decode()
