@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.common import argument_parser, cpu_seconds, print_table
-from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.reader import read_batches
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from ketflow.errors import InputError
+from ketflow_services.cli.config import load_settings
 from ketflow_services.cli.main import app
-from ketflow_services.cli.sources import load_settings
 from ketflow_services.settings import GROUPS, LimitSettings, Settings
 
 DECLARED = [each for each in fields(Settings) if each.metadata]

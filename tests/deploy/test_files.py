@@ -9,7 +9,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from ketflow_services.cli.sources import load_settings
+from ketflow_services.cli.config import load_settings
 from ketflow_services.monitoring.server import DEFAULT_PORT
 from tests.support.deployment import ROOT, compose_services, manifests, output_of, pods
 

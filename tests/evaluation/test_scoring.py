@@ -19,7 +19,7 @@ from ketflow_services.evaluation.drift_log import MAX_POINTS, DriftLog
 from ketflow_services.evaluation.evaluation import score
 from ketflow_services.evaluation.protocol import LabelSchedule, Protocol, Rows
 from ketflow_services.evaluation.stream import FileStream
-from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.scoring.scores import Scored
 from ketflow_services.scoring.timeline import MAX_TALLIES, Timeline
 from ketflow_services.settings import Settings

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.reader import read_batches
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from ketflow.data.values import read_cell
 from ketflow.errors import InputError
-from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.reader import read_batches
 
 

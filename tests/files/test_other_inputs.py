@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from ketflow.errors import InputError
-from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.reader import read_batches
 
 

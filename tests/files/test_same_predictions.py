@@ -8,7 +8,7 @@ import pytest
 from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
-from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.reader import read_batches
 from ketflow_services.settings import Settings
 

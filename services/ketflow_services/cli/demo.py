@@ -73,7 +73,7 @@ def _show(stream: "DriftingStream", rate: float, settings: Settings) -> None:
     from rich.console import Console
     from rich.live import Live
 
-    from ketflow_services.cli.kernels import load_kernels
+    from ketflow_services.cli.compilation import load_kernels
     from ketflow_services.demo.screen import Screen, conclusion, plain_lines
     from ketflow_services.demo.story import Story
     from ketflow_services.demo.stream import paced

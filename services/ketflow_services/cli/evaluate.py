@@ -91,7 +91,7 @@ def _feed(stream: "FileStream", evaluation: "Evaluation") -> None:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-    from ketflow_services.cli.kernels import load_kernels
+    from ketflow_services.cli.compilation import load_kernels
 
     # A refreshing thread would be counted in the learners' CPU time.
     with Progress(

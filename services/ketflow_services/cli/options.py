@@ -13,7 +13,7 @@ from typing import Annotated, Any, Optional, get_origin
 import typer
 
 from ketflow.errors import InputError
-from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.settings import GROUPS, Settings
 
 Command = Callable[..., None]
@@ -45,7 +45,7 @@ def with_settings(*wanted: str, without: str = "") -> Callable[[Command], Comman
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_loaded_settings(*, config: Path | None = None, **arguments: Any) -> None:
-            from ketflow_services.cli.sources import load_settings
+            from ketflow_services.cli.config import load_settings
 
             typed = {each.name: arguments.pop(each.name, None) for each in flags}
             typed = {name: value for name, value in typed.items() if value is not None}

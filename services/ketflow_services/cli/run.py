@@ -38,7 +38,7 @@ def run(
         if log and save and log.resolve() == save.resolve():
             raise InputError(f"{save} cannot hold both the model and messages")
     from ketflow_services.classifier.pipeline import Pipeline
-    from ketflow_services.cli.kernels import announcing_compilation
+    from ketflow_services.cli.compilation import announcing_compilation
     from ketflow_services.files.process import process_file
 
     pipeline = Pipeline(settings)

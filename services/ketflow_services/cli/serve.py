@@ -17,7 +17,7 @@ def serve(settings: Settings) -> None:
     """Answer the events on a Kafka topic exactly once, and learn from their labels."""
     stop = _stop_on_signal()
     from ketflow_services.classifier.pipeline import Pipeline
-    from ketflow_services.cli.kernels import load_kernels_quietly
+    from ketflow_services.cli.compilation import load_kernels_quietly
     from ketflow_services.kafka.topics import ApplicationNames
     from ketflow_services.monitoring.server import serve_http
     from ketflow_services.monitoring.telemetry import Telemetry

@@ -7,7 +7,7 @@ from ketflow_services.evaluation.event_rows import EventRows
 from ketflow_services.evaluation.protocol import ROUND_ROWS, Rows
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.notes import Notes
-from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.reader import read_batches
 from ketflow_services.settings import Settings
 

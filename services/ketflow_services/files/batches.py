@@ -64,4 +64,4 @@ class LineBatch:
         return self.raw
 
 
-Batch = TableBatch | LineBatch
+FileBatch = TableBatch | LineBatch

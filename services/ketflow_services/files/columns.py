@@ -8,13 +8,13 @@ from ketflow.data.table import MAX_FEATURES
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import MAX_NAME_LENGTH
 from ketflow_services.files.notes import Notes, listed, quoted
-from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.read_options import ReadOptions
 
 DEFAULT_LABEL, DEFAULT_ID = "label", "id"
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """Positions in the header. `features` maps each to the name that the model will know."""
 
     features: dict[int, str]
@@ -31,7 +31,7 @@ def fold(name: str) -> str:
     return " ".join(tidy(name).casefold().split())
 
 
-def assign_roles(header: Sequence[str], options: ReadOptions, notes: Notes) -> Roles:
+def assign_roles(header: Sequence[str], options: ReadOptions, notes: Notes) -> ColumnRoles:
     names = [tidy(name) or f"column {at + 1}" for at, name in enumerate(header)]
     ignored = {at for name in options.ignore for at in _find(names, name, "--ignore")}
     label = _find_one(names, options.label, DEFAULT_LABEL, ignored)
@@ -61,7 +61,7 @@ def assign_roles(header: Sequence[str], options: ReadOptions, notes: Notes) -> R
     if absent := [name for name in options.known_features if name not in positions]:
         message = f"the model's features {listed(absent, 20)} are not here, and count as missing"
         notes.add("absent", message)
-    return Roles({at: name for name, at in positions.items()}, label, row_id)
+    return ColumnRoles({at: name for name, at in positions.items()}, label, row_id)
 
 
 def _find_one(

@@ -4,7 +4,7 @@ import numpy as np
 
 from ketflow.errors import InputError
 from ketflow_services.files.cells import Cells
-from ketflow_services.files.options import DecimalMark
+from ketflow_services.files.read_options import DecimalMark
 
 MAX_ROWS_IN_DOUBT = 1000
 

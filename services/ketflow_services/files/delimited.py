@@ -7,22 +7,22 @@ from itertools import chain
 from ketflow.errors import InputError
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.cells import read_cells
+from ketflow_services.files.chunks import LineChunk
 from ketflow_services.files.columns import assign_roles
 from ketflow_services.files.decimal_mark import MarkFinder
-from ketflow_services.files.features import FeatureBuilder
-from ketflow_services.files.header import Header, find_header
-from ketflow_services.files.keys import KeyReader
+from ketflow_services.files.feature_columns import FeatureBuilder
+from ketflow_services.files.header import HeaderLine, find_header
+from ketflow_services.files.ids_and_labels import KeyReader
 from ketflow_services.files.notes import Notes, quoted
-from ketflow_services.files.options import ReadOptions
-from ketflow_services.files.records import Records, Splitter
-from ketflow_services.files.source import Chunk
+from ketflow_services.files.read_options import ReadOptions
+from ketflow_services.files.splitter import SplitRows, Splitter
 from ketflow_services.files.units_row import without_units
 
 _TOTALS = r"(?i)^\s*(?:grand |sub)?totals?:?\s*$"
 
 
 def read_delimited(
-    chunks: Iterator[Chunk], options: ReadOptions, notes: Notes
+    chunks: Iterator[LineChunk], options: ReadOptions, notes: Notes
 ) -> Iterator[TableBatch]:
     texts = _decode(chunks)
     head: list[str] = []
@@ -44,7 +44,7 @@ def read_delimited(
     yield from rows.finish()
 
 
-def _decode(chunks: Iterator[Chunk]) -> Iterator[str]:
+def _decode(chunks: Iterator[LineChunk]) -> Iterator[str]:
     for data, first_line in chunks:
         try:
             yield data.decode()
@@ -61,15 +61,15 @@ def _decode(chunks: Iterator[Chunk]) -> Iterator[str]:
 class _RowReader:
     """Gives split rows their meaning. Rows wait here while the decimal mark is in doubt."""
 
-    def __init__(self, header: Header, options: ReadOptions, notes: Notes) -> None:
+    def __init__(self, header: HeaderLine, options: ReadOptions, notes: Notes) -> None:
         self._notes = notes
         self._roles = assign_roles(header.names, options, notes)
         self._marks = MarkFinder(options.decimal, header.separator)
         self._features = FeatureBuilder(len(self._roles.features), notes)
         self._keys = KeyReader(notes, is_typed=False)
-        self._waiting: Records | None = None
+        self._waiting: SplitRows | None = None
 
-    def read(self, records: Records, *, is_last: bool = False) -> Iterator[TableBatch]:
+    def read(self, records: SplitRows, *, is_last: bool = False) -> Iterator[TableBatch]:
         if self._waiting:
             records = self._waiting + records
         roles, columns = self._roles, records.cells.get_columns()
@@ -99,7 +99,7 @@ class _RowReader:
             self._waiting = None
             yield from self.read(waiting, is_last=True)
 
-    def _note_totals(self, records: Records) -> None:
+    def _note_totals(self, records: SplitRows) -> None:
         found = records.cells.to_series().str.contains(_TOTALS).arg_true()
         if len(found):
             line = records.lines[found[0]]

@@ -10,7 +10,7 @@ from itertools import pairwise
 from ketflow.errors import InputError
 from ketflow_services.files.columns import DEFAULT_LABEL, fold
 from ketflow_services.files.notes import quoted
-from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.read_options import ReadOptions
 
 MAX_TITLE_LINES = 100
 # A comma is the likeliest of these to be part of a name, so it loses a tie.
@@ -24,7 +24,7 @@ _LINES_THAT_CONFIRM = 4
 
 
 @dataclass(frozen=True)
-class Header:
+class HeaderLine:
     names: list[str]
     separator: str
     first_line: int
@@ -38,13 +38,13 @@ class Header:
         return len(self.names) > 1 and folded_name in map(fold, self.names)
 
 
-def find_header(lines: Iterator[str], options: ReadOptions) -> Header:
+def find_header(lines: Iterator[str], options: ReadOptions) -> HeaderLine:
     """The first line that names the label or, failing that, the first that looks like a header.
 
     This takes no more lines than it needs, so that a live pipe gets its first answer at once.
     """
     label = fold(options.label or DEFAULT_LABEL)
-    seen: list[Header] = []
+    seen: list[HeaderLine] = []
     for line in _split_lines(lines, label):
         if line.has(label) and not _is_row(line, seen):
             return line
@@ -70,7 +70,7 @@ def _data_among(names: list[str]) -> str | None:
     return next(filter(_DECIMAL.fullmatch, names), None)
 
 
-def _split_lines(lines: Iterator[str], label: str) -> Iterator[Header]:
+def _split_lines(lines: Iterator[str], label: str) -> Iterator[HeaderLine]:
     """Each line that is not blank, read as if it were the header."""
     number = 0
     while number <= MAX_TITLE_LINES and (text := next(lines, None)) is not None:
@@ -78,7 +78,7 @@ def _split_lines(lines: Iterator[str], label: str) -> Iterator[Header]:
         # A spreadsheet keeps the line breaks of a wrapped column name, inside quotes.
         while _is_in_quotes(text) and number <= MAX_TITLE_LINES and (more := next(lines, None)):
             text, number = text + more, number + 1
-        splits = [Header(_split(text, mark), mark, first, number) for mark in SEPARATORS]
+        splits = [HeaderLine(_split(text, mark), mark, first, number) for mark in SEPARATORS]
         line = max(splits, key=lambda split: (split.has(label), len(split.names)))
         if len(line.names) == 1:
             line = splits[-1]
@@ -96,7 +96,7 @@ def _split(text: str, separator: str) -> list[str]:
     return [text]
 
 
-def _is_row(line: Header, above: list[Header]) -> bool:
+def _is_row(line: HeaderLine, above: list[HeaderLine]) -> bool:
     """Whether a header came already. A wrong --label may well be the name of a class."""
     width = len(line.names)
     if width == 2 and not any(_NUMBER.fullmatch(name.strip()) for name in line.names):
@@ -104,7 +104,7 @@ def _is_row(line: Header, above: list[Header]) -> bool:
     return any(len(each.names) == width and each.n_named >= max(2, width - 1) for each in above)
 
 
-def _shows_a_table(seen: list[Header], options: ReadOptions) -> bool:
+def _shows_a_table(seen: list[HeaderLine], options: ReadOptions) -> bool:
     """Whether the newest line is a row under a header, rather than one more detail of an export."""
     if len(seen) < 2:
         return False
@@ -116,7 +116,7 @@ def _shows_a_table(seen: list[Header], options: ReadOptions) -> bool:
     return is_known or (is_long and above.n_named > 2) or (is_full and line.n_named > 1)
 
 
-def _likeliest(seen: list[Header]) -> Header:
+def _likeliest(seen: list[HeaderLine]) -> HeaderLine:
     """The first line that is as wide as the table, and fills more than half of it."""
     widths = sorted(line.n_named for line in seen[len(seen) // 2 :])
     width = widths[len(widths) // 2]

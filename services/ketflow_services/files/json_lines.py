@@ -12,17 +12,17 @@ from ketflow.data.values import read_cell
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import CutLine
 from ketflow_services.files.batches import LineBatch
+from ketflow_services.files.chunks import LineChunk
 from ketflow_services.files.notes import Notes, listed, quoted
 from ketflow_services.files.numbers import read_number
-from ketflow_services.files.options import ReadOptions
-from ketflow_services.files.source import Chunk
+from ketflow_services.files.read_options import ReadOptions
 
 _GLANCE_BYTES = 2**14
 _SHORT_TEXT = re.compile(r'"([^"]{1,100})"\s*:\s*"([^"]{1,40})"')
 
 
 def read_json_lines(
-    chunks: Iterator[Chunk], options: ReadOptions, notes: Notes
+    chunks: Iterator[LineChunk], options: ReadOptions, notes: Notes
 ) -> Iterator[LineBatch]:
     # A stream may start without labels, so a wrong name shows only once the file has ended.
     named = [("--label", options.label), ("--id", options.id)]

@@ -8,10 +8,10 @@ import polars as pl
 from ketflow.errors import InputError
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.columns import assign_roles
-from ketflow_services.files.features import NEARLY_A_NUMBER
-from ketflow_services.files.keys import KeyReader
+from ketflow_services.files.feature_columns import NEARLY_A_NUMBER
+from ketflow_services.files.ids_and_labels import KeyReader
 from ketflow_services.files.notes import Notes, quoted
-from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.read_options import ReadOptions
 
 _CELLS_PER_BATCH = 2**18
 _CELLS_PER_READ = 2**23

@@ -10,7 +10,7 @@ from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.notes import Notes
-from ketflow_services.files.options import ReadOptions
+from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.reader import read_batches
 
 # A row's output grows with the number of classes, so a chunk of short rows is taken in parts.

@@ -11,11 +11,11 @@ from itertools import chain
 from pathlib import Path
 
 from ketflow.errors import InputError
-from ketflow_services.files.batches import Batch
+from ketflow_services.files.batches import FileBatch
+from ketflow_services.files.chunks import CHUNK_BYTES, ChunkReader, open_chunks
 from ketflow_services.files.json_lines import read_json_lines
 from ketflow_services.files.notes import Notes, name_of
-from ketflow_services.files.options import ReadOptions
-from ketflow_services.files.source import CHUNK_BYTES, Source, open_source
+from ketflow_services.files.read_options import ReadOptions
 
 _JSON_LINES_SUFFIXES = {".jsonl", ".ndjson"}
 _JSON_DOCUMENT = re.compile(rb'\s*(\[\s*(\{|$)|\{[ \t]*\n(\s*"|$))')
@@ -30,14 +30,14 @@ _OTHER_FORMATS = {
 
 def read_batches(
     path: Path, options: ReadOptions, *, chunk_bytes: int = CHUNK_BYTES
-) -> Iterator[Batch]:
+) -> Iterator[FileBatch]:
     """The rows of a CSV, JSON Lines or Parquet file, gzipped or not, or of standard input (`-`).
 
     A fault in the file raises InputError, after the rows before it have been yielded.
     """
     name = name_of(path)
     try:
-        with open_source(path, chunk_bytes) as source:
+        with open_chunks(path, chunk_bytes) as source:
             yield from _read(source, path, options, Notes(path))
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
@@ -47,7 +47,9 @@ def read_batches(
         raise InputError(f"{name}: {error.strerror or error}") from None
 
 
-def _read(source: Source, path: Path, options: ReadOptions, notes: Notes) -> Iterator[Batch]:
+def _read(
+    source: ChunkReader, path: Path, options: ReadOptions, notes: Notes
+) -> Iterator[FileBatch]:
     for magic, what in _OTHER_FORMATS.items():
         if source.starts_with(magic):
             raise InputError(f"the file is {what}")
@@ -58,7 +60,9 @@ def _read(source: Source, path: Path, options: ReadOptions, notes: Notes) -> Ite
             yield replace(batch, done=source.done)
 
 
-def _read_text(source: Source, path: Path, options: ReadOptions, notes: Notes) -> Iterator[Batch]:
+def _read_text(
+    source: ChunkReader, path: Path, options: ReadOptions, notes: Notes
+) -> Iterator[FileBatch]:
     chunks, n_blank = source.chunks(), 0
     for first in chunks:
         if not first.data.isspace():
@@ -83,8 +87,8 @@ def _read_text(source: Source, path: Path, options: ReadOptions, notes: Notes) -
 
 
 def _read_parquet(
-    source: Source, path: Path, options: ReadOptions, notes: Notes
-) -> Iterator[Batch]:
+    source: ChunkReader, path: Path, options: ReadOptions, notes: Notes
+) -> Iterator[FileBatch]:
     from ketflow_services.files.parquet import read_parquet
 
     if not (source.is_pipe or source.is_compressed or str(path) == "-"):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ketflow.data.values import MISSING_SPELLINGS
 from ketflow.errors import InputError
 from ketflow_services.files.notes import Notes
-from ketflow_services.files.records import Records
+from ketflow_services.files.splitter import SplitRows
 
 # Loggers add a second line, which says how each value was sampled.
 _MAX_LINES = 2
@@ -19,7 +19,7 @@ _UNIT = re.compile(
 _NUMBER = re.compile(r"[(+\-\u2212$€£¥ ]*[.,]?\d")
 
 
-def without_units(runs: Iterator[Records], notes: Notes) -> Iterator[Records]:
+def without_units(runs: Iterator[SplitRows], notes: Notes) -> Iterator[SplitRows]:
     """Skip first rows that hold a unit and no number, if a number then comes under that unit.
 
     Only such a first row waits for the next, so other pipes are still answered at once.
@@ -50,7 +50,7 @@ def without_units(runs: Iterator[Records], notes: Notes) -> Iterator[Records]:
     yield from runs
 
 
-def _cells(records: Records, row: int) -> list[str]:
+def _cells(records: SplitRows, row: int) -> list[str]:
     return [(cell or "").strip() for cell in records.cells.row(row)]
 
 

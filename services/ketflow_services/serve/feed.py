@@ -7,7 +7,7 @@ from itertools import chain
 import msgspec
 
 from ketflow.errors import InputError, KetflowError
-from ketflow_services.files.batches import Batch, TableBatch
+from ketflow_services.files.batches import FileBatch, TableBatch
 from ketflow_services.kafka.clients.connection import connect
 from ketflow_services.kafka.port import FatalError, Message
 from ketflow_services.kafka.topics import ensure_topic
@@ -18,7 +18,7 @@ MAX_RECORD_BYTES = (1 << 20) - 2048
 _FLUSH_ROWS = 5000
 
 
-def feed_topic(batches: Iterator[Batch], topic: str, settings: Settings) -> int:
+def feed_topic(batches: Iterator[FileBatch], topic: str, settings: Settings) -> int:
     """Returns how many rows the broker has acknowledged."""
     first = next(batches, None)  # A file that cannot be read must not leave a topic behind.
     sent = 0
@@ -35,7 +35,7 @@ def feed_topic(batches: Iterator[Batch], topic: str, settings: Settings) -> int:
     return sent
 
 
-def _chunks(batches: Iterator[Batch], settings: Settings) -> Iterator[list[Message]]:
+def _chunks(batches: Iterator[FileBatch], settings: Settings) -> Iterator[list[Message]]:
     for batch in batches:
         chunk: list[Message] = []
         for row, event in enumerate(_events(batch, settings)):
@@ -54,7 +54,7 @@ def _chunks(batches: Iterator[Batch], settings: Settings) -> Iterator[list[Messa
         yield chunk
 
 
-def _events(batch: Batch, settings: Settings) -> list[bytes]:
+def _events(batch: FileBatch, settings: Settings) -> list[bytes]:
     """A table's id and label go under their usual names, and under their columns' names too.
 
     The service then finds them whether or not it was given the same --id and --label.

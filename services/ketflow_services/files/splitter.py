@@ -13,15 +13,15 @@ from dataclasses import dataclass
 import polars as pl
 
 from ketflow.errors import InputError
-from ketflow_services.files.header import Header
+from ketflow_services.files.chunks import MAX_LINE_BYTES
+from ketflow_services.files.header import HeaderLine
 from ketflow_services.files.notes import Notes
-from ketflow_services.files.source import MAX_LINE_BYTES
 
 csv.field_size_limit(MAX_LINE_BYTES)
 
 
 @dataclass(frozen=True)
-class Records:
+class SplitRows:
     """Cells as text, under the columns of the header, and the line on which each row starts."""
 
     cells: pl.DataFrame
@@ -30,17 +30,17 @@ class Records:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def __getitem__(self, rows: slice) -> "Records":
-        return Records(self.cells[rows], self.lines[rows])
+    def __getitem__(self, rows: slice) -> "SplitRows":
+        return SplitRows(self.cells[rows], self.lines[rows])
 
-    def __add__(self, more: "Records") -> "Records":
-        return Records(self.cells.vstack(more.cells).rechunk(), [*self.lines, *more.lines])
+    def __add__(self, more: "SplitRows") -> "SplitRows":
+        return SplitRows(self.cells.vstack(more.cells).rechunk(), [*self.lines, *more.lines])
 
 
 class Splitter:
     """Splits the text below the header, run by run."""
 
-    def __init__(self, header: Header, notes: Notes) -> None:
+    def __init__(self, header: HeaderLine, notes: Notes) -> None:
         self._header, self._notes = header, notes
         self._names = [name.strip() for name in header.names]
         self._schema = pl.Schema({str(at): pl.String for at in range(len(self._names))})
@@ -55,7 +55,7 @@ class Splitter:
         repeated_header = f'[ "]*{first_name}[ "{mark}]*{re.escape("".join(self._names[1:2]))}'
         self._not_a_row = f'(?m)^(?:[\\s"{mark}]*\\n|\ufeff|{repeated_header})'
 
-    def split(self, texts: Iterable[str]) -> Iterator[Records]:
+    def split(self, texts: Iterable[str]) -> Iterator[SplitRows]:
         """The rows that end in each text. A bad row raises after the rows before it."""
         for text in filter(None, texts):
             text, self._open_record = self._open_record + text, ""
@@ -63,7 +63,7 @@ class Splitter:
                 yield from self._split_carefully(text)
             else:
                 self._line += len(cells)
-                yield Records(cells, range(self._line - len(cells), self._line))
+                yield SplitRows(cells, range(self._line - len(cells), self._line))
         if self._open_record:
             raise self._unclosed_quote()
 
@@ -86,7 +86,7 @@ class Splitter:
             n_separators -= int(inside.sum())
         return cells if n_separators == len(cells) * (cells.width - 1) else None
 
-    def _split_carefully(self, text: str) -> Iterator[Records]:
+    def _split_carefully(self, text: str) -> Iterator[SplitRows]:
         lines = io.StringIO(text).readlines()
         reader = csv.reader(
             (line.removeprefix("\ufeff") for line in lines),
@@ -109,7 +109,7 @@ class Splitter:
                 error = self._unclosed_quote()
         if rows:
             columns = dict(zip(self._schema, zip(*rows, strict=True), strict=True))
-            yield Records(pl.DataFrame(columns, self._schema), starts)
+            yield SplitRows(pl.DataFrame(columns, self._schema), starts)
         if error:
             raise error
 

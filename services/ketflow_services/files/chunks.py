@@ -28,14 +28,14 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _GATHER_SECONDS = 0.01
 
 
-class Chunk(NamedTuple):
+class LineChunk(NamedTuple):
     """Whole lines, each ending in a line feed; or one `CutLine`."""
 
     data: bytes
     first_line: int
 
 
-class Source:
+class ChunkReader:
     """An open input. Only a pipe that is not compressed is read as it arrives."""
 
     def __init__(self, file: io.BufferedReader, chunk_bytes: int) -> None:
@@ -58,7 +58,7 @@ class Source:
     def starts_with(self, magic: bytes) -> bool:
         return self.stream.peek(len(magic)).startswith(magic)
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[LineChunk]:
         """The content without its byte-order mark, and with every kind of line end as LF."""
         line, unfinished, blocks = 1, bytearray(), self._blocks()
         for block in blocks:
@@ -66,7 +66,7 @@ class Source:
                 if not self.cuts_long_lines:
                     raise InputError(f"line {line} is over the limit of {MAX_LINE_BYTES >> 20} MiB")
                 cut, block = _cut_line(bytes(unfinished) + block, blocks)
-                yield Chunk(cut, line)
+                yield LineChunk(cut, line)
                 line, unfinished = line + 1, bytearray()
             if end := block.rfind(b"\n") + 1:
                 yield _chunk(bytes(unfinished) + block[:end], line)
@@ -100,11 +100,11 @@ class Source:
 
 
 @contextmanager
-def open_source(path: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Source]:
+def open_chunks(path: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[ChunkReader]:
     """Open a path, or standard input for `-`."""
     is_stdin = str(path) == "-"
     with open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin) as file:
-        yield Source(file, chunk_bytes)
+        yield ChunkReader(file, chunk_bytes)
 
 
 def _cut_line(start: bytes, blocks: Iterator[bytes]) -> tuple[CutLine, bytes]:
@@ -121,5 +121,5 @@ def _cut_line(start: bytes, blocks: Iterator[bytes]) -> tuple[CutLine, bytes]:
     return cut, rest
 
 
-def _chunk(data: bytes, first_line: int) -> Chunk:
-    return Chunk(data.removeprefix(codecs.BOM_UTF8) if first_line == 1 else data, first_line)
+def _chunk(data: bytes, first_line: int) -> LineChunk:
+    return LineChunk(data.removeprefix(codecs.BOM_UTF8) if first_line == 1 else data, first_line)
