@@ -3,6 +3,8 @@
 import hashlib
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -17,6 +19,7 @@ from tests.support.learning import blobs
 
 ROWS, LABELS = blobs(1000)
 HEADER, VERSION_AT = 60, 24
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format_v1"
 
 
 def trained(make=HybridQuantumClassifier, n_rows=450, **parameters):
@@ -114,9 +117,7 @@ def saved(request):
     return trained(make, n_qubits=2, block_size=70).to_bytes()
 
 
-@settings(max_examples=300)
-@given(random=st.randoms(use_true_random=True))
-def test_a_forged_file_is_refused_or_works(saved, random):
+def forge(saved, random):
     """A forger can fix the checksum, so the content is checked too."""
     body = msgspec.msgpack.decode(saved[HEADER:])
     node, key = random.choice(list(places(body)))
@@ -128,7 +129,13 @@ def test_a_forged_file_is_refused_or_works(saved, random):
         choices += [old[1:], old * 2, old[::-1]]
     node[key] = random.choice(choices)
     forged = msgspec.msgpack.encode(body)
-    data = saved[: HEADER - 32] + hashlib.sha256(forged).digest() + forged
+    return saved[: HEADER - 32] + hashlib.sha256(forged).digest() + forged
+
+
+@settings(max_examples=300)
+@given(random=st.randoms(use_true_random=True))
+def test_a_forged_file_is_refused_or_works(saved, random):
+    data = forge(saved, random)
     try:
         with np.errstate(all="ignore"):
             model = HybridQuantumClassifier.from_bytes(data)
@@ -136,3 +143,33 @@ def test_a_forged_file_is_refused_or_works(saved, random):
     except KetflowError:
         return
     assert outcome.probabilities.sum(axis=1) == pytest.approx(1)
+
+
+def field_paths(node, path=()):
+    if isinstance(node, dict):
+        for name, child in node.items():
+            yield (*path, name)
+            yield from field_paths(child, (*path, name))
+    elif isinstance(node, list | tuple):
+        for child in node:
+            yield from field_paths(child, path)
+
+
+@pytest.mark.parametrize("make", [HybridQuantumClassifier, HybridQuantumClassifier.paper])
+def test_every_field_of_the_working_state_has_a_place_in_the_record(make):
+    """Fields are copied by name, so one that a record lacked would be lost in silence."""
+    model = trained(make)
+    state = vars(model._loop.state) | {"saved_backend": None}
+    working = set(field_paths(msgspec.to_builtins(state, enc_hook=lambda array: None)))
+    saved = set(field_paths(msgspec.msgpack.decode(model.to_bytes()[HEADER:])))
+    assert working - saved == {("saved_backend",)}
+
+
+@settings(max_examples=200)
+@given(name=st.sampled_from(["default", "paper"]), random=st.randoms(use_true_random=True))
+def test_a_forged_file_of_format_1_is_refused_or_opens(name, random):
+    saved = (FORMAT_1 / f"{name}.ketflow").read_bytes()
+    with suppress(KetflowError), np.errstate(all="ignore"):
+        model = HybridQuantumClassifier.from_bytes(forge(saved, random))
+        outcome = model.process_many(ROWS[:150], [None] * 150)
+        assert outcome.probabilities.sum(axis=1) == pytest.approx(1)

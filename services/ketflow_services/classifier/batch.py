@@ -9,7 +9,7 @@ import msgspec
 from ketflow.data.rows import TableBuilder, read_rows
 from ketflow.data.table import Table, empty_table
 from ketflow.data.values import Label, read_label
-from ketflow_services.classifier.events import Event, Id, Record, RecordLike
+from ketflow_services.classifier.events import Event, Id, Record, RecordLike, source_of
 
 if TYPE_CHECKING:
     import polars as pl
@@ -75,6 +75,9 @@ class EventBatch:
         plain = list(map({each: read_label(each) for each in dict.fromkeys(labels)}.get, labels))
         rows = read_rows(features) if features.width else [empty_table(len(ids))]
         return cls(range(len(ids)), ids, plain, [True] * len(ids), rows, record_of)
+
+    def origin(self, source: int) -> str:
+        return source_of(self.record_of(source))
 
 
 def _as_record(event: Event, offset: int) -> Record:

@@ -9,7 +9,6 @@ import msgspec
 
 from ketflow.data.values import Label
 from ketflow_services.classifier.batch import EventBatch
-from ketflow_services.classifier.events import source_of
 from ketflow_services.classifier.join import Matches
 from ketflow_services.classifier.predictions import decode_prediction
 from ketflow_services.classifier.results import BatchResult
@@ -80,8 +79,7 @@ class Pairing:
 def _labels(batch: EventBatch, matches: Matches) -> Iterator[tuple[int, str, _Truth | bytes]]:
     for at, (source, label) in enumerate(zip(batch.sources, matches.labels, strict=True)):
         if label is not None:
-            is_event = batch.is_event[at]
-            origin = source_of(batch.record_of(source)) if is_event else matches.origins[at]
+            origin = batch.origin(source) if batch.is_event[at] else matches.origins[at]
             yield source, origin, (score_key(label), score_key(matches.baselines[at]))
 
 

@@ -19,7 +19,7 @@ from ketflow.saved.container import recast
 from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.decode import RecordDecoder, Topics
-from ketflow_services.classifier.events import RecordLike, source_of
+from ketflow_services.classifier.events import RecordLike
 from ketflow_services.classifier.join import LabelJoin, Matches
 from ketflow_services.classifier.models import model_from_bytes, open_model
 from ketflow_services.classifier.pairing import Pairing
@@ -76,18 +76,15 @@ class Pipeline:
             result.counts["label", "skipped"] += batch.is_event.count(False)
             outcome = self.model.predict_outcome(batch.rows)
             result.predictions = Predictions.of(batch, outcome, slice(None))
-        elif self.role == "learner":
-            matches = self._join.match(
-                batch, result.counts, lambda at: source_of(batch.record_of(at))
-            )
-            labels = matches.labels
-            self._learn(batch, matches, result)
-            result.scored = self._pairing.score_scorers(batch, matches, result)
         else:
-            matches = self._join.match(batch, result.counts)
-            labels = matches.labels
-            result.predictions = self._learn(batch, matches, result)
-            result.scored = self._pairing.score_own(batch, matches, result)
+            is_learner = self.role == "learner"
+            matches = self._join.match(batch, result.counts, batch.origin if is_learner else None)
+            labels, predictions = matches.labels, self._learn(batch, matches, result)
+            if is_learner:
+                result.scored = self._pairing.score_scorers(batch, matches, result)
+            else:
+                result.predictions = predictions
+                result.scored = self._pairing.score_own(batch, matches, result)
         n_unlabelled = list(compress(labels, batch.is_event)).count(None)
         result.counts["event", "unlabelled"] += n_unlabelled
         result.counts["event", "labelled"] += batch.is_event.count(True) - n_unlabelled

@@ -129,7 +129,7 @@ def _migrate(body: memoryview | bytes, kind: str, version: int) -> bytes:
 def _encode_array(value: Any) -> object:
     if isinstance(value, np.generic):
         return value.item()
-    return value.dtype.str, value.shape, value.tobytes()
+    return value.dtype.str, value.shape, value.ravel().view(np.uint8).data
 
 
 def _decode_array(annotation: Any, stored: Any) -> object:
