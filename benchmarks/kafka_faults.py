@@ -24,7 +24,7 @@ from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.kafka.clients.connection import connect
 from ketflow_services.kafka.topics import ApplicationNames
-from ketflow_services.serve.operations import stored_state
+from ketflow_services.serve.state_topic import read_stored_state
 from ketflow_services.settings import Settings
 from tools.kafka.broker import Broker
 from tools.kafka.harness import Instance, Topics, drifting_events, wait_until
@@ -170,7 +170,7 @@ def run_with_faults(
             feeding.result()
         catch_up(len(values))
         with closing(connect(settings)) as cluster:
-            final = stored_state(cluster, names).rebuild(cluster, settings, lambda: None)
+            final = read_stored_state(cluster, names.state).rebuild(cluster, settings)
         for instance in deployment.learners + deployment.scorers:
             instance.stop()
     predictions = [message.value() for message in topics.read(names.predictions)]

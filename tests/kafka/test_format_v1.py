@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from ketflow import HybridQuantumClassifier
+from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.serve.state_topic import StoredState
 from ketflow_services.settings import Settings
 from tests.support.service import Application
@@ -37,9 +38,9 @@ def test_a_model_file_predicts_and_goes_on_learning(name):
 
 
 def test_a_stored_snapshot_opens():
-    stored = StoredState.read(STATE_TOPIC, "format-v1-state")
+    stored = StoredState.from_values(STATE_TOPIC, "format-v1-state")
     assert stored.positions == {("format-v1-events", 0): 18}
-    pipeline = stored.checkpoint.wiring.restore(stored.snapshot, Settings())
+    pipeline = Pipeline.restore(stored.snapshot, Settings())
     assert (pipeline.waiting, pipeline.early_labels) == (5, 1)
 
 

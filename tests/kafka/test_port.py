@@ -16,7 +16,8 @@ from cryptography.hazmat.primitives.serialization import (
 
 from ketflow.errors import FormatError, InputError
 from ketflow_services.kafka.clients.connection import connect
-from ketflow_services.kafka.compacted import Blob, read_blob, read_compacted, read_until
+from ketflow_services.kafka.compacted import Blob, read_blob, read_compacted
+from ketflow_services.kafka.consuming import read_until
 from ketflow_services.kafka.port import FatalError, Partition, RetriableError
 from ketflow_services.kafka.topics import ensure_compacted, ensure_topic
 from ketflow_services.kafka.transaction import commit
@@ -44,7 +45,7 @@ def topic(cluster, application_id):
 
 def read_all(cluster, topic):
     ends = cluster.end_offsets([Partition(topic, 0)])
-    with closing(cluster.consumer(topic)) as consumer:
+    with closing(cluster.consumer()) as consumer:
         consumer.assign(cluster.first_offsets(ends))
         return list(read_until(cluster, consumer, ends))
 
@@ -67,13 +68,13 @@ def secured(broker, settings, protocol, **changes):
 
 def test_a_second_writer_fences_the_first_and_aborts_its_transaction(cluster, topic):
     with closing(cluster.producer(topic)) as zombie:
-        zombie.begin()
+        zombie.begin_transaction()
         zombie.send(topic, [(None, b"zombie", ())])
         zombie.flush()
         with closing(cluster.producer(topic)) as successor:
             commit(successor, {topic: [(None, b"successor", ())]})
         with pytest.raises(RetriableError):
-            zombie.commit({}, None)
+            zombie.commit_transaction()
     assert [record.value for record in read_all(cluster, topic)] == [b"successor"]
 
 
@@ -197,9 +198,9 @@ def test_a_blob_replaces_its_predecessor_and_notices_damage(cluster, application
     old, new = os.urandom(3_000_000), os.urandom(1_200_000)
     with closing(cluster.producer(topic)) as producer:
         for data in (old, new):
-            blob = Blob("blob", read_compacted(cluster, topic, topic))
+            blob = Blob("blob", read_compacted(cluster, topic))
             commit(producer, {topic: blob.replace(data)})
-    values = read_compacted(cluster, topic, topic)
+    values = read_compacted(cluster, topic)
     assert read_blob("blob", values, topic) == new
     assert sum(map(len, values.values())) < len(new) + 1000
     del values[max(values)]
@@ -215,4 +216,4 @@ def test_compaction_leaves_the_latest_blob(cluster, application_id):
         for _ in range(6):
             commit(producer, {topic: blob.replace(data := os.urandom(4_000_000))})
     wait_until(lambda: sum(len(r.value or b"") for r in read_all(cluster, topic)) < 17_000_000)
-    assert read_blob("blob", read_compacted(cluster, topic, topic), topic) == data
+    assert read_blob("blob", read_compacted(cluster, topic), topic) == data

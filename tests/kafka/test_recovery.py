@@ -58,7 +58,7 @@ def test_the_order_across_partitions_is_replayed(app, crashing, monkeypatch):
     live, process = [], Pipeline.process
     monkeypatch.setattr(Pipeline, "process", lambda self, r: live.append(self) or process(self, r))
     app.create_topics(partitions=3)
-    monkeypatch.setattr(journal, "_PAGE_SPANS", 2)
+    monkeypatch.setattr(journal, "_PAGE_ENTRIES", 2)
     service = app.serve().wait_for("active")
     events = list(drifting_events(300))
     for turn, partition in enumerate([2, 0, 1, 0, 2]):
@@ -80,7 +80,7 @@ def test_a_commit_whose_fate_is_unknown(app, monkeypatch, took_effect, error):
             return commit(producer, outputs, *rest)
         failed.append(True)
         if not took_effect:
-            producer.commit = lambda *_: producer.flush()
+            producer.commit_transaction = lambda: None
         commit(producer, outputs, *rest)
         raise error("the connection broke")
 

@@ -69,9 +69,11 @@ def test_aborted_events_are_not_answered_and_leave_no_lag(app):
     app.create_topics()
     for id, keep in [("aborted", False), ("committed", True), ("aborted too", False)]:
         producer = app.cluster.producer("upstream-" + app.names.events)
-        producer.begin()
+        producer.begin_transaction()
         producer.send(app.names.events, [(id.encode(), b'{"x": 1}', ())])
-        producer.commit({}, None) if keep else producer.flush()
+        producer.flush()
+        if keep:
+            producer.commit_transaction()
         producer.close()
     app.cluster.producer("upstream-" + app.names.events).close()
     app.serve().wait_for("active")

@@ -12,8 +12,8 @@ from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.kafka.clients.connection import connect
 from ketflow_services.kafka.topics import ApplicationNames, ensure_topics
 from ketflow_services.monitoring.telemetry import Telemetry
-from ketflow_services.serve.operations import stored_state
 from ketflow_services.serve.service import run_service
+from ketflow_services.serve.state_topic import read_stored_state
 from ketflow_services.settings import Settings
 from tools.kafka.harness import KETFLOW, Instance, Topics, wait_until
 
@@ -89,11 +89,11 @@ class Application(ExitStack):
         return self.topics.read_json(self.names.predictions, at_least)
 
     def stored(self):
-        return stored_state(self.cluster, self.names)
+        return read_stored_state(self.cluster, self.names.state)
 
     def pipeline(self):
         """As of the last commit."""
-        return self.stored().rebuild(self.cluster, self.settings, lambda: None)
+        return self.stored().rebuild(self.cluster, self.settings)
 
 
 def undisturbed(events, **settings):

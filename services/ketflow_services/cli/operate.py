@@ -25,10 +25,10 @@ def export(
 ) -> None:
     """Save the served model, as of its last commit, to a file."""
     from ketflow.saved.container import atomic_write
-    from ketflow_services.serve.operations import export_model
+    from ketflow_services.serve.state_topic import read_stored_state
 
-    with atomic_write(file) as output, _application(settings) as (cluster, _):
-        output.write(export_model(cluster, settings))
+    with atomic_write(file) as output, _application(settings) as (cluster, names):
+        output.write(read_stored_state(cluster, names.state).model_bytes(cluster, settings))
     note(f"saved the model of {settings.application_id} to {file}")
 
 
@@ -64,13 +64,15 @@ def unfreeze(settings: Settings, wait: _Wait = 30) -> None:
 @with_settings("kafka", "input_topic", "label_topic", "dead_letter_topic")
 def resend(settings: Settings) -> None:
     """Put dead letters back on their topics, each once."""
-    from ketflow_services.serve.operations import resend_dead_letters
+    from ketflow_services.serve.resend import resend_dead_letters
 
     with _application(settings) as (cluster, names):
         if not cluster.partition_count(names.dead_letters):
             raise InputError(f"there is no topic {names.dead_letters}; set --dead-letter-topic")
-        tally = resend_dead_letters(cluster, names)
-    note("; ".join(f"{count:,} {fate}" for fate, count in tally.items()) or "no new dead letters")
+        outcomes = resend_dead_letters(cluster, names)
+    note(
+        "; ".join(f"{count:,} {what}" for what, count in outcomes.items()) or "no new dead letters"
+    )
 
 
 def _request(
@@ -79,7 +81,7 @@ def _request(
     from ketflow_services.serve.control import request
 
     with _application(settings) as (cluster, names):
-        confirmed = request(cluster, names, frozen=frozen, model=model, wait=wait)
+        confirmed = request(cluster, names.control, frozen, model, wait)
     note(done if confirmed else "queued: the active instance, or the next to start, will do it")
 
 

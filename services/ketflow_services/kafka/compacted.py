@@ -2,69 +2,28 @@
 
 import hashlib
 import secrets
-import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from itertools import chain
 
 from ketflow.errors import FormatError
-from ketflow.saved.container import Format
-from ketflow_services.kafka.port import (
-    Cluster,
-    Consumer,
-    ConsumerRecord,
-    Message,
-    Partition,
-    RetriableError,
-)
+from ketflow_services.kafka.consuming import WaitHook, read_until
+from ketflow_services.kafka.port import Cluster, ConsumerRecord, Message, Partition
+from ketflow_services.saved.manifest import MANIFEST, ManifestRecord
 
 CHUNK_BYTES = 512 << 10
-# Longer than a default broker takes to abort a crashed instance's transaction.
-_LONGEST_WAIT_SECONDS = 45
-
-WaitHook = Callable[[], None]
-"""Called all through a long wait. It shows that the caller lives, and may raise to end the wait."""
-
-
-def read_until(
-    cluster: Cluster,
-    consumer: Consumer,
-    ends: Mapping[Partition, int],
-    on_wait: WaitHook = lambda: None,
-) -> Iterator[ConsumerRecord]:
-    """Read until every partition has reached its end. Later records may come too.
-
-    Markers and aborted records take offsets, so the consumer's position decides, not the last
-    record's offset. An open transaction before an end is waited for.
-    """
-    moved = checked = time.monotonic()
-    while any(consumer.position(each) < end for each, end in ends.items()):
-        on_wait()
-        records = consumer.poll(500, 0.02)
-        yield from records
-        now = time.monotonic()
-        if records:
-            moved = checked = now
-        elif now - moved > _LONGEST_WAIT_SECONDS:
-            raise RetriableError(
-                f"an open transaction holds up {', '.join(map(str, ends))}; if it outlasts its "
-                "timeout, look for it with `kafka-transactions.sh find-hanging`"
-            )
-        elif now - checked > 2:
-            cluster.end_offsets(ends)  # Raises if the silence means that the broker is gone.
-            checked = now
 
 
 class CompactedTopic:
     """The latest committed value of each key in a one-partition topic."""
 
-    def __init__(self, cluster: Cluster, topic: str, group: str) -> None:
+    def __init__(self, cluster: Cluster, topic: str) -> None:
         self.topic = topic
         self.values: dict[bytes, bytes] = {}
         self._cluster = cluster
         self._partition = Partition(topic, 0)
         start = cluster.first_offsets([self._partition])
-        self._consumer = cluster.consumer(group)
+        self._consumer = cluster.consumer()
         self._consumer.assign(start)
 
     def catch_up(self, on_wait: WaitHook = lambda: None) -> None:
@@ -89,27 +48,11 @@ class CompactedTopic:
 
 
 def read_compacted(
-    cluster: Cluster, topic: str, group: str, on_wait: WaitHook = lambda: None
+    cluster: Cluster, topic: str, on_wait: WaitHook = lambda: None
 ) -> dict[bytes, bytes]:
-    table = CompactedTopic(cluster, topic, group)
-    try:
+    with closing(CompactedTopic(cluster, topic)) as table:
         table.catch_up(on_wait)
         return table.values
-    finally:
-        table.close()
-
-
-@dataclass(frozen=True)
-class _Manifest:
-    generation: str
-    chunks: int
-    sha256: bytes
-    tail: bytes
-    """What follows the full chunks. A small blob is this alone, and leaves nothing to delete."""
-    note: bytes
-
-
-_MANIFEST = Format("manifest", 1, _Manifest)
 
 
 class Blob:
@@ -129,12 +72,12 @@ class Blob:
         generation = secrets.token_hex(8)
         count = len(data) // CHUNK_BYTES
         digest = hashlib.sha256(data).digest()
-        manifest = _Manifest(generation, count, digest, data[count * CHUNK_BYTES :], note)
+        manifest = ManifestRecord(generation, count, digest, data[count * CHUNK_BYTES :], note)
         old_keys, self._chunk_keys = self._chunk_keys, _chunk_keys(self._name, manifest)
         chunks = (data[i * CHUNK_BYTES : (i + 1) * CHUNK_BYTES] for i in range(count))
         return chain(
             ((key, chunk, ()) for key, chunk in zip(self._chunk_keys, chunks, strict=True)),
-            [(self._name.encode(), _MANIFEST.dumps(manifest), ())],
+            [(self._name.encode(), MANIFEST.dumps(manifest), ())],
             [(key, None, ()) for key in old_keys],
         )
 
@@ -144,7 +87,7 @@ def read_blob(name: str, values: Mapping[bytes, bytes], topic: str) -> bytes | N
     source = f"the {name} in topic {topic}"
     if (stored := values.get(name.encode())) is None:
         return None
-    manifest = _MANIFEST.loads(stored, _Manifest, source)
+    manifest = MANIFEST.loads(stored, ManifestRecord, source)
     chunks = [values.get(key, b"") for key in _chunk_keys(name, manifest)]
     data = b"".join([*chunks, manifest.tail])
     if hashlib.sha256(data).digest() != manifest.sha256:
@@ -154,8 +97,8 @@ def read_blob(name: str, values: Mapping[bytes, bytes], topic: str) -> bytes | N
 
 def read_note(name: str, values: Mapping[bytes, bytes]) -> bytes:
     """Of a blob that `read_blob` has found."""
-    return _MANIFEST.loads(values[name.encode()], _Manifest).note
+    return MANIFEST.loads(values[name.encode()], ManifestRecord).note
 
 
-def _chunk_keys(name: str, manifest: _Manifest) -> list[bytes]:
+def _chunk_keys(name: str, manifest: ManifestRecord) -> list[bytes]:
     return [f"{name}/{manifest.generation}/{i}".encode() for i in range(manifest.chunks)]

@@ -9,15 +9,15 @@ from ketflow.errors import KetflowError
 
 Header = tuple[str, bytes | None]
 Message = tuple[bytes | None, bytes | None, Sequence[Header]]
-"""A record to write: its key, value and headers."""
+"""A record to produce: its key, value and headers."""
 
 
 class RetriableError(KetflowError):
-    """A failure that starting again can cure: a lost broker, a timeout, a fenced producer."""
+    """Starting again may succeed: a lost broker, a timeout, a fenced producer."""
 
 
 class FatalError(KetflowError):
-    """A failure that only a person can cure: a wrong password, a missing right, lost data."""
+    """A person has to act: a wrong password, a missing right, lost data."""
 
 
 class Partition(NamedTuple):
@@ -48,10 +48,7 @@ class ConsumerRecord(msgspec.Struct, gc=False):
 class Consumer(Protocol):
     """Reads committed records from the offsets it is given. It joins no group."""
 
-    group_metadata: object
-    """Lets a transaction record this consumer's offsets under its group's name."""
-
-    def assign(self, positions: Mapping[Partition, int]) -> None: ...
+    def assign(self, positions: Positions) -> None: ...
 
     def poll(self, limit: int, timeout: float) -> list[ConsumerRecord]:
         """Up to `limit` records. With fewer at hand, it may or may not wait out the timeout."""
@@ -63,17 +60,18 @@ class Consumer(Protocol):
 
 
 class Producer(Protocol):
-    """After any failure a producer is spent: close it and open another."""
+    """After any failure a producer cannot be used again: close it and open another."""
 
-    def begin(self) -> None: ...
+    def begin_transaction(self) -> None: ...
 
     def send(self, topic: str, messages: Iterable[Message]) -> None: ...
 
     def flush(self) -> None:
         """Wait until the broker has every message, and raise if it refused any."""
 
-    def commit(self, offsets: Mapping[Partition, int], group_metadata: object) -> None:
-        """Flush, add a group's offsets (if there are any) to the transaction, and commit it."""
+    def send_offsets(self, offsets: Positions, group_metadata: object) -> None: ...
+
+    def commit_transaction(self) -> None: ...
 
     def close(self) -> None:
         """Drop whatever has not been sent."""
@@ -82,25 +80,25 @@ class Producer(Protocol):
 class Subscription(NamedTuple):
     group: str
     topic: str
-    name: str
-    sticky: bool
-    """A sticky member keeps its partitions through a rebalance. Others lose all, then gain."""
-    gained: Callable[[set[Partition], object], None]
+    client_id: str
+    cooperative: bool
+    """A cooperative member keeps its partitions through a rebalance. Others first lose all."""
+    on_assigned: Callable[[set[Partition], object], None]
     """Called with new partitions, and with the metadata of this generation of the group."""
-    lost: Callable[[set[Partition]], None]
+    on_revoked: Callable[[set[Partition]], None]
 
 
 class GroupMember(Protocol):
-    """Holds a place in a consumer group, and reads nothing."""
+    """A member of a consumer group that reads no records."""
 
-    def keep_alive(self) -> None:
+    def poll(self) -> None:
         """Take part in rebalances for a moment. Call it in a loop."""
 
     def close(self) -> None: ...
 
 
 class Cluster(Protocol):
-    """A connection. Every call fails with one of the two errors above, and none waits for ever."""
+    """A connection. Calls fail with `RetriableError` or `FatalError`, and none blocks for ever."""
 
     def partition_count(self, topic: str) -> int:
         """Zero if there is no such topic."""
@@ -115,12 +113,15 @@ class Cluster(Protocol):
     def end_offsets(self, partitions: Collection[Partition]) -> Positions:
         """Past every record, those of open transactions too."""
 
-    def member_names(self, group: str) -> list[str]: ...
+    def member_client_ids(self, group: str) -> list[str]: ...
 
-    def consumer(self, group: str) -> Consumer: ...
+    def group_metadata(self, group: str) -> object:
+        """Lets a transaction commit a group's offsets without being a member of it."""
+
+    def consumer(self) -> Consumer: ...
 
     def producer(self, transactional_id: str | None = None) -> Producer:
-        """Opening a transactional id fences its earlier holder, and settles its transaction."""
+        """Opening a transactional id fences its earlier holder, and ends that one's transaction."""
 
     def join(self, subscription: Subscription) -> GroupMember: ...
 

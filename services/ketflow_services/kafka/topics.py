@@ -1,4 +1,4 @@
-"""An application's topics and groups: their names, and the settings that they need."""
+"""The names of an application's topics and groups, and the creation of topics."""
 
 import re
 import time

@@ -1,4 +1,4 @@
-"""The commit protocol."""
+"""The one routine that commits: predictions, state, requests and the events of the sidecar."""
 
 from collections.abc import Iterable, Mapping
 
@@ -11,14 +11,17 @@ def commit(
     offsets: Positions | None = None,
     group_metadata: object = None,
 ) -> None:
-    """Everything becomes visible together, or nothing does.
+    """The outputs, by topic, and the offsets of their input become visible together, or not at all.
 
     The outputs are computed before the transaction begins, so that none is open during a
-    training. If this raises, nobody knows whether it took effect, and the state in memory is
-    ahead of Kafka's or level with it: drop both that state and the producer, and restore.
+    training. If this raises, it may or may not have taken effect, so the state in memory may be
+    ahead of Kafka's: drop both that state and the producer, and restore.
     """
-    producer.begin()
+    producer.begin_transaction()
     for topic, messages in outputs.items():
         if messages:
             producer.send(topic, messages)
-    producer.commit(offsets or {}, group_metadata)
+    producer.flush()
+    if offsets:
+        producer.send_offsets(offsets, group_metadata)
+    producer.commit_transaction()

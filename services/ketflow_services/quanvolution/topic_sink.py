@@ -3,12 +3,10 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 import msgspec
 
 from ketflow.errors import InputError
-from ketflow.saved.container import Format
 from ketflow_services.classifier.events import MAX_ID_LENGTH
 from ketflow_services.kafka.clients.connection import connect
 from ketflow_services.kafka.compacted import read_compacted
@@ -19,21 +17,14 @@ from ketflow_services.kafka.topics import (
     ensure_topic,
     partitions_of,
 )
+from ketflow_services.kafka.transaction import commit
 from ketflow_services.quanvolution.images import RawImage, SkippedImage
 from ketflow_services.quanvolution.rows import feature_frame
 from ketflow_services.quanvolution.task import Part, Task
+from ketflow_services.saved.sidecar import RECEIPT, ReceiptRecord
 from ketflow_services.settings import Settings
 
 BANK_HEADER = "ketflow-bank"
-
-
-@dataclass(frozen=True)
-class _Receipt:
-    identity: str
-    digests: list[bytes]
-
-
-_FORMAT = Format("sidecar receipt", 1, _Receipt)
 
 
 class TopicSink:
@@ -65,16 +56,18 @@ class TopicSink:
         if part.ids:
             events = list(self._messages(part))
             key = _short_hash(f"{self._task.identity} {part.digests[0].hex()}").encode()
-            receipt = _FORMAT.dumps(_Receipt(self._task.identity, part.digests))
-            self._commit(events, [(key, receipt, ())])
+            receipt = RECEIPT.dumps(ReceiptRecord(self._task.identity, part.digests))
+            commit(self._producer, {self._events: events, self._receipts: [(key, receipt, ())]})
 
     def finish(self, skipped: list[SkippedImage]) -> None:
         """Every chunk is committed already."""
 
     def _read_receipts(self, force: bool) -> set[bytes]:
-        stored = read_compacted(self._cluster, self._receipts, self._receipts)
+        stored = read_compacted(self._cluster, self._receipts)
         source = f"a record in topic {self._receipts}"
-        receipts = {key: _FORMAT.loads(value, _Receipt, source) for key, value in stored.items()}
+        receipts = {
+            key: RECEIPT.loads(value, ReceiptRecord, source) for key, value in stored.items()
+        }
         ends = self._cluster.end_offsets(partitions_of(self._cluster, self._events))
         # A topic that has never held a record was made anew, and the receipts are its forerunner's.
         identity = self._task.identity if any(ends.values()) else None
@@ -85,19 +78,13 @@ class TopicSink:
                 f"job is {identity}; use another --application-id, or switch over with --force"
             )
         if void:
-            self._commit([], [(key, None, ()) for key in void])
+            commit(self._producer, {self._receipts: [(key, None, ()) for key in void]})
         return {
             digest
             for receipt in receipts.values()
             if receipt.identity == identity
             for digest in receipt.digests
         }
-
-    def _commit(self, events: list[Message], receipts: list[Message]) -> None:
-        self._producer.begin()
-        self._producer.send(self._events, events)
-        self._producer.send(self._receipts, receipts)
-        self._producer.commit({}, None)
 
     def _messages(self, part: Part) -> Iterator[Message]:
         settings = self._settings

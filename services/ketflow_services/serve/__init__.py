@@ -1,1 +1,1 @@
-"""The service on Kafka: its roles, its journal and how it restores."""
+"""The service on Kafka: its roles, the state that it stores, and how it restores."""

@@ -1,22 +1,14 @@
 """Gathers input into batches that close when they are full or after a short wait."""
 
-import logging
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import BatchResult
-from ketflow_services.kafka.port import (
-    ConsumerRecord,
-    FatalError,
-    Partition,
-    Positions,
-    RetriableError,
-)
+from ketflow_services.kafka.port import ConsumerRecord, Partition, Positions, RetriableError
 from ketflow_services.serve.context import Every, ServiceContext
 from ketflow_services.serve.merge import MergedConsumer
-
-log = logging.getLogger(__name__)
+from ketflow_services.serve.positions import starting_positions
 
 MAX_BATCH_BYTES = 8 << 20
 _POLL_RECORDS = 1000
@@ -25,42 +17,14 @@ _SMALLEST_LIMIT = 100
 _SHORTEST_BUSY_SECONDS = 0.1
 
 
-def report_gap(problem: str, accepted: bool) -> None:
-    if not accepted:
-        raise FatalError(f"{problem}; --accept-gaps goes on without them")
-    log.warning("%s; going on without them", problem)
-
-
-def starting_positions(
-    context: ServiceContext, partitions: Collection[Partition], stored: Mapping[Partition, int]
-) -> Positions:
-    """Where to read from. A partition that has never been read starts at its first record."""
-    firsts = context.cluster.first_offsets(partitions)
-    ends = context.cluster.end_offsets(partitions)
-    positions = {}
-    for partition in partitions:
-        first, end = firsts[partition], ends[partition]
-        position = stored.get(partition, first)
-        # Without the scorers' predictions, only the live scores are incomplete.
-        accepted = context.settings.accept_gaps or partition.topic == context.names.predictions
-        if position < first:
-            problem = f"offsets {position} to {first - 1} of {partition} were deleted unread"
-            report_gap(problem, accepted)
-        elif position > end:
-            problem = (
-                f"{partition} was read up to offset {position} but now ends at {end}: "
-                "it has been created again, or has lost records"
-            )
-            report_gap(problem, accepted)
-        positions[partition] = position if first <= position <= end else first
-    return positions
-
-
 class Batcher:
     """Holds one batch and the client's bounded prefetch. Any more input waits in Kafka, as lag."""
 
-    def __init__(self, context: ServiceContext, group: str, positions: Positions) -> None:
-        self.positions = dict(positions)
+    def __init__(
+        self, context: ServiceContext, partitions: Collection[Partition], stored: Positions
+    ) -> None:
+        ends = context.cluster.end_offsets(partitions)
+        self.positions = starting_positions(context, ends, stored)
         """Past everything that `take` has returned."""
         self._context = context
         self._limit = min(_SMALLEST_LIMIT, context.settings.batch_size)
@@ -68,13 +32,8 @@ class Batcher:
         self._gather_seconds = 0.0
         self._lag_check = Every(1)
         self._lag_known_at = time.monotonic()
-        ends = context.cluster.end_offsets(positions)
-        self._consumer = MergedConsumer(context.cluster, group, positions)
+        self._consumer = MergedConsumer(context.cluster, self.positions)
         self._note_lag(ends)
-
-    @property
-    def group_metadata(self) -> object:
-        return self._consumer.group_metadata
 
     def take(self) -> tuple[list[ConsumerRecord], Positions]:
         """The next batch, which may be empty, and the positions that it has moved."""

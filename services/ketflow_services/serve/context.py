@@ -46,8 +46,8 @@ class ServiceContext:
     telemetry: Telemetry
     stop: threading.Event
     instance: str
-    """Unique to this run of the service, and the same in each of its sessions."""
-    _computing: bool = False
+    """Unique to this run of the service, and the same with each of its connections."""
+    is_computing: bool = False
     _probe: Every = field(default_factory=lambda: Every(2))
 
     def enter(self, state: InstanceState) -> None:
@@ -56,11 +56,12 @@ class ServiceContext:
             self.telemetry.set_state(state)
 
     def on_wait(self) -> None:
+        """Call this all through a wait: it reports liveness, and ends the wait on a signal."""
         self.telemetry.heartbeat()
         if self.stop.is_set():
             raise Stopped
 
-    def rest(self, seconds: float = 0.05) -> None:
+    def sleep(self, seconds: float) -> None:
         """Wait a moment, and notice a broker that has gone meanwhile."""
         self.stop.wait(seconds)
         self.on_wait()
@@ -69,16 +70,12 @@ class ServiceContext:
 
     @contextmanager
     def computing(self) -> Iterator[None]:
-        """A training may take longer than the liveness check allows. See `beat_if_computing`."""
-        self._computing = True
+        """A training may outlast the liveness check, so the membership's thread reports for it."""
+        self.is_computing = True
         try:
             yield
         finally:
-            self._computing = False
-
-    def beat_if_computing(self) -> None:
-        if self._computing:
-            self.telemetry.heartbeat()
+            self.is_computing = False
 
     def report(self, records: Sequence[ConsumerRecord], batch: BatchResult) -> None:
         """Count and log a batch that has been committed."""

@@ -3,28 +3,19 @@
 import hashlib
 import secrets
 import time
-from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
 
 from ketflow.errors import InputError
 from ketflow_services.kafka.compacted import Blob, CompactedTopic, read_blob
 from ketflow_services.kafka.port import Cluster, Message
-from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.kafka.transaction import commit
 
 _ROLLBACK, _FROZEN, _REQUEST, _REPLY = "rollback", b"frozen", b"request", b"reply"
 
 
-@dataclass(frozen=True)
-class Orders:
-    """What the contents of the control topic ask for."""
-
-    values: Mapping[bytes, bytes]
-    topic: str
-
+class ControlTopic(CompactedTopic):
     @property
-    def request(self) -> bytes:
+    def request_id(self) -> bytes:
         """Changes with every request, once the rest of that request has been read."""
         return self.values.get(_REQUEST, b"")
 
@@ -33,45 +24,40 @@ class Orders:
         return _FROZEN in self.values
 
     @property
-    def rollback(self) -> bytes:
-        """Names the latest request for a rollback, even one to the same model as before."""
+    def rollback_id(self) -> bytes:
+        """Changes with every request for a rollback, even one to the same model as before."""
         manifest = self.values.get(_ROLLBACK.encode())
         return hashlib.sha256(manifest).digest() if manifest else b""
 
-    def model(self) -> bytes:
+    def rollback_model(self) -> bytes:
         return read_blob(_ROLLBACK, self.values, self.topic) or b""
 
     def reply(self, refusal: str) -> list[Message]:
-        if self.values.get(_REPLY, b"").startswith(self.request):
+        if self.values.get(_REPLY, b"").startswith(self.request_id):
             return []
-        return [(_REPLY, self.request + refusal.encode(), ())]
+        return [(_REPLY, self.request_id + refusal.encode(), ())]
 
 
 def request(
-    cluster: Cluster,
-    names: ApplicationNames,
-    *,
-    frozen: bool | None = None,
-    model: bytes | None = None,
-    wait: float,
+    cluster: Cluster, topic: str, frozen: bool | None, model: bytes | None, wait: float
 ) -> bool:
     """Freeze or unfreeze, roll back, or both. False if it is still queued after `wait` seconds."""
-    token = secrets.token_hex(16).encode()
+    request_id = secrets.token_hex(16).encode()
     with (
-        closing(cluster.producer(names.control)) as producer,
-        closing(CompactedTopic(cluster, names.control, names.answering_group)) as control,
+        closing(cluster.producer(topic)) as producer,
+        closing(CompactedTopic(cluster, topic)) as control,
     ):
         control.catch_up()
         messages = [] if model is None else [*Blob(_ROLLBACK, control.values).replace(model)]
         if frozen is not None:
             messages.append((_FROZEN, b"yes" if frozen else None, ()))
-        commit(producer, {names.control: [*messages, (_REQUEST, token, ())]})
+        commit(producer, {topic: [*messages, (_REQUEST, request_id, ())]})
         deadline = time.monotonic() + wait
-        while not (reply := control.values.get(_REPLY, b"")).startswith(token):
+        while not (reply := control.values.get(_REPLY, b"")).startswith(request_id):
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.05)
             control.refresh()
-    if refusal := reply.removeprefix(token).decode():
+    if refusal := reply.removeprefix(request_id).decode():
         raise InputError(f"the service refused: {refusal}")
     return True

@@ -4,132 +4,112 @@ import zlib
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import count, groupby
 from operator import attrgetter
 
-from ketflow.saved.container import Format
-from ketflow_services.kafka.compacted import WaitHook, read_until
+from ketflow_services.kafka.consuming import WaitHook, read_until
 from ketflow_services.kafka.port import Cluster, ConsumerRecord, Message, Partition, Positions
-from ketflow_services.serve.batcher import report_gap
+from ketflow_services.saved.journal import JOURNAL_PAGE, JournalEntryRecord, JournalPageRecord
+from ketflow_services.serve.positions import report_gap
 
-_PAGE_SPANS = 32
-
-
-@dataclass
-class Span:
-    """A run of records from one partition. It starts where that partition's last span ended."""
-
-    partition: Partition
-    end: int
-    records: int = 0
-    crc: int = 0
-    """Of the records' values, so that a replay knows whether it has read the same ones."""
-
-
-@dataclass(frozen=True)
-class _Page:
-    snapshot: int
-    """The serial number of the snapshot that it follows. Pages of older ones are ignored."""
-    spans: list[Span]
-
-
-_PAGE = Format("journal", 1, _Page)
+_PAGE_ENTRIES = 32
 
 
 class Journal:
     """Pages are written again as they fill, under keys that the next snapshot's journal reuses."""
 
     def __init__(self, snapshot: int) -> None:
-        self.spans: list[Span] = []
+        self.entries: list[JournalEntryRecord] = []
         self.records = 0
         self.bytes = 0
         self._snapshot = snapshot
 
     def append(self, records: Sequence[ConsumerRecord], moved: Positions) -> list[Message]:
-        """Note a batch, and return the pages that have changed."""
-        first_page = max(0, len(self.spans) - 1) // _PAGE_SPANS
+        """Add a batch, and return the pages that have changed."""
+        first_page = max(0, len(self.entries) - 1) // _PAGE_ENTRIES
         ends: Positions = {}
         for place, group in groupby(records, attrgetter("topic", "partition")):
             run = list(group)
             values = b"".join([record.value or b"" for record in run])
-            span = self._extend(Partition(*place), run[-1].offset + 1)
-            span.records += len(run)
-            span.crc = zlib.crc32(values, span.crc)
-            ends[span.partition] = span.end
+            entry = self._extend(Partition(*place), run[-1].offset + 1)
+            entry.records += len(run)
+            entry.crc = zlib.crc32(values, entry.crc)
+            ends[Partition(*place)] = entry.end
             self.bytes += len(values)
         for partition, offset in moved.items():
             if ends.get(partition) != offset:
                 self._extend(partition, offset)
         self.records += len(records)
         return [
-            (_key(at // _PAGE_SPANS), self._page(at), ())
-            for at in range(first_page * _PAGE_SPANS, len(self.spans), _PAGE_SPANS)
+            (_key(at // _PAGE_ENTRIES), self._page(at), ())
+            for at in range(first_page * _PAGE_ENTRIES, len(self.entries), _PAGE_ENTRIES)
         ]
 
-    def _extend(self, partition: Partition, end: int) -> Span:
-        if not self.spans or self.spans[-1].partition != partition:
-            self.spans.append(Span(partition, end))
-        self.spans[-1].end = end
-        return self.spans[-1]
+    def _extend(self, partition: Partition, end: int) -> JournalEntryRecord:
+        if not self.entries or self.entries[-1].partition != partition:
+            self.entries.append(JournalEntryRecord(partition, end, 0, 0))
+        self.entries[-1].end = end
+        return self.entries[-1]
 
     def _page(self, at: int) -> bytes:
-        return _PAGE.dumps(_Page(self._snapshot, self.spans[at : at + _PAGE_SPANS]))
+        return JOURNAL_PAGE.dumps(
+            JournalPageRecord(self._snapshot, self.entries[at : at + _PAGE_ENTRIES])
+        )
 
 
-def read_spans(values: Mapping[bytes, bytes], snapshot: int) -> list[Span]:
+def read_journal(values: Mapping[bytes, bytes], snapshot: int) -> list[JournalEntryRecord]:
     """The journal that follows a snapshot, from the contents of the state topic."""
-    spans: list[Span] = []
+    entries: list[JournalEntryRecord] = []
     for number in count():
         stored = values.get(_key(number))
-        page = _PAGE.loads(stored, _Page, "the stored journal") if stored else None
+        page = (
+            JOURNAL_PAGE.loads(stored, JournalPageRecord, "the stored journal") if stored else None
+        )
         if page is None or page.snapshot != snapshot:
             break
-        spans += page.spans
-    return spans
+        entries += page.entries
+    return entries
 
 
 def replay(
     cluster: Cluster,
-    group: str,
     starts: Positions,
-    spans: Sequence[Span],
+    entries: Sequence[JournalEntryRecord],
     accept_gaps: bool,
     on_wait: WaitHook,
 ) -> Iterator[ConsumerRecord]:
     """The journal's records again, in the order in which they were first consumed."""
-    ends = {span.partition: span.end for span in spans}
+    ends = {Partition(*entry.partition): entry.end for entry in entries}
     firsts, lasts = cluster.first_offsets(ends), cluster.end_offsets(ends)
-    queues: dict[tuple[str, int], deque[ConsumerRecord]] = defaultdict(deque)
-    positions, warned = dict(starts), set()
-    with closing(cluster.consumer(group)) as consumer:
+    queues: dict[Partition, deque[ConsumerRecord]] = defaultdict(deque)
+    positions, reported = dict(starts), set()
+    with closing(cluster.consumer()) as consumer:
         consumer.assign({each: min(max(starts[each], firsts[each]), lasts[each]) for each in ends})
         readable = {each: min(ends[each], lasts[each]) for each in ends}
         incoming = read_until(cluster, consumer, readable, on_wait)
-        for span in spans:
-            found = Span(span.partition, span.end)
-            queue = queues[span.partition]
-            while found.records < span.records:
+        for entry in entries:
+            partition, found, crc = Partition(*entry.partition), 0, 0
+            queue = queues[partition]
+            while found < entry.records:
                 while not queue and (record := next(incoming, None)):
                     place = Partition(record.topic, record.partition)
                     if record.offset < ends[place]:
                         queues[place].append(record)
-                if not queue or queue[0].offset >= span.end:
+                if not queue or queue[0].offset >= entry.end:
                     break
-                found.records += 1
-                found.crc = zlib.crc32(queue[0].value or b"", found.crc)
+                found, crc = found + 1, zlib.crc32(queue[0].value or b"", crc)
                 yield queue.popleft()
-            while queue and queue[0].offset < span.end:
+            while queue and queue[0].offset < entry.end:
                 queue.popleft()
-            if found != span and span.partition not in warned:
-                warned.add(span.partition)
+            if (found, crc) != (entry.records, entry.crc) and partition not in reported:
+                reported.add(partition)
                 problem = (
-                    f"the model was last saved before offsets {positions[span.partition]} to "
-                    f"{span.end - 1} of {span.partition}, and records there have since been "
+                    f"the model was last saved before offsets {positions[partition]} to "
+                    f"{entry.end - 1} of {partition}, and records there have since been "
                     "deleted or changed, so they cannot be learned again"
                 )
                 report_gap(problem, accept_gaps)
-            positions[span.partition] = span.end
+            positions[partition] = entry.end
 
 
 def _key(page: int) -> bytes:

@@ -10,147 +10,149 @@ from dataclasses import replace
 from ketflow.errors import KetflowError
 from ketflow_services.classifier.models import model_from_bytes
 from ketflow_services.classifier.results import BatchResult
-from ketflow_services.kafka.compacted import CompactedTopic
 from ketflow_services.kafka.port import ConsumerRecord, Positions, Producer, RetriableError
 from ketflow_services.kafka.topics import cleanup_policy, partitions_of
 from ketflow_services.kafka.transaction import commit
 from ketflow_services.logs import fields
+from ketflow_services.saved.checkpoint import CHECKPOINT, CheckpointRecord, EngineRecord
 from ketflow_services.serve.batcher import Batcher
 from ketflow_services.serve.context import Every, ServiceContext
-from ketflow_services.serve.control import Orders
+from ketflow_services.serve.control import ControlTopic
 from ketflow_services.serve.journal import Journal
 from ketflow_services.serve.membership import Membership
-from ketflow_services.serve.outputs import Outputs, outputs_of, progress_messages
-from ketflow_services.serve.restore import Recovered, recover
-from ketflow_services.serve.state_topic import CHECKPOINT
+from ketflow_services.serve.outputs import Outputs, outputs_of
+from ketflow_services.serve.positions import progress_messages
+from ketflow_services.serve.restore import restore
 
 log = logging.getLogger(__name__)
 
 # With `snapshot_records`, these bound the time and the memory that a replay takes.
 _MAX_JOURNAL_BYTES = 64 << 20
-_MAX_JOURNAL_SPANS = 20_000
+_MAX_JOURNAL_ENTRIES = 20_000
 _PUBLISH_SECONDS = 1.0
 
 
-def learn(context: ServiceContext) -> None:
+def run_learner(context: ServiceContext) -> None:
     """Stand by until elected, then lead until stopped."""
-    names = context.names
-    with closing(Membership(context, names.election_group, names.control, sticky=True)) as election:
+    group, topic = context.names.election_group, context.names.control
+    with closing(Membership(context, group, topic, cooperative=True)) as election:
         while not context.stop.is_set():
             _lead(context, election)
 
 
 def _lead(context: ServiceContext, election: Membership) -> None:
     cluster, names = context.cluster, context.names
-    assignment = election.wait_for_assignment()
-    answers = context.settings.role == "all"
-    if answers and cluster.member_names(names.answering_group):
+    elected = election.wait_for_assignment()
+    if context.settings.role == "all" and cluster.member_client_ids(names.answering_group):
         raise RetriableError("scorers are answering this application's events; use --role learner")
     context.enter("restoring")
-    # The election only chooses who tries. Opening the producer is what shuts out a predecessor.
-    with closing(cluster.producer(names.learner)) as producer:
-        state = recover(context)
-        group = names.answering_group if answers else names.learner
-        with (
-            closing(Batcher(context, group, state.positions)) as batcher,
-            closing(CompactedTopic(cluster, names.control, group)) as control,
-        ):
-            leader = _Leader(context, producer, batcher, state)
-            orders = Orders(control.values, names.control)
-            control.catch_up(context.on_wait)
-            leader.obey(orders)
-            context.enter("active")
-            obeyed, order_check, partition_check = orders.request, Every(0.25), Every(10)
-            while not context.stop.is_set():
-                if election.assignment is not assignment:
-                    raise RetriableError("another instance has been elected")
-                leader.step()
-                if order_check.due():
-                    control.refresh()
-                    if orders.request != obeyed:
-                        leader.obey(orders)
-                        obeyed = orders.request
-                if partition_check.due() and leader.has_new_partitions():
-                    break
-            leader.finish()
+    # The election only chooses who tries. Opening the producer is what fences a predecessor.
+    with (
+        closing(cluster.producer(names.learner)) as producer,
+        closing(_Leader(context, producer)) as leader,
+        closing(ControlTopic(cluster, names.control)) as control,
+    ):
+        control.catch_up(context.on_wait)
+        leader.apply(control)
+        context.enter("active")
+        applied, control_check, partition_check = control.request_id, Every(0.25), Every(10)
+        while not context.stop.is_set():
+            if election.assignment is not elected:
+                raise RetriableError("another instance has been elected")
+            leader.step()
+            if control_check.due():
+                control.refresh()
+                if control.request_id != applied:
+                    leader.apply(control)
+                    applied = control.request_id
+            if partition_check.due() and leader.has_new_partitions():
+                break
+        leader.finish()
 
 
 class _Leader:
     """The active instance. Each public method ends with memory and Kafka in agreement."""
 
-    def __init__(
-        self, context: ServiceContext, producer: Producer, batcher: Batcher, state: Recovered
-    ) -> None:
-        self._context, self._producer, self._batcher, self._state = (
-            context,
-            producer,
-            batcher,
-            state,
-        )
-        self._journal = Journal(state.checkpoint.serial)
+    def __init__(self, context: ServiceContext, producer: Producer) -> None:
+        cluster, names = context.cluster, context.names
+        self._context, self._producer = context, producer
+        self._state = state = restore(context)
+        self._journal = Journal(state.serial)
         self._saved_at = self._published_at = time.monotonic()
         self._unpublished = False
-        self._inputs = state.checkpoint.wiring.topics
-        policies = [cleanup_policy(context.cluster, topic) for topic in self._inputs]
-        self._inputs_last = not any("compact" in policy for policy in policies)
+        self._answers = context.settings.role == "all"
+        group = names.answering_group if self._answers else names.learner
+        self._group_metadata = cluster.group_metadata(group)
+        self._topics = [*filter(None, (names.events, names.labels, state.inputs.predictions))]
+        self._compacted = any("compact" in cleanup_policy(cluster, each) for each in self._topics)
+        self._batcher = Batcher(context, partitions_of(cluster, *self._topics), state.positions)
 
     def step(self) -> None:
-        """Take a batch, process it, and commit it with what recovery needs to get here again."""
+        """Take a batch, process it, and commit it with what a restore needs to get here again."""
         records, moved = self._batcher.take()
         batch = self._batcher.process(self._state.pipeline, records)
         names = self._context.names
         outputs = outputs_of(batch, records, names, answered=self._state.answered)
         if moved:
             outputs[names.state] = self._journal.append(records, moved)
-            outputs |= self._progress(moved)
         self._unpublished |= bool(batch.counts["truth", "learned"])
         if self._snapshot_due(records, batch):
             outputs |= self._snapshot()
-        elif self._publication_due():
+        # Scorers follow a learner closely. Role `all` publishes only with its snapshots.
+        elif not self._answers and time.monotonic() - self._published_at >= _PUBLISH_SECONDS:
             outputs |= self._publication()
         if any(outputs.values()):
-            commit(self._producer, outputs, self._offsets(moved), self._batcher.group_metadata)
+            self._commit(outputs, moved)
         if records:
             self._context.report(records, batch)
 
-    def obey(self, orders: Orders) -> None:
+    def apply(self, control: ControlTopic) -> None:
         """Adopt the settings and the operator's requests. No journal can replay that."""
         context, pipeline = self._context, self._state.pipeline
-        frozen = context.settings.freeze or orders.frozen
+        frozen = context.settings.freeze or control.frozen
         if frozen != pipeline.frozen:
             log.info("learning frozen" if frozen else "learning resumed")
         pipeline.reconfigure(replace(context.settings, freeze=frozen))
         refusal = ""
-        if orders.rollback not in (b"", self._state.checkpoint.rollback):
-            refusal = self._roll_back(orders)
-        elif frozen and not orders.frozen:
+        if control.rollback_id not in (b"", self._state.rollback_id):
+            refusal = self._roll_back(control)
+        elif frozen and not control.frozen:
             refusal = "it was started with --freeze"
         self._unpublished = True
-        positions = self._batcher.positions
-        outputs = self._snapshot() | self._progress(positions)
-        outputs[context.names.control] = orders.reply(refusal)
-        commit(self._producer, outputs, self._offsets(positions), self._batcher.group_metadata)
+        outputs = {**self._snapshot(), control.topic: control.reply(refusal)}
+        self._commit(outputs, self._batcher.positions)
         context.telemetry.watch(pipeline)
 
     def finish(self) -> None:
         """Leave a snapshot, so that the successor has nothing to replay."""
-        if self._journal.spans or self._unpublished:
-            commit(self._producer, self._snapshot())
+        if self._journal.entries or self._unpublished:
+            self._commit(self._snapshot(), {})
 
     def has_new_partitions(self) -> bool:
-        return len(partitions_of(self._context.cluster, *self._inputs)) > len(self._state.positions)
+        partitions = partitions_of(self._context.cluster, *self._topics)
+        return len(partitions) > len(self._batcher.positions)
 
-    def _roll_back(self, orders: Orders) -> str:
+    def close(self) -> None:
+        self._batcher.close()
+
+    def _commit(self, outputs: Outputs, moved: Positions) -> None:
+        # Offsets never go back behind what scorers have answered.
+        offsets = {each: max(at, self._state.answered.get(each, 0)) for each, at in moved.items()}
+        if self._answers:
+            outputs[self._context.names.progress] = progress_messages(offsets)
+        commit(self._producer, outputs, offsets, self._group_metadata)
+
+    def _roll_back(self, control: ControlTopic) -> str:
+        """Returns why it was refused, or an empty string."""
         state = self._state
-        state.checkpoint = replace(state.checkpoint, rollback=orders.rollback)
+        state.rollback_id = control.rollback_id
         try:
-            data = orders.model()
+            data = control.rollback_model()
             state.pipeline.replace_model(model_from_bytes(data, self._context.settings))
         except KetflowError as error:
             log.error("rollback refused", extra=fields(cause=str(error)))
             return str(error)
-        origins = [*state.checkpoint.origins, hashlib.sha256(data).digest()]
-        state.checkpoint = replace(state.checkpoint, origins=origins)
+        state.origins.append(hashlib.sha256(data).digest())
         log.info("rolled back", extra=fields(model=state.pipeline.model.version))
         return ""
 
@@ -158,34 +160,36 @@ class _Leader:
         journal, settings = self._journal, self._context.settings
         if records and not self._can_replay(batch):
             return True
-        return bool(journal.spans) and (
+        return bool(journal.entries) and (
             journal.records >= settings.snapshot_records
             or journal.bytes >= _MAX_JOURNAL_BYTES
-            or len(journal.spans) >= _MAX_JOURNAL_SPANS
+            or len(journal.entries) >= _MAX_JOURNAL_ENTRIES
             or time.monotonic() - self._saved_at >= settings.snapshot_interval
         )
 
     def _can_replay(self, batch: BatchResult) -> bool:
         """Jobs on another backend may cost time or money, and a device never repeats a result."""
         native = self._context.settings.backend == "native"
-        return self._inputs_last and native and not any(t.failure for t in batch.trainings)
+        return native and not self._compacted and not any(t.failure for t in batch.trainings)
 
     def _snapshot(self) -> Outputs:
-        state = self._state
-        # Positions in a label topic that is no longer read are kept, in case it comes back.
-        positions = dict(state.checkpoint.positions) | self._batcher.positions
-        serial = state.checkpoint.serial + 1
-        state.checkpoint = replace(state.checkpoint, serial=serial, positions=[*positions.items()])
+        state, settings = self._state, self._context.settings
+        state.serial += 1
+        engine = EngineRecord(settings.shots, settings.seed, settings.gradient)
+        positions = state.positions | self._batcher.positions
+        checkpoint = CheckpointRecord(
+            state.serial,
+            state.inputs,
+            engine,
+            [*positions.items()],
+            state.origins,
+            state.rollback_id,
+        )
         data = state.pipeline.snapshot()
-        self._journal, self._saved_at = Journal(serial), time.monotonic()
-        log.debug("snapshot", extra=fields(snapshot=serial, bytes=len(data)))
-        messages = state.snapshots.replace(data, CHECKPOINT.dumps(state.checkpoint))
+        self._journal, self._saved_at = Journal(state.serial), time.monotonic()
+        log.debug("snapshot", extra=fields(snapshot=state.serial, bytes=len(data)))
+        messages = state.snapshots.replace(data, CHECKPOINT.dumps(checkpoint))
         return {self._context.names.state: messages, **self._publication()}
-
-    def _publication_due(self) -> bool:
-        """Scorers follow a learner closely. Role `all` publishes only with its snapshots."""
-        waited = time.monotonic() - self._published_at
-        return self._context.settings.role == "learner" and waited >= _PUBLISH_SECONDS
 
     def _publication(self) -> Outputs:
         model, changed = self._state.pipeline.model, self._unpublished
@@ -195,13 +199,3 @@ class _Leader:
         self._published_at = time.monotonic()
         messages = self._state.models.replace(model.to_bytes(serving_only=True))
         return {self._context.names.models: messages}
-
-    def _offsets(self, moved: Positions) -> Positions:
-        """They never go back behind what scorers have answered."""
-        answered = self._state.answered
-        return {each: max(offset, answered.get(each, 0)) for each, offset in moved.items()}
-
-    def _progress(self, moved: Positions) -> Outputs:
-        if self._context.settings.role != "all":
-            return {}
-        return {self._context.names.progress: progress_messages(self._offsets(moved))}

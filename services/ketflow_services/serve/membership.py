@@ -1,6 +1,7 @@
-"""A place in a consumer group, kept by a thread of its own so that no slow step can lose it."""
+"""Membership of a consumer group, polled by its own thread so that no slow step can end it."""
 
 import threading
+import time
 from dataclasses import dataclass
 
 from ketflow_services.kafka.port import Partition, Subscription
@@ -9,28 +10,30 @@ from ketflow_services.serve.context import ServiceContext
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
-    """An unbroken spell of owning some partitions. Terms compare by identity."""
+    """The partitions owned from one rebalance to the next. Assignments compare by identity."""
 
     partitions: frozenset[Partition]
     group_metadata: object
-    """A transaction that commits offsets with these fails once the group has moved on."""
+    """A transaction that commits offsets with this fails once the group has moved on."""
 
 
-def member_name(role: str) -> str:
+def client_id(role: str) -> str:
     return f"ketflow-{role}"
 
 
 class Membership:
-    def __init__(self, context: ServiceContext, group: str, topic: str, *, sticky: bool) -> None:
+    def __init__(
+        self, context: ServiceContext, group: str, topic: str, *, cooperative: bool
+    ) -> None:
         self._context = context
         self._assignment: Assignment | None = None
         self._failure: Exception | None = None
         self._leaving = False
-        name = member_name(context.settings.role)
+        name = client_id(context.settings.role)
         self._member = context.cluster.join(
-            Subscription(group, topic, name, sticky, self._gain, self._lose)
+            Subscription(group, topic, name, cooperative, self._on_assigned, self._on_revoked)
         )
-        self._thread = threading.Thread(target=self._keep, name="membership", daemon=True)
+        self._thread = threading.Thread(target=self._poll, name="membership", daemon=True)
         self._thread.start()
 
     @property
@@ -42,11 +45,11 @@ class Membership:
 
     def wait_for_assignment(self) -> Assignment:
         """Stand by until the group gives this member something."""
-        rests = 0
+        # A routine rebalance is over before this.
+        routine_until = time.monotonic() + 2
         while (assignment := self.assignment) is None:
-            self._context.rest(0.05)
-            # A routine rebalance is over before this.
-            if (rests := rests + 1) == 40:
+            self._context.sleep(0.05)
+            if time.monotonic() > routine_until:
                 self._context.enter("standby")
         return assignment
 
@@ -55,19 +58,20 @@ class Membership:
         self._leaving = True
         self._thread.join(5)
 
-    def _gain(self, partitions: set[Partition], group_metadata: object) -> None:
+    def _on_assigned(self, partitions: set[Partition], group_metadata: object) -> None:
         if partitions:
             self._assignment = Assignment(frozenset(partitions), group_metadata)
 
-    def _lose(self, partitions: set[Partition]) -> None:
+    def _on_revoked(self, partitions: set[Partition]) -> None:
         if partitions:
             self._assignment = None
 
-    def _keep(self) -> None:
+    def _poll(self) -> None:
         try:
             while not self._leaving:
-                self._member.keep_alive()
-                self._context.beat_if_computing()
+                self._member.poll()
+                if self._context.is_computing:
+                    self._context.telemetry.heartbeat()
         except Exception as error:
             self._failure = error
         finally:

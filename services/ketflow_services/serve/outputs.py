@@ -1,12 +1,11 @@
-"""A batch's predictions, dead letters and alerts as records, and the note of what is answered."""
+"""A batch's predictions, dead letters and alerts as records."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 
 from ketflow_services.classifier.events import SOURCE_HEADER, source_of
 from ketflow_services.classifier.results import BatchResult
-from ketflow_services.kafka.compacted import WaitHook, read_compacted
-from ketflow_services.kafka.port import Cluster, ConsumerRecord, Message, Partition, Positions
+from ketflow_services.kafka.port import ConsumerRecord, Message, Partition
 from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.logs import fields
 
@@ -64,24 +63,3 @@ def _answer(record: ConsumerRecord, value: bytes) -> Message:
     place = fields(topic=record.topic, partition=record.partition, offset=record.offset)
     log.warning("key and headers are too large to carry over", extra=place)
     return None, value, ()
-
-
-def progress_messages(positions: Positions) -> list[Message]:
-    """Kafka forgets an idle group's offsets after a week. The progress topic never does."""
-    return [
-        (f"{each.topic}/{each.partition}".encode(), str(offset).encode(), ())
-        for each, offset in positions.items()
-    ]
-
-
-def read_progress(
-    cluster: Cluster, names: ApplicationNames, on_wait: WaitHook = lambda: None
-) -> Positions:
-    """It waits for open transactions, so an earlier owner's last commit cannot be missed."""
-    positions = {}
-    for key, offset in read_compacted(
-        cluster, names.progress, names.answering_group, on_wait
-    ).items():
-        topic, _, partition = key.decode().rpartition("/")
-        positions[Partition(topic, int(partition))] = int(offset)
-    return positions

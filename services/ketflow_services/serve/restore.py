@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ketflow.errors import InputError
 from ketflow_services.classifier.models import model_from_bytes
@@ -11,16 +11,10 @@ from ketflow_services.kafka.compacted import Blob, read_compacted
 from ketflow_services.kafka.port import FatalError, Positions
 from ketflow_services.kafka.topics import partitions_of
 from ketflow_services.logs import fields
-from ketflow_services.serve.batcher import report_gap, starting_positions
+from ketflow_services.saved.checkpoint import CheckpointRecord, InputsRecord
 from ketflow_services.serve.context import ServiceContext
-from ketflow_services.serve.outputs import read_progress
-from ketflow_services.serve.state_topic import (
-    SNAPSHOT_BLOB,
-    Checkpoint,
-    Engine,
-    StoredState,
-    Wiring,
-)
+from ketflow_services.serve.positions import read_progress, report_gap
+from ketflow_services.serve.state_topic import SNAPSHOT_BLOB, StoredState, pipeline_options
 
 log = logging.getLogger(__name__)
 
@@ -28,79 +22,78 @@ MODEL_BLOB = "model"
 
 
 @dataclass
-class Recovered:
+class LearnerState:
     pipeline: Pipeline
-    checkpoint: Checkpoint
-    """The last one, under today's wiring."""
+    inputs: InputsRecord
+    serial: int
+    """Of the last snapshot."""
     positions: Positions
+    """As restored. Those in a label topic that is no longer read stay, in case it comes back."""
     answered: Positions
     """How far scorers had come, where that is beyond the learner that role `all` replaces."""
+    origins: list[bytes]
+    """The SHA-256 of each model file that this state was started from or rolled back to."""
+    rollback_id: bytes
+    """Of the last request for a rollback that has been dealt with."""
     snapshots: Blob
     models: Blob
 
 
-def recover(context: ServiceContext) -> Recovered:
+def restore(context: ServiceContext) -> LearnerState:
     """Call this only after fencing: until then the predecessor can still write."""
     cluster, names, settings = context.cluster, context.names, context.settings
-    learner = settings.role == "learner"
-    wiring = Wiring(
-        settings.role, names.events, names.labels, names.predictions if learner else None
-    )
-    engine = Engine.of(settings)
-    stored, snapshots = _read_state(context)
-    models = read_compacted(cluster, names.models, names.learner, context.on_wait)
-    progress = {} if learner else read_progress(cluster, names, context.on_wait)
+    split = settings.role == "learner"
+    predictions = names.predictions if split else None
+    inputs = InputsRecord(settings.role, names.events, names.labels, predictions)
+    values = read_compacted(cluster, names.state, context.on_wait)
+    stored, snapshots = StoredState.from_values(values, names.state), Blob(SNAPSHOT_BLOB, values)
+    del values  # A second copy of the snapshot.
+    published = read_compacted(cluster, names.models, context.on_wait)
+    progress = {} if split else read_progress(cluster, names, context.on_wait)
     origins = [hashlib.sha256(settings.model.read_bytes()).digest()] if settings.model else []
 
     if stored:
-        _check_agrees(context, stored.checkpoint, origins)
-        checkpoint, known = stored.checkpoint, stored.positions
-        with context.computing():
-            pipeline = stored.rebuild(cluster, settings, context.on_wait)
-        # This moves the model to today's backend, and refuses settings that conflict with it.
-        pipeline.replace_model(model_from_bytes(pipeline.model.to_bytes(), settings))
-        if checkpoint.wiring != wiring:
-            pipeline = wiring.restore(pipeline.snapshot(), settings)
-        if learner and checkpoint.wiring.role == "all":
-            known |= cluster.end_offsets(partitions_of(cluster, names.predictions))
-        replayed = sum(span.records for span in stored.journal)
-        about = fields(snapshot=checkpoint.serial, replayed=replayed, model=pipeline.model.version)
-        log.info("restored", extra=about)
-    else:
-        if (models or progress) and not settings.model and not settings.accept_gaps:
-            raise FatalError(
-                f"application {settings.application_id} has run before, but topic {names.state} "
-                "is empty, so its model is lost; go on from a saved one with --model, "
-                "or from a new one with --accept-gaps"
-            )
-        pipeline = Pipeline(
-            settings,
-            role=wiring.role,
-            label_topic=wiring.labels,
-            prediction_topic=wiring.predictions,
+        last = stored.checkpoint
+        _check_agrees(context, last, origins)
+        pipeline, positions = _rebuild(context, stored, inputs), stored.positions
+        serial, origins, rollback_id = last.serial, last.origins, last.rollback
+        if split and last.inputs.role == "all":
+            positions |= cluster.end_offsets(partitions_of(cluster, names.predictions))
+    elif (published or progress) and not settings.model and not settings.accept_gaps:
+        raise FatalError(
+            f"application {settings.application_id} has run before, but topic {names.state} "
+            "is empty, so its model is lost; go on from a saved one with --model, "
+            "or from a new one with --accept-gaps"
         )
-        checkpoint, known = Checkpoint(0, wiring, engine, origins=origins), progress
+    else:
+        pipeline, positions = Pipeline(settings, **pipeline_options(inputs)), progress
+        serial, rollback_id = 0, b""
         log.info("no stored state", extra=fields(model=str(settings.model or "new")))
 
-    positions = starting_positions(context, partitions_of(cluster, *wiring.topics), known)
-    return Recovered(
-        pipeline,
-        replace(checkpoint, wiring=wiring, engine=engine, positions=list(known.items())),
-        positions,
-        _answered(context, progress, known),
-        snapshots,
-        Blob(MODEL_BLOB, models),
+    answered, models = _answered(context, progress, positions), Blob(MODEL_BLOB, published)
+    return LearnerState(
+        pipeline, inputs, serial, positions, answered, origins, rollback_id, snapshots, models
     )
 
 
-def _read_state(context: ServiceContext) -> tuple[StoredState | None, Blob]:
-    names = context.names
-    values = read_compacted(context.cluster, names.state, names.learner, context.on_wait)
-    return StoredState.read(values, names.state), Blob(SNAPSHOT_BLOB, values)
+def _rebuild(context: ServiceContext, stored: StoredState, inputs: InputsRecord) -> Pipeline:
+    settings, checkpoint = context.settings, stored.checkpoint
+    with context.computing():
+        pipeline = stored.rebuild(context.cluster, settings, context.on_wait)
+    # This moves the model to today's backend, and refuses settings that conflict with it.
+    pipeline.replace_model(model_from_bytes(pipeline.model.to_bytes(), settings))
+    if checkpoint.inputs != inputs:
+        pipeline = Pipeline.restore(pipeline.snapshot(), settings, **pipeline_options(inputs))
+    replayed = sum(entry.records for entry in stored.journal)
+    about = fields(snapshot=checkpoint.serial, replayed=replayed, model=pipeline.model.version)
+    log.info("restored", extra=about)
+    return pipeline
 
 
-def _check_agrees(context: ServiceContext, checkpoint: Checkpoint, origins: list[bytes]) -> None:
-    settings, stored_topic = context.settings, checkpoint.wiring.events
+def _check_agrees(
+    context: ServiceContext, checkpoint: CheckpointRecord, origins: list[bytes]
+) -> None:
+    settings, stored_topic = context.settings, checkpoint.inputs.events
     if stored_topic != context.names.events:
         raise InputError(
             f"application {settings.application_id} has learned from topic {stored_topic}, not "

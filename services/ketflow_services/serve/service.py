@@ -14,8 +14,8 @@ from ketflow_services.kafka.topics import ApplicationNames, ensure_topics
 from ketflow_services.logs import fields
 from ketflow_services.monitoring.telemetry import Telemetry
 from ketflow_services.serve.context import ServiceContext, Stopped
-from ketflow_services.serve.learner import learn
-from ketflow_services.serve.scorer import score
+from ketflow_services.serve.learner import run_learner
+from ketflow_services.serve.scorer import run_scorer
 from ketflow_services.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _SETTLED_SECONDS = 60
 def run_service(settings: Settings, telemetry: Telemetry, stop: threading.Event) -> None:
     """There is one way to recover: drop everything, and start as a new instance would."""
     names = ApplicationNames.of(settings)
-    role = score if settings.role == "scorer" else learn
+    run_role = run_scorer if settings.role == "scorer" else run_learner
     instance = secrets.token_hex(8)
     pause = _FIRST_PAUSE
     while not stop.is_set():
@@ -35,7 +35,7 @@ def run_service(settings: Settings, telemetry: Telemetry, stop: threading.Event)
         try:
             with closing(connect(settings)) as cluster, suppress(Stopped):
                 ensure_topics(cluster, names, settings.partitions)
-                role(ServiceContext(settings, names, cluster, telemetry, stop, instance))
+                run_role(ServiceContext(settings, names, cluster, telemetry, stop, instance))
         # A stray BrokenPipeError would otherwise end the process silently, as it should `run`.
         except (RetriableError, ConnectionError, BackendError) as error:
             if time.monotonic() - started > _SETTLED_SECONDS:

@@ -1,1 +1,1 @@
-"""A narrow port to Kafka, and the two clients behind it."""
+"""The two clients behind the port, and the choice between them."""

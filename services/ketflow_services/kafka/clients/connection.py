@@ -1,16 +1,17 @@
-"""Opens a `Cluster` with the chosen client, and words the failures that both clients share."""
+"""Checks the connection settings, and opens a `Cluster` with the chosen client."""
 
 import ssl
 from importlib.util import find_spec
 
 from ketflow.errors import InputError
-from ketflow_services.kafka.port import Cluster, FatalError, RetriableError
+from ketflow_services.kafka.port import Cluster
 from ketflow_services.settings import Settings
 
 # Exactly-once rests on these, so they cannot be passed through.
 _RESERVED = {
     "acks",
     "auto.offset.reset",
+    "delivery.report.only.error",
     "enable.auto.commit",
     "enable.idempotence",
     "group.id",
@@ -35,31 +36,6 @@ def connect(settings: Settings) -> Cluster:
     from ketflow_services.kafka.clients.confluent.cluster import ConfluentCluster
 
     return ConfluentCluster(settings)
-
-
-def unreachable(settings: Settings, cause: object) -> RetriableError:
-    return RetriableError(
-        f"cannot reach Kafka at {settings.bootstrap_servers} "
-        f"over {settings.security_protocol}: {cause}"
-    )
-
-
-def login_refused(settings: Settings, cause: object) -> FatalError:
-    return FatalError(
-        f"Kafka refused the {settings.sasl_mechanism} login of {settings.sasl_username!r}; "
-        f"check the user name, password and mechanism: {cause}"
-    )
-
-
-def untrusted(settings: Settings, cause: object) -> FatalError:
-    return FatalError(
-        f"the TLS certificate of {settings.bootstrap_servers} could not be verified; "
-        f"check --ssl-ca-file and the host name: {cause}"
-    )
-
-
-def too_large(topic: str) -> FatalError:
-    return FatalError(f"a record is too large for topic {topic}: raise its max.message.bytes")
 
 
 def _check(settings: Settings) -> None:

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from ketflow_services.kafka.clients import connection
+from ketflow_services.kafka.clients.failures import unreachable
 from ketflow_services.settings import Settings
 
 T = TypeVar("T")
 
 
 def within(seconds: float, settings: Settings, function: Callable[[], T]) -> T:
-    """A call that overruns is left behind on its thread, so its client must not be used again."""
+    """A call that overruns goes on in its own thread, so its client must not be used again."""
     result: Future[T] = Future()
 
     def run() -> None:
@@ -25,4 +25,4 @@ def within(seconds: float, settings: Settings, function: Callable[[], T]) -> T:
     try:
         return result.result(seconds)
     except TimeoutError:
-        raise connection.unreachable(settings, "no answer in time") from None
+        raise unreachable(settings, "no answer in time") from None

@@ -1,54 +1,60 @@
 """Topics, offsets and groups through the admin client of confluent-kafka."""
 
 from collections.abc import Collection, Mapping
+from contextlib import closing
 from typing import Any
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from ketflow_services.kafka.clients import connection
-from ketflow_services.kafka.clients.confluent.endpoints import Consumer, Member, Producer
-from ketflow_services.kafka.clients.confluent.factory import Clients
+from ketflow_services.kafka.clients import failures
+from ketflow_services.kafka.clients.confluent.endpoints import (
+    ConfluentConsumer,
+    ConfluentMember,
+    ConfluentProducer,
+)
+from ketflow_services.kafka.clients.confluent.factory import ConfluentFactory
 from ketflow_services.kafka.port import Partition, Positions, RetriableError, Subscription
 from ketflow_services.settings import Settings
 
 
 class ConfluentCluster:
     def __init__(self, settings: Settings) -> None:
-        self._clients = Clients(settings)
-        self._timeout = settings.request_timeout
+        self._factory = ConfluentFactory(settings)
         self._errors: list[KafkaError] = []
-        self._admin = self._clients.make(AdminClient, {}, {"error_cb": self._note})
+        self._admin = self._factory.make(AdminClient, {"error_cb": self._note})
         try:
-            with self._clients.failures():
-                self._admin.cluster_id(timeout=min(5, self._timeout))
+            with self._factory.port_errors():
+                self._admin.cluster_id(timeout=min(5, self._factory.timeout))
         except RetriableError:
             # The call only times out. The cause arrives through the callback.
             self._admin.poll(0)
             self.close()
             if self._errors:
-                raise self._clients.explain(self._errors[0]) from None
-            raise connection.unreachable(settings, "no answer") from None
+                raise self._factory.explain(self._errors[0]) from None
+            raise failures.unreachable(settings, "no answer") from None
 
     def _note(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._errors[:] = [error]
 
     def partition_count(self, topic: str) -> int:
-        with self._clients.failures():
-            found = self._admin.list_topics(topic, timeout=self._timeout).topics[topic]
+        with self._factory.port_errors():
+            found = self._admin.list_topics(topic, timeout=self._factory.timeout).topics[topic]
         if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-            raise self._clients.explain(found.error)
+            raise self._factory.explain(found.error)
         return len(found.partitions)
 
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         wanted = NewTopic(topic, partitions, config=dict(config))
         try:
-            self._admin.create_topics([wanted], request_timeout=self._timeout)[topic].result()
+            self._admin.create_topics([wanted], request_timeout=self._factory.timeout)[
+                topic
+            ].result()
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise self._clients.explain(error.args[0]) from None
+                raise self._factory.explain(error.args[0]) from None
 
     def topic_config(self, topic: str) -> dict[str, str]:
         [found] = self._ask(self._admin.describe_configs, [ConfigResource("topic", topic)]).values()
@@ -66,24 +72,29 @@ class ConfluentCluster:
         found = self._ask(self._admin.list_offsets, wanted, isolation_level=level)
         return {Partition(at.topic, at.partition): answer.offset for at, answer in found.items()}
 
-    def member_names(self, group: str) -> list[str]:
+    def member_client_ids(self, group: str) -> list[str]:
         found = self._ask(self._admin.describe_consumer_groups, [group])[group]
         return [member.client_id for member in found.members]
 
     def _ask(self, method: Any, about: object, **keywords: object) -> dict[Any, Any]:
         self._admin.poll(0)  # Or its queue of logs and errors would only grow.
-        with self._clients.failures():
-            futures = method(about, request_timeout=self._timeout, **keywords)
+        with self._factory.port_errors():
+            futures = method(about, request_timeout=self._factory.timeout, **keywords)
             return {key: future.result() for key, future in futures.items()}
 
-    def consumer(self, group: str) -> Consumer:
-        return Consumer(self._clients, group)
+    def group_metadata(self, group: str) -> object:
+        with closing(ConfluentConsumer(self._factory, group)) as consumer:
+            return consumer.group_metadata
 
-    def producer(self, transactional_id: str | None = None) -> Producer:
-        return Producer(self._clients, transactional_id)
+    def consumer(self) -> ConfluentConsumer:
+        # This client needs a group even though it joins none, and the right to read that group.
+        return ConfluentConsumer(self._factory, self._factory.settings.application_id)
 
-    def join(self, subscription: Subscription) -> Member:
-        return Member(self._clients, subscription)
+    def producer(self, transactional_id: str | None = None) -> ConfluentProducer:
+        return ConfluentProducer(self._factory, transactional_id)
+
+    def join(self, subscription: Subscription) -> ConfluentMember:
+        return ConfluentMember(self._factory, subscription)
 
     def close(self) -> None:
         self._admin = None  # It has no `close`: dropping it stops its threads.

@@ -1,14 +1,15 @@
 """The settings and the failures of confluent-kafka, in ketflow's terms."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
 from ketflow.errors import InputError
-from ketflow_services.kafka.clients import connection
+from ketflow_services.kafka.clients import failures
+from ketflow_services.kafka.clients.config import COMMON, Config
 from ketflow_services.kafka.port import FatalError, RetriableError
 from ketflow_services.settings import Settings
 
@@ -16,7 +17,7 @@ from ketflow_services.settings import Settings
 _LOG = logging.getLogger("confluent_kafka")
 _LOG.addHandler(logging.NullHandler())
 
-_REFUSALS = {
+_FATAL = {
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.INCONSISTENT_GROUP_PROTOCOL,
@@ -32,15 +33,14 @@ _REFUSALS = {
 }
 
 
-class Clients:
+class ConfluentFactory:
     """Makes clients from the settings, and turns their failures into the port's."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.timeout = settings.request_timeout
-        common = {
+        self._common = COMMON | {
             "bootstrap.servers": settings.bootstrap_servers,
-            "client.id": "ketflow",
             "security.protocol": settings.security_protocol,
             "sasl.mechanism": settings.sasl_mechanism if settings.sasl_username else None,
             "sasl.username": settings.sasl_username,
@@ -49,23 +49,21 @@ class Clients:
             "ssl.certificate.location": settings.ssl_cert_file,
             "ssl.key.location": settings.ssl_key_file,
             "ssl.key.password": settings.ssl_key_password,
-            "reconnect.backoff.max.ms": 1000,
-            "retry.backoff.ms": 20,
-            "allow.auto.create.topics": "false",
-            "socket.nagle.disable": "true",
+            "socket.nagle.disable": True,
         }
-        self._common = {name: str(value) for name, value in common.items() if value is not None}
 
-    def make(self, kind: Any, tuning: Mapping[str, object], fixed: Mapping[str, object]) -> Any:
-        """The user's options override the tuning, and never what is fixed."""
-        config = {**self._common, **tuning, **self.settings.client_option, **fixed}
+    def make(self, kind: Any, config: Config, client_id: str | None = None) -> Any:
+        """The user's options override `config`, but not `client_id`."""
+        config = {**self._common, **config, **self.settings.client_option, "logger": _LOG}
+        config["client.id"] = client_id or config["client.id"]
         try:
-            return kind({**config, "logger": _LOG})
+            return kind({name: value for name, value in config.items() if value is not None})
         except KafkaException as error:
-            raise InputError(f"confluent-kafka refused its settings: {_text(error)}") from None
+            cause = error.args[0].str()
+            raise InputError(f"confluent-kafka refused its settings: {cause}") from None
 
     @contextmanager
-    def failures(self) -> Iterator[None]:
+    def port_errors(self) -> Iterator[None]:
         try:
             yield
         except KafkaException as error:
@@ -76,14 +74,10 @@ class Clients:
 
     def explain(self, error: KafkaError) -> Exception:
         if error.code() == KafkaError._AUTHENTICATION and "Disconnected" not in error.str():
-            return connection.login_refused(self.settings, error.str())
+            return failures.login_refused(self.settings, error.str())
         if "certificate verify failed" in error.str():
-            return connection.untrusted(self.settings, error.str())
+            return failures.untrusted(self.settings, error.str())
         if error.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._SSL):
-            return connection.unreachable(self.settings, error.str())
-        kind = FatalError if error.code() in _REFUSALS else RetriableError
+            return failures.unreachable(self.settings, error.str())
+        kind = FatalError if error.code() in _FATAL else RetriableError
         return kind(f"Kafka: {error.name()}: {error.str()}")
-
-
-def _text(error: KafkaException) -> str:
-    return str(error.args[0].str())

@@ -2,7 +2,7 @@
 
 import logging
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -13,7 +13,8 @@ from kafka import errors
 from kafka.net.compat import KafkaNetClient
 
 from ketflow.errors import InputError
-from ketflow_services.kafka.clients import connection
+from ketflow_services.kafka.clients import failures
+from ketflow_services.kafka.clients.config import COMMON, Config
 from ketflow_services.kafka.clients.deadline import within
 from ketflow_services.kafka.port import FatalError, RetriableError
 from ketflow_services.settings import Settings
@@ -21,7 +22,7 @@ from ketflow_services.settings import Settings
 T = TypeVar("T")
 
 _KINDS = (kafka.KafkaAdminClient, kafka.KafkaConsumer, kafka.KafkaProducer)
-_REFUSALS = (
+_FATAL = (
     errors.AuthorizationError,
     errors.IncompatibleBrokerVersion,
     errors.InconsistentGroupProtocolError,
@@ -33,17 +34,16 @@ _REFUSALS = (
     errors.InvalidTransactionTimeoutError,
     errors.PolicyViolationError,
 )
-_LOGIN_REFUSALS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
+_LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 
 
-class Clients:
+class PythonFactory:
     """Makes clients from the settings, and turns their failures into the port's."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._common = {
+        self._common = COMMON | {
             "bootstrap_servers": [each.strip() for each in settings.bootstrap_servers.split(",")],
-            "client_id": "ketflow",
             "security_protocol": settings.security_protocol,
             "sasl_mechanism": settings.sasl_mechanism,
             "sasl_plain_username": settings.sasl_username,
@@ -53,24 +53,23 @@ class Clients:
             "ssl_keyfile": settings.ssl_key_file,
             "ssl_password": settings.ssl_key_password,
             "bootstrap_timeout_ms": min(5000, int(settings.request_timeout * 1000)),
-            "reconnect_backoff_max_ms": 1000,
-            "retry_backoff_ms": 20,
-            "allow_auto_create_topics": False,
             "metrics_enabled": False,
         }
         self._options = dict(_typed_option(*each) for each in settings.client_option.items())
 
-    def make(self, kind: Any, tuning: Mapping[str, object] = {}, **fixed: object) -> Any:
-        """The user's options override the tuning, and never what is fixed."""
+    def make(self, kind: Any, config: Config, client_id: str | None = None) -> Any:
+        """The user's options override `config`, but not `client_id`."""
         networks: list[Any] = []
 
         def open_network(**config: object) -> Any:
             networks.append(KafkaNetClient(**config))
             return networks[-1]
 
-        config = {**self._common, **tuning, **self._options, **fixed, "kafka_client": open_network}
+        config = {**self._common, **config, **self._options, "kafka_client": open_network}
+        config = {name.replace(".", "_"): value for name, value in config.items()}
+        config["client_id"] = client_id or config["client_id"]
         try:
-            with self.failures(), _connection_errors() as seen:
+            with self.port_errors(), _connection_errors() as seen:
                 client = kind(**{k: v for k, v in config.items() if k in kind.DEFAULT_CONFIG})
             networks.clear()
             return client
@@ -84,36 +83,35 @@ class Clients:
                 network.close()
 
     @contextmanager
-    def failures(self) -> Iterator[None]:
+    def port_errors(self) -> Iterator[None]:
         try:
             yield
         except errors.KafkaConfigurationError as error:
             raise InputError(f"kafka-python refused its settings: {error}") from None
-        except _LOGIN_REFUSALS as error:
-            raise connection.login_refused(self.settings, error) from None
+        except _LOGIN_ERRORS as error:
+            raise failures.login_refused(self.settings, error) from None
         except errors.KafkaError as error:
             # A transaction that has failed reports its cause only in the text.
-            refused = isinstance(error, _REFUSALS) or any(
-                k.__name__ in str(error) for k in _REFUSALS
-            )
-            raise (FatalError if refused else RetriableError)(f"Kafka: {error}") from None
+            named = any(kind.__name__ in str(error) for kind in _FATAL)
+            fatal = named or isinstance(error, _FATAL)
+            raise (FatalError if fatal else RetriableError)(f"Kafka: {error}") from None
 
     def call(self, function: Callable[..., T], *arguments: object, **keywords: object) -> T:
         """Call with a time limit, which the client's transaction and admin calls lack."""
-        with self.failures():
+        with self.port_errors():
             call = partial(function, *arguments, **keywords)
             return within(self.settings.request_timeout, self.settings, call)
 
     def _explain(self, causes: list[BaseException]) -> Exception:
         for cause in causes:
-            if isinstance(cause, _LOGIN_REFUSALS):
-                return connection.login_refused(self.settings, cause)
+            if isinstance(cause, _LOGIN_ERRORS):
+                return failures.login_refused(self.settings, cause)
             if "CERTIFICATE_VERIFY_FAILED" in str(cause):
-                return connection.untrusted(self.settings, cause)
+                return failures.untrusted(self.settings, cause)
         # A broker refuses, then hangs up. If both arrive together, the client drops the refusal.
         if len({id(cause) for cause in causes if _came_during_login(cause)}) > 1:
-            return connection.login_refused(self.settings, "the broker hangs up on every attempt")
-        return connection.unreachable(self.settings, causes[-1] if causes else "no answer")
+            return failures.login_refused(self.settings, "the broker hangs up on every attempt")
+        return failures.unreachable(self.settings, causes[-1] if causes else "no answer")
 
 
 def _came_during_login(error: BaseException) -> bool:

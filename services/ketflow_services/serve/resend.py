@@ -1,4 +1,4 @@
-"""What an operator does from outside the service: export its model, and resend dead letters."""
+"""Puts the originals of dead letters back on their topics."""
 
 from collections import Counter
 from contextlib import closing
@@ -6,38 +6,13 @@ from itertools import islice, takewhile
 
 import msgspec
 
-from ketflow.errors import FormatError, InputError
+from ketflow.errors import InputError
 from ketflow_services.classifier.dead_letters import read_original
-from ketflow_services.classifier.pipeline import model_in_snapshot
-from ketflow_services.kafka.compacted import read_compacted, read_until
+from ketflow_services.kafka.consuming import read_until
 from ketflow_services.kafka.port import Cluster, Consumer, ConsumerRecord, Message, Partition
 from ketflow_services.kafka.topics import ApplicationNames, partitions_of
 from ketflow_services.kafka.transaction import commit
-from ketflow_services.serve.outputs import progress_messages, read_progress
-from ketflow_services.serve.state_topic import StoredState
-from ketflow_services.settings import Settings
-
-
-def stored_state(cluster: Cluster, names: ApplicationNames) -> StoredState:
-    def read() -> StoredState | None:
-        return StoredState.read(read_compacted(cluster, names.state, names.learner), names.state)
-
-    try:
-        stored = read()
-    except FormatError:
-        # The service is not fenced, so it may have replaced the snapshot during the read.
-        stored = read()
-    if stored is None:
-        raise InputError(f"topic {names.state} holds no model yet")
-    return stored
-
-
-def export_model(cluster: Cluster, settings: Settings) -> bytes:
-    """The model as of the last commit, whether or not the service is running."""
-    stored = stored_state(cluster, ApplicationNames.of(settings))
-    if not stored.journal:
-        return model_in_snapshot(stored.snapshot)
-    return stored.rebuild(cluster, settings, lambda: None).model.to_bytes()
+from ketflow_services.serve.positions import progress_messages, read_progress
 
 
 class _Letter(msgspec.Struct):
@@ -49,12 +24,12 @@ class _Letter(msgspec.Struct):
 
 
 def resend_dead_letters(cluster: Cluster, names: ApplicationNames) -> Counter[str]:
-    """Put each dead letter's original back on its topic, once however often this is run."""
-    tally: Counter[str] = Counter()
+    """Each is sent once, however often this is run. Returns how many met each outcome."""
+    outcomes: Counter[str] = Counter()
     with (
         closing(cluster.producer(names.dead_letters)) as producer,
-        closing(cluster.consumer(names.learner)) as letters,
-        closing(cluster.consumer(names.learner)) as originals,
+        closing(cluster.consumer()) as letters,
+        closing(cluster.consumer()) as originals,
     ):
         progress = read_progress(cluster, names)
         # Events that fail again land beyond these ends, and wait for the next run.
@@ -67,10 +42,10 @@ def resend_dead_letters(cluster: Cluster, names: ApplicationNames) -> Counter[st
             while records := list(islice(pending, 100)):
                 outputs: dict[str, list[Message]] = {}
                 for record in records:
-                    tally[_add_original(cluster, names, originals, record, outputs)] += 1
+                    outcomes[_add_original(cluster, names, originals, record, outputs)] += 1
                 outputs[names.progress] = progress_messages({partition: records[-1].offset + 1})
                 commit(producer, outputs)
-    return tally
+    return outcomes
 
 
 def _add_original(

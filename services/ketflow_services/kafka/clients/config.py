@@ -1,0 +1,39 @@
+"""The configuration that both clients get, under Kafka's standard names."""
+
+from ketflow_services.kafka.port import Subscription
+from ketflow_services.settings import Settings
+
+Config = dict[str, object]
+
+COMMON: Config = {
+    "client.id": "ketflow",
+    "reconnect.backoff.max.ms": 1000,
+    "retry.backoff.ms": 20,
+    "allow.auto.create.topics": False,
+}
+CONSUMER: Config = {
+    "isolation.level": "read_committed",
+    "enable.auto.commit": False,
+    "fetch.max.bytes": 8 << 20,
+}
+
+
+def producer_config(settings: Settings, transactional_id: str | None) -> Config:
+    return {
+        "enable.idempotence": True,
+        "transactional.id": transactional_id,
+        "transaction.timeout.ms": int(settings.transaction_timeout * 1000),
+        "compression.type": None if settings.compression == "none" else settings.compression,
+        "batch.size": 256 << 10,
+    }
+
+
+def member_config(settings: Settings, subscription: Subscription) -> Config:
+    session_ms = int(settings.session_timeout * 1000)
+    return {
+        "group.id": subscription.group,
+        "enable.auto.commit": False,
+        "session.timeout.ms": session_ms,
+        "heartbeat.interval.ms": min(1000, session_ms // 4),
+        "max.poll.interval.ms": max(session_ms, 300_000),
+    }

@@ -1,0 +1,29 @@
+"""The messages for the failures that both clients meet."""
+
+from ketflow_services.kafka.port import FatalError, RetriableError
+from ketflow_services.settings import Settings
+
+
+def unreachable(settings: Settings, cause: object) -> RetriableError:
+    return RetriableError(
+        f"cannot reach Kafka at {settings.bootstrap_servers} "
+        f"over {settings.security_protocol}: {cause}"
+    )
+
+
+def login_refused(settings: Settings, cause: object) -> FatalError:
+    return FatalError(
+        f"Kafka refused the {settings.sasl_mechanism} login of {settings.sasl_username!r}; "
+        f"check the user name, password and mechanism: {cause}"
+    )
+
+
+def untrusted(settings: Settings, cause: object) -> FatalError:
+    return FatalError(
+        f"the TLS certificate of {settings.bootstrap_servers} could not be verified; "
+        f"check --ssl-ca-file and the host name: {cause}"
+    )
+
+
+def too_large(topic: str) -> FatalError:
+    return FatalError(f"a record is too large for topic {topic}: raise its max.message.bytes")

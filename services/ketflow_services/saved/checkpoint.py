@@ -1,0 +1,36 @@
+"""What the service stores with each snapshot of the pipeline."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ketflow.saved.container import Format
+
+
+class InputsRecord(Struct):
+    """The role and the topics that fed the pipeline. A replay must use the same."""
+
+    role: Literal["all", "learner", "scorer"]
+    events: str
+    labels: str | None
+    predictions: str | None
+
+
+class EngineRecord(Struct):
+    """The settings of the native engine while the journal was written."""
+
+    shots: int | None
+    seed: int
+    gradient: str | None
+
+
+class CheckpointRecord(Struct, rename={"inputs": "wiring"}):
+    serial: int
+    inputs: InputsRecord
+    engine: EngineRecord
+    positions: list[tuple[tuple[str, int], int]]
+    origins: list[bytes]
+    rollback: bytes
+
+
+CHECKPOINT = Format("checkpoint", 1, CheckpointRecord)
