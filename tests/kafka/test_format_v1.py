@@ -1,12 +1,18 @@
 """Every release must open what format 1 wrote. Never write these fixtures again."""
 
+import gzip
 import json
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from ketflow import HybridQuantumClassifier
 from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.kafka.compacted import read_blob, read_note
+from ketflow_services.saved.checkpoint import CHECKPOINT
+from ketflow_services.saved.journal import JOURNAL_PAGE
+from ketflow_services.saved.manifest import MANIFEST
 from ketflow_services.serve.state_topic import StoredState
 from ketflow_services.settings import Settings
 from tests.support.service import Application
@@ -54,3 +60,24 @@ def test_a_service_goes_on_from_a_stored_snapshot_and_journal(broker, tmp_path):
         app.send([{"id": "e2", "label": "up"}, {"id": "new", "a": 1}])
         assert [each["id"] for each in app.predictions(1)] == ["new"]
         assert app.pipeline().counts["label", "joined"] == 2
+
+
+def test_a_blob_in_several_chunks_opens():
+    stored = Path(__file__).with_name("fixtures") / "blob-v1.msgpack.gz"
+    values = msgspec.msgpack.decode(gzip.decompress(stored.read_bytes()))
+    assert len(values) == 3
+    assert read_blob("blob", values, "a topic") == bytes(range(251)) * 4500
+    assert read_note("blob", values) == b"a note"
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"),
+    [
+        (MANIFEST, STATE_TOPIC[b"snapshot"]),
+        (CHECKPOINT, read_note("snapshot", STATE_TOPIC)),
+        (JOURNAL_PAGE, STATE_TOPIC[b"journal/0"]),
+    ],
+    ids=["manifest", "checkpoint", "journal"],
+)
+def test_the_kinds_that_are_still_at_version_1_keep_their_bytes(kind, data):
+    assert kind.dumps(kind.loads(data, kind.record)) == data

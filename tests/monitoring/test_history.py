@@ -12,11 +12,11 @@ def labels(count, percent_right):
 
 
 def after_alarm(before, after):
-    recovery = EpisodeTracker()
-    recovery.score(before)
-    recovery.alarm(0.0, Alarm(0, "loss", 2.0, 1.0), ())
-    recovery.score(after)
-    return recovery.episodes[-1]
+    tracker = EpisodeTracker()
+    tracker.score(before)
+    tracker.alarm(0.0, Alarm(0, "loss", 2.0, 1.0), ())
+    tracker.score(after)
+    return tracker.episodes[-1]
 
 
 def test_a_dip_and_a_return_are_a_recovery_even_within_one_batch():
@@ -36,11 +36,11 @@ def test_harm_that_comes_late_overturns_the_verdict():
 
 @pytest.mark.parametrize(("bad_labels", "verdict"), [(300, "recovered"), (2000, "lower")])
 def test_only_the_onset_of_the_next_drift_is_not_held_against_the_last(bad_labels, verdict):
-    recovery = EpisodeTracker()
+    tracker = EpisodeTracker()
     for hits in (labels(5000, 90), labels(500, 40) + labels(2000, 90) + labels(bad_labels, 40)):
-        recovery.score(hits)
-        recovery.alarm(0.0, Alarm(0, "loss", 2.0, 1.0), ())
-    assert recovery.episodes[0].verdict == verdict
+        tracker.score(hits)
+        tracker.alarm(0.0, Alarm(0, "loss", 2.0, 1.0), ())
+    assert tracker.episodes[0].verdict == verdict
 
 
 def test_a_harmless_drift_is_told_from_a_recovery():
@@ -53,21 +53,21 @@ def test_there_is_no_verdict_without_enough_labels():
 
 
 @given(st.lists(st.floats(0, 50), min_size=1, max_size=200))
-def test_every_span_keeps_the_peak_of_a_signal_and_the_latest_count(shares):
+def test_every_range_keeps_the_peak_of_a_signal_and_the_latest_count(shares):
     history = History()
     for at, share in enumerate(shares):
         history.add(1000 + at / 10, {"sse": share, "events": at})
-    for span in TIME_RANGES:
-        columns = history.columns(span, 1020)
+    for time_range in TIME_RANGES:
+        columns = history.columns(time_range, 1020)
         assert max(columns["sse"]) == max(shares)
         assert columns["events"][-1] == len(shares) - 1
 
 
-def test_two_days_of_points_take_bounded_room_and_still_fill_each_span():
+def test_two_days_of_points_take_bounded_room_and_still_fill_each_range():
     history, end = History(), 2 * 86400
     for now in range(0, end + 1, 5):
         history.add(now, {"events": now})
-    for span, (length, step) in TIME_RANGES.items():
-        times = history.columns(span, end)["time"]
+    for time_range, (length, step) in TIME_RANGES.items():
+        times = history.columns(time_range, end)["time"]
         assert len(times) <= length / step
         assert end - length <= times[0] <= end - length + 2 * step

@@ -153,14 +153,14 @@ def test_latency_agrees_with_prometheus_clients_own_histogram(batches):
 
 
 def test_promtool_accepts_the_metrics(drifted):
-    for telemetry in (Telemetry(), drifted[0].telemetry, JobMetrics()):
+    for telemetry in (Telemetry(), drifted[0].telemetry, JobMetrics(1)):
         command = [program("promtool"), "check", "metrics"]
         result = subprocess.run(command, input=scrape(telemetry).text.encode(), capture_output=True)
         assert (result.returncode, result.stderr) == (0, b"")
 
 
 def test_the_manual_lists_every_metric_and_the_rules_use_no_other(drifted):
-    text = scrape(drifted[0].telemetry).text + scrape(JobMetrics()).text
+    text = scrape(drifted[0].telemetry).text + scrape(JobMetrics(1)).text
     served = set(re.findall(r"^# TYPE (ketflow_\w+)(?<!_created) ", text, re.MULTILINE))
     root = Path(__file__).parents[2]
 

@@ -5,9 +5,12 @@ from urllib.parse import urlsplit
 import pytest
 
 from ketflow.errors import InputError
+from ketflow.quanvolution.extractor import PatchCounts
 from ketflow_services.monitoring import health, server
 from ketflow_services.monitoring.server import serve_http
 from ketflow_services.monitoring.telemetry import Telemetry
+from ketflow_services.quanvolution.images import SkippedImage
+from ketflow_services.quanvolution.job import Progress
 from ketflow_services.quanvolution.job_metrics import JobMetrics
 from ketflow_services.settings import Settings
 from tests.support.monitoring import Scrape, get
@@ -52,7 +55,7 @@ def test_readiness_follows_the_state_and_liveness_does_not(telemetry, url, state
     assert get(f"{url}/healthz")[0] == 200
 
 
-def test_a_stalled_loop_fails_both_checks_until_it_turns_again(telemetry, url):
+def test_a_stalled_loop_fails_both_checks_until_it_runs_again(telemetry, url):
     telemetry.set_state("active")
     telemetry.health.last_beat -= health.STALL_SECONDS
     get(f"{url}/live/5m.json")  # An open page must not pass for a heartbeat.
@@ -93,10 +96,12 @@ def test_on_loopback_a_foreign_host_name_is_refused(url, path):
 
 
 def test_the_sidecar_reports_its_progress():
-    sidecar = JobMetrics()
-    sidecar.start(100, already_done=40)
+    sidecar = JobMetrics(100)
+    sidecar.add(Progress(resumed=40))
     for _ in range(2):
-        sidecar.advance(10, unreadable=1, patches=500, memo_hits=450, circuits=50)
+        sidecar.add(
+            Progress(9, 0, [SkippedImage("a", "damaged")], PatchCounts(patches=500, computed=50))
+        )
     with serve_http(sidecar, port=0) as url:
         value = Scrape(get(f"{url}/metrics")[1])
         assert (get(f"{url}/readyz")[0], get(url)[0]) == (200, 404)

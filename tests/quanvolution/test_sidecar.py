@@ -221,7 +221,7 @@ def test_the_command_writes_nothing_if_no_image_can_be_used(tmp_path):
         ("out.csv", {}, "must end in .npz"),
         ("in.npz", {}, "is the input"),
         ("out.npz", {"size": "8by8"}, "'8by8'; write it like"),
-        ("out.parquet", {"label": "id"}, "must differ"),
+        ("out.parquet", {"label": "id"}, "must name different fields"),
         ("out.npz", {"size": "0"}, "--size must give"),
         ("out.npz", {"size": "8000"}, "over the limit of 512 MiB"),
         ("out.npz", {"coupling_map": "0,1"}, "write it like"),

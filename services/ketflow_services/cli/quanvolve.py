@@ -76,30 +76,22 @@ def _reporter(n_images: int, settings: Settings) -> Iterator[Callable[["Progress
         *columns, console=console, transient=True, disable=not console.is_terminal
     )
     task = bar.add_task("", total=n_images)
-    monitor = None
+    metrics = None
     with ExitStack() as stack:
         if settings.http_port is not None:
             from ketflow_services.monitoring.server import serve_http
             from ketflow_services.quanvolution.job_metrics import JobMetrics
 
-            monitor = JobMetrics()
-            url = stack.enter_context(serve_http(monitor, settings.http_host, settings.http_port))
-            note(f"metrics at {url.rstrip('/')}/metrics")
-            monitor.start(n_images)
+            metrics = JobMetrics(n_images)
+            url = stack.enter_context(serve_http(metrics, settings.http_host, settings.http_port))
+            note(f"metrics at {url}/metrics")
 
         def report(step: "Progress") -> None:
             for each in step.skipped:
                 note(f"skipped {each.id}: {each.cause}")
             bar.advance(task, step.images)
-            if monitor:
-                monitor.advance(
-                    step.images,
-                    unreadable=len(step.skipped),
-                    patches=step.tally.patches,
-                    memo_hits=step.tally.memo_hits,
-                    circuits=step.tally.circuits,
-                    shots=step.tally.shots,
-                )
+            if metrics:
+                metrics.add(step)
 
         with bar:
             yield report

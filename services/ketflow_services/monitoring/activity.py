@@ -1,6 +1,6 @@
 """What has happened so far, in plain numbers. The metrics and the live page both read this.
 
-A batch may hold a single event, so `add` does as little as it can, and `settle` does the rest for
+A batch may hold a single event, so `add` does as little as it can, and `flush` does the rest for
 many batches at once.
 """
 
@@ -36,7 +36,7 @@ class Durations:
         self.total = 0.0
         self.uncounted: list[ArrayLike] = []
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         if self.uncounted:
             # A producer whose clock runs ahead makes a latency look negative.
             values = np.fmax(np.concatenate(self.uncounted), 0.0)
@@ -46,7 +46,7 @@ class Durations:
 
 
 @dataclass(frozen=True)
-class ModelFacts:
+class ModelStatus:
     version: int
     since: float
     """When this process first held this version."""
@@ -68,7 +68,7 @@ class Activity:
         default_factory=lambda: deque(maxlen=KEPT_DEAD_LETTERS)
     )
 
-    model: ModelFacts | None = None
+    model: ModelStatus | None = None
     usage: Usage = field(default_factory=Usage)
     training: Durations = field(default_factory=lambda: Durations(_TRAINING_BOUNDS))
     retrains: deque[float] = field(default_factory=lambda: deque(maxlen=KEPT_ALARMS))
@@ -80,11 +80,11 @@ class Activity:
     movers: tuple[tuple[str, float], ...] = ()
     alarms: Counter[Signal] = field(default_factory=Counter)
     last_alarm: dict[Signal, float] = field(default_factory=dict)
-    recovery: EpisodeTracker = field(default_factory=EpisodeTracker)
+    tracker: EpisodeTracker = field(default_factory=EpisodeTracker)
 
     _peaks: dict[str, float] = field(default_factory=dict)
     _hits: bytearray = field(default_factory=bytearray)
-    """A byte for each label that `recovery` has yet to see: 1 if it was predicted."""
+    """A byte for each label that `tracker` has yet to see: 1 if it was predicted."""
 
     @property
     def records(self) -> int:
@@ -104,10 +104,10 @@ class Activity:
         if batch.alerts:
             self._add_alarms(batch)
 
-    def settle(self) -> None:
-        """Do the work that `add` has put off. Call this before reading."""
-        self.latency.settle()
-        self.training.settle()
+    def flush(self) -> None:
+        """Do the work that `add` has deferred. Call this before reading."""
+        self.latency.flush()
+        self.training.flush()
         self._score_all_but(0)
 
     def take_peaks(self) -> dict[str, float]:
@@ -119,7 +119,7 @@ class Activity:
         now = time.time()
         self.dead_letters.update(map(operator.attrgetter("reason"), letters))
         for letter in letters[-KEPT_DEAD_LETTERS:]:
-            detail = letter.detail[:_MAX_DETAIL_LENGTH]
+            detail = encodable(letter.detail, _MAX_DETAIL_LENGTH)
             self.recent_dead_letters.append((now, letter.reason, detail))
 
     def _add_training(self, training: Training) -> None:
@@ -142,19 +142,24 @@ class Activity:
         for alert, reading in zip(batch.alerts, alarming, strict=True):
             # Labels are taken to lie evenly among the batch's records.
             self._score_all_but(labels - labels * (alert.source + 1) // records)
-            self.recovery.alarm(now, alert.alarm, reading.movers)
+            self.tracker.alarm(now, alert.alarm, reading.movers)
             self.alarms[alert.alarm.signal] += 1
             self.last_alarm[alert.alarm.signal] = now
 
     def _score_all_but(self, latest: int) -> None:
         count = len(self._hits) - latest
-        self.recovery.score(bytes(self._hits[:count]))
+        self.tracker.score(bytes(self._hits[:count]))
         del self._hits[:count]
 
     def forget_model(self) -> None:
         """Another instance has taken over, so what describes the present is no longer true."""
         self.model = self.lag = None
         self.pending, self.traces, self.movers = {}, {}, ()
+
+
+def encodable(text: str, length: int = 120) -> str:
+    """A user's text, cut to a length. Half a surrogate pair has no UTF-8 form, and is replaced."""
+    return text[:length].encode(errors="replace").decode()
 
 
 def _share(trace: Trace) -> float:

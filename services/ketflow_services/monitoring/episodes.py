@@ -43,7 +43,7 @@ class EpisodeTracker:
         self._last_good: Episode | None = None
 
     def alarm(self, now: float, alarm: Alarm, movers: tuple[tuple[str, float], ...]) -> None:
-        # A fall just before this alarm is this drift's doing, not a failure to mend the last one.
+        # A fall just before this alarm belongs to this drift, and not to the previous one.
         good, self._last_good = self._last_good, None
         if good and self.episodes[-1].labels_since - good.labels_since <= _DETECTION_DELAY + _STEP:
             self.episodes[-1] = good

@@ -1,4 +1,4 @@
-"""Liveness and readiness: is the loop turning, and can this instance do its job?"""
+"""Liveness and readiness: whether the main loop is running, and whether it can serve."""
 
 import time
 from dataclasses import dataclass, field

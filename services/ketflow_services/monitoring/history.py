@@ -10,7 +10,7 @@ SIGNALS: tuple[Signal, ...] = get_args(Signal)
 COLUMNS = ("time", "events", "lag", "accuracy", "baseline", *SIGNALS)
 
 TIME_RANGES = {"5m": (300.0, 0.25), "1h": (3600.0, 5.0), "24h": (86400.0, 120.0)}
-"""For each span that the page offers: its length and the step between points, in seconds."""
+"""For each range that the page offers: its length and the step between points, in seconds."""
 
 Sample = Mapping[str, float | None]
 
@@ -18,13 +18,14 @@ Sample = Mapping[str, float | None]
 class History:
     def __init__(self) -> None:
         self._points: dict[str, deque[Sample]] = {
-            span: deque(maxlen=int(length / step)) for span, (length, step) in TIME_RANGES.items()
+            time_range: deque(maxlen=int(length / step))
+            for time_range, (length, step) in TIME_RANGES.items()
         }
 
     def add(self, now: float, values: Sample) -> None:
         """Within one step the newest value stands, but a drift signal keeps its peak."""
-        for span, (_, step) in TIME_RANGES.items():
-            points, point = self._points[span], {**values, "time": now}
+        for time_range, (_, step) in TIME_RANGES.items():
+            points, point = self._points[time_range], {**values, "time": now}
             if points and (points[-1]["time"] or 0) // step == now // step:
                 earlier = points.pop()
                 for signal in SIGNALS:
@@ -32,7 +33,7 @@ class History:
                         point[signal] = max(peak, values.get(signal) or 0)
             points.append(point)
 
-    def columns(self, span: str, now: float) -> dict[str, list[float | None]]:
-        start = now - TIME_RANGES[span][0]
-        points = [point for point in self._points[span] if (point["time"] or 0) >= start]
+    def columns(self, time_range: str, now: float) -> dict[str, list[float | None]]:
+        start = now - TIME_RANGES[time_range][0]
+        points = [point for point in self._points[time_range] if (point["time"] or 0) >= start]
         return {name: [point.get(name) for point in points] for name in COLUMNS}

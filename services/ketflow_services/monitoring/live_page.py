@@ -5,7 +5,7 @@ from functools import cache
 from importlib.resources import files
 from pathlib import PurePosixPath
 
-from ketflow_services.monitoring.activity import Activity
+from ketflow_services.monitoring.activity import Activity, encodable
 from ketflow_services.monitoring.episodes import Episode
 from ketflow_services.scoring.classes import class_name
 from ketflow_services.scoring.live import Scores
@@ -18,7 +18,6 @@ _MEDIA_TYPES = {
 }
 _NAMED = 5
 _CLASSES = 8
-_MAX_NAME_LENGTH = 120
 
 
 @cache
@@ -48,11 +47,11 @@ def page_data(activity: Activity, scores: Scores) -> dict[str, object]:
         "shots": activity.usage.shots,
         "checked_blocks": activity.checked_blocks,
         "movers": _named(activity.movers),
-        "alarms": [_alarm(episode) for episode in activity.recovery.episodes],
+        "alarms": [_alarm(episode) for episode in activity.tracker.episodes],
         "retrains": list(activity.retrains),
         "dead_letter_count": activity.dead_letters.total(),
         "dead_letters": [
-            {"time": at, "reason": reason, "detail": _encodable(detail)}
+            {"time": at, "reason": reason, "detail": detail}
             for at, reason, detail in activity.recent_dead_letters
         ],
     }
@@ -63,20 +62,11 @@ def _alarm(episode: Episode) -> dict[str, object]:
     alarm = facts.pop("alarm")
     return facts | {
         "signal": alarm.signal,
-        "features": [_short(name) for name in alarm.features[:_NAMED]],
-        "classes": [_short(class_name(label)) for label in alarm.classes[:_NAMED]],
+        "features": [encodable(name) for name in alarm.features[:_NAMED]],
+        "classes": [encodable(class_name(label)) for label in alarm.classes[:_NAMED]],
         "movers": _named(episode.movers),
     }
 
 
 def _named(amounts: tuple[tuple[str, float], ...], most: int = _NAMED) -> list[tuple[str, float]]:
-    return [(_short(name), float(amount)) for name, amount in amounts[:most]]
-
-
-def _short(name: str) -> str:
-    return _encodable(name[:_MAX_NAME_LENGTH])
-
-
-def _encodable(text: str) -> str:
-    """Half a surrogate pair has no UTF-8 form."""
-    return text.encode(errors="replace").decode()
+    return [(encodable(name), float(amount)) for name, amount in amounts[:most]]

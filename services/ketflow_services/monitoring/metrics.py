@@ -4,17 +4,19 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, get_args
 
+from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
     HistogramMetricFamily,
     Metric,
 )
+from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from ketflow_services.classifier.dead_letters import REASONS
 from ketflow_services.classifier.results import EFFECTS, RECORD_OUTCOMES
-from ketflow_services.monitoring.activity import Activity, Durations
+from ketflow_services.monitoring.activity import Activity, Durations, encodable
 from ketflow_services.monitoring.health import Health, InstanceState
 from ketflow_services.monitoring.history import SIGNALS
 from ketflow_services.scoring.live import Scores
@@ -28,22 +30,19 @@ _Values = float | Mapping[Any, float | None] | None
 
 
 class LabelValues:
-    """Lets users' words into one label, but only so many of them over the life of the process."""
+    """Bounds how many of the user's names one label takes over the life of the process."""
 
     def __init__(self) -> None:
         self._admitted: set[str] = set()
 
-    def label(self, text: str) -> str:
-        name = text[:MAX_NAME_LENGTH].encode(errors="replace").decode()
-        if len(self._admitted) < MAX_NAMES:
-            self._admitted.add(name)
-        return name if name in self._admitted else OTHER
-
     def fold(self, amounts: Iterable[tuple[str, float]]) -> dict[str, float]:
-        """Add up the amounts whose names share a label."""
+        """Amounts by label value. Those whose names are cut to the same value are added up."""
         folded: dict[str, float] = {}
         for text, amount in amounts:
-            label = self.label(text)
+            name = encodable(text, MAX_NAME_LENGTH)
+            if len(self._admitted) < MAX_NAMES:
+                self._admitted.add(name)
+            label = name if name in self._admitted else OTHER
             folded[label] = folded.get(label, 0.0) + amount
         return folded
 
@@ -63,16 +62,16 @@ class Metrics:
 
     def _families(self, activity: Activity, scores: Scores, health: Health) -> Iterator[Metric]:
         states = {state: int(state == health.state) for state in get_args(InstanceState)}
-        yield _gauge("state", "1 for the state that this instance is in.", states, "state")
+        yield gauge("state", "1 for the state that this instance is in.", states, "state")
         yield from _stream(activity)
         yield from _model(activity)
         yield from _scores(scores)
         yield from _drift(activity)
         mix = self._classes.fold(scores.predicted_mix.items())
-        yield _gauge("predicted_class_ratio", "Share of the latest predictions.", mix, "class")
+        yield gauge("predicted_class_ratio", "Share of the latest predictions.", mix, "class")
         # Only an alarm admits a feature's name, or noise would use up the room for them.
-        episodes = activity.recovery.episodes
-        yield _gauge(
+        episodes = activity.tracker.episodes
+        yield gauge(
             "drift_feature_ratio",
             "The features that had moved most at the last alarm: statistic over threshold.",
             self._features.fold(episodes[-1].movers[:_MOVERS] if episodes else ()),
@@ -83,69 +82,77 @@ class Metrics:
 def _stream(activity: Activity) -> Iterator[Metric]:
     counts = activity.counts
     events = {pair: counts[pair] for pair in RECORD_OUTCOMES}
-    yield _counter("events", "Records read, each counted once.", events, "kind", "outcome")
+    yield counter("events", "Records read, each counted once.", events, "kind", "outcome")
     labels = {outcome: counts[kind, outcome] for kind, outcome in EFFECTS if kind == "truth"}
-    yield _counter("labels", "What became of labels.", labels, "outcome")
+    yield counter("labels", "What became of labels.", labels, "outcome")
     reasons = {reason: activity.dead_letters[reason] for reason in REASONS}
-    yield _counter("dead_letters", "Records that could not be used.", reasons, "reason")
-    yield _gauge(
+    yield counter("dead_letters", "Records that could not be used.", reasons, "reason")
+    yield gauge(
         "pending_entries",
         "Events that wait for a label (waiting), and labels that wait for an event (early).",
         activity.pending,
         "store",
     )
     evicted = {kind: counts[kind, outcome] for kind, outcome in EFFECTS if outcome == "evicted"}
-    yield _counter("pending_evictions", "Pending entries dropped to make room.", evicted, "store")
-    yield _gauge("consumer_lag_records", "Records not yet read, over all partitions.", activity.lag)
+    yield counter("pending_evictions", "Pending entries dropped to make room.", evicted, "store")
+    yield gauge("consumer_lag_records", "Records not yet read, over all partitions.", activity.lag)
     yield _histogram("latency_seconds", "From a record's timestamp to commit.", activity.latency)
 
 
 def _model(activity: Activity) -> Iterator[Metric]:
     if model := activity.model:
-        yield _gauge("model_version", "Goes up by one with each training.", model.version)
+        yield gauge("model_version", "Goes up by one with each training.", model.version)
         age = time.time() - model.since
-        yield _gauge("model_age_seconds", "How long this instance has held this version.", age)
-        yield _gauge(
+        yield gauge("model_age_seconds", "How long this instance has held this version.", age)
+        yield gauge(
             "training_interval_labels",
             "Labels between trainings. Absent if frozen, or if only a drift starts one.",
             None if model.frozen else model.training_interval,
         )
     yield _histogram("training_duration_seconds", "Time of each training.", activity.training)
-    yield _counter("training_failures", "Trainings abandoned.", activity.training_failures)
-    yield _counter("circuits", "Circuits run.", activity.usage.circuits)
-    yield _counter("shots", "Shots taken. An exact run takes none.", activity.usage.shots)
+    yield counter("training_failures", "Trainings abandoned.", activity.training_failures)
+    yield counter("circuits", "Circuits run.", activity.usage.circuits)
+    yield counter("shots", "Shots taken. An exact run takes none.", activity.usage.shots)
 
 
 def _scores(scores: Scores) -> Iterator[Metric]:
     accuracy = {"model": scores.accuracy, "no_change": scores.baseline_accuracy}
-    yield _gauge("accuracy_ratio", "Accuracy over the latest labels.", accuracy, "predictor")
+    yield gauge("accuracy_ratio", "Accuracy over the latest labels.", accuracy, "predictor")
     f1 = {"model": scores.macro_f1, "no_change": scores.baseline_macro_f1}
-    yield _gauge("macro_f1_ratio", "Macro-F1 over the latest labels.", f1, "predictor")
-    yield _gauge("log_loss", "Mean log loss over the latest labels, in nats.", scores.log_loss)
-    yield _gauge("scored_labels", "How many labels those scores cover.", scores.n)
+    yield gauge("macro_f1_ratio", "Macro-F1 over the latest labels.", f1, "predictor")
+    yield gauge("log_loss", "Mean log loss over the latest labels, in nats.", scores.log_loss)
+    yield gauge("scored_labels", "How many labels those scores cover.", scores.n)
 
 
 def _drift(activity: Activity) -> Iterator[Metric]:
-    yield _counter("drift_checks", "Blocks checked for drift.", activity.checked_blocks)
+    yield counter("drift_checks", "Blocks checked for drift.", activity.checked_blocks)
     for name, meaning in (
         ("value", "The last block's SWAP-test SSE, or its loss."),
         ("statistic", "Page-Hinkley's statistic after the last block."),
         ("threshold", "The statistic at which an alarm is raised."),
     ):
         values = {signal: getattr(trace, name) for signal, trace in activity.traces.items()}
-        yield _gauge(f"drift_{name}", meaning, values, "signal")
+        yield gauge(f"drift_{name}", meaning, values, "signal")
     alarms = {signal: activity.alarms[signal] for signal in SIGNALS}
-    yield _counter("drift_alarms", "Drift alarms.", alarms, "signal")
-    yield _gauge(
+    yield counter("drift_alarms", "Drift alarms.", alarms, "signal")
+    yield gauge(
         "drift_last_alarm_timestamp_seconds", "When it last alarmed.", activity.last_alarm, "signal"
     )
 
 
-def _gauge(name: str, meaning: str, values: _Values, *labels: str) -> Metric:
+def registry_of(collector: Collector) -> CollectorRegistry:
+    """With the usual metrics of the process."""
+    registry = CollectorRegistry()
+    registry.register(collector)
+    ProcessCollector(registry=registry)
+    return registry
+
+
+def gauge(name: str, meaning: str, values: _Values, *labels: str) -> Metric:
     return _filled(GaugeMetricFamily(f"ketflow_{name}", meaning, labels=labels), values)
 
 
-def _counter(name: str, meaning: str, values: _Values, *labels: str) -> Metric:
+def counter(name: str, meaning: str, values: _Values, *labels: str) -> Metric:
     return _filled(CounterMetricFamily(f"ketflow_{name}", meaning, labels=labels), values)
 
 

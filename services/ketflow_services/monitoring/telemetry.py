@@ -1,4 +1,4 @@
-"""What `serve` and `demo` report to."""
+"""Collects what `serve` and `demo` report, for the metrics, health checks and live page."""
 
 import threading
 import time
@@ -6,20 +6,20 @@ from dataclasses import replace
 
 import msgspec
 from numpy.typing import ArrayLike
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client import Metric
 
 from ketflow.backends.base import Usage
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import BatchResult
-from ketflow_services.monitoring.activity import Activity, ModelFacts
+from ketflow_services.monitoring.activity import Activity, ModelStatus
 from ketflow_services.monitoring.health import Health, InstanceState
 from ketflow_services.monitoring.history import TIME_RANGES, History
 from ketflow_services.monitoring.live_page import page_data, page_files
-from ketflow_services.monitoring.metrics import Metrics
+from ketflow_services.monitoring.metrics import Metrics, registry_of
 from ketflow_services.scoring.live import Scores
 
 _POINT_SECONDS = min(step for _, step in TIME_RANGES.values())
-_SPAN_AT = {f"/live/{span}.json": span for span in TIME_RANGES}
+_RANGE_AT = {f"/live/{name}.json": name for name in TIME_RANGES}
 
 
 class Telemetry:
@@ -37,9 +37,7 @@ class Telemetry:
         self._scores = Scores()
         self._scores_are_old = False
         self._next_point = 0.0
-        self.registry = CollectorRegistry()
-        self.registry.register(self)
-        ProcessCollector(registry=self.registry)
+        self.registry = registry_of(self)
 
     def watch(self, pipeline: Pipeline) -> None:
         """Follow this pipeline. Call again when its model has been replaced."""
@@ -72,31 +70,31 @@ class Telemetry:
                 self._activity.forget_model()
 
     def heartbeat(self) -> None:
-        """Say that the main loop is turning. This also keeps the charts moving on a quiet topic."""
+        """Report that the main loop is running. This also extends the charts on a quiet topic."""
         self.health.beat()
         if self.health.last_beat >= self._next_point:
             with self._lock:
-                self._catch_up()
+                self._update()
 
     def collect(self) -> list[Metric]:
         with self._lock:
-            self._catch_up()
+            self._update()
             return self._metrics.build(self._activity, self._scores, self.health)
 
     def resource(self, path: str) -> tuple[str, bytes] | None:
-        if path not in _SPAN_AT:
+        if path not in _RANGE_AT:
             return page_files().get(path)
         with self._lock:
-            self._catch_up()
+            self._update()
             data = page_data(self._activity, self._scores)
-            series = self._history.columns(_SPAN_AT[path], time.time())
+            series = self._history.columns(_RANGE_AT[path], time.time())
         data |= {"role": self.role, "state": self.health.status, "series": series}
         return "application/json", msgspec.json.encode(data, enc_hook=float)
 
-    def _catch_up(self) -> None:
+    def _update(self) -> None:
         """Bring the activity up to date, and give the charts a point."""
         activity = self._activity
-        activity.settle()
+        activity.flush()
         self._count_usage()
         if self._pipeline:
             self._read(self._pipeline)
@@ -123,7 +121,7 @@ class Telemetry:
         activity.pending = {"waiting": pipeline.waiting, "early": pipeline.early_labels}
         known, version = activity.model, model.version
         trains_by_count = model.retrain == "always" and self.role != "scorer"
-        activity.model = ModelFacts(
+        activity.model = ModelStatus(
             version=version,
             since=known.since if known and known.version == version else time.time(),
             frozen=pipeline.frozen,

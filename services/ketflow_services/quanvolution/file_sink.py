@@ -1,19 +1,16 @@
-"""Finished chunks, kept beside an output file until it can be written whole."""
+"""Keeps finished chunks as parts beside an output file, until that can be written whole."""
 
 import hashlib
 import shutil
 import sqlite3
-from collections.abc import Iterator
 from pathlib import Path
 
 from ketflow.data.values import Label
 from ketflow.errors import FormatError, InputError
-from ketflow.saved.container import Format
-from ketflow_services.quanvolution.formats import Contents, output_format
+from ketflow_services.quanvolution.formats import OutputContents, output_format
 from ketflow_services.quanvolution.images import RawImage, SkippedImage
-from ketflow_services.quanvolution.task import Part, Task
-
-_FORMAT = Format("feature part", 1, Part)
+from ketflow_services.quanvolution.task import ChunkResult, Task
+from ketflow_services.saved.sidecar import PART, PartRecord
 
 
 class FileSink:
@@ -40,7 +37,7 @@ class FileSink:
         content = task.encode() + b"".join(item.digest for item in items)
         self._paths.append(self._folder / hashlib.sha256(content).hexdigest())
         try:
-            part = _FORMAT.load(self._paths[number], Part)
+            part = _load_part(self._paths[number])
         except (FileNotFoundError, FormatError):
             return items
         self._rows[number] = part.ids, part.labels
@@ -48,9 +45,10 @@ class FileSink:
         done = set(part.digests)
         return [item for item in items if item.digest not in done]
 
-    def write(self, number: int, part: Part) -> None:
+    def write(self, number: int, result: ChunkResult) -> None:
         if number not in self._rows:
-            _FORMAT.save(part, self._paths[number])
+            part = PartRecord(result.ids, result.labels, result.digests, result.features)
+            PART.save(part, self._paths[number])
             self._rows[number] = part.ids, part.labels
 
     def finish(self, skipped: list[SkippedImage]) -> None:
@@ -58,13 +56,13 @@ class FileSink:
         ids = [id for part_ids, _ in rows for id in part_ids]
         labels = [label for _, part_labels in rows for label in part_labels]
         if ids:
-            contents = Contents(
-                self._task, ids, labels, [each.id for each in skipped], self._columns
-            )
+            skipped_ids = [each.id for each in skipped]
+            contents = OutputContents(self._task, ids, labels, skipped_ids, self._columns)
             whole = self._folder / "whole"
             shutil.rmtree(whole, ignore_errors=True)
             whole.mkdir()
-            self._format.write(whole / self._path.name, contents, self._parts())
+            parts = (_load_part(path).features for path in self._paths)
+            self._format.write(whole / self._path.name, contents, filter(len, parts))
             if self._path.is_dir():
                 self._path.rename(whole / "replaced")
             (whole / self._path.name).replace(self._path)
@@ -75,10 +73,6 @@ class FileSink:
         """The parts stay, for the next run."""
         self._lock.close()
 
-    def _parts(self) -> Iterator[Part]:
-        parts = (_FORMAT.load(path, Part) for path in self._paths)
-        return (part for part in parts if part.ids)
-
     def _check_replaceable(self, force: bool) -> None:
         found, ours = self._format.fingerprint(self._path), self._task.bank.fingerprint
         if found is None and self._path.is_dir():
@@ -86,6 +80,14 @@ class FileSink:
         if found != ours and not force:
             holds = f"features of bank {found}, not {ours}" if found else "something else"
             raise InputError(f"{self._path} already holds {holds}; --force replaces it")
+
+
+def _load_part(path: Path) -> PartRecord:
+    part = PART.load(path, PartRecord)
+    lengths = {len(part.ids), len(part.labels), len(part.digests)}
+    if part.features.ndim != 4 or lengths != {len(part.features)}:
+        raise FormatError(f"{path} is not a valid feature part: its columns do not match")
+    return part
 
 
 def _lock(path: Path, output: Path) -> sqlite3.Connection:

@@ -1,7 +1,6 @@
 """The output formats. Each is written a part at a time, and carries the bank's fingerprint."""
 
 import json
-import os
 import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,10 +10,12 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ketflow.arrays import Floats
 from ketflow.data.values import Label
 from ketflow.errors import InputError
+from ketflow.saved.container import atomic_write
 from ketflow_services.quanvolution.extras import import_extra
-from ketflow_services.quanvolution.task import Part, Task
+from ketflow_services.quanvolution.task import Task
 
 FORMAT_VERSION = 1
 
@@ -22,7 +23,7 @@ _ZARR_CHUNK_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
-class Contents:
+class OutputContents:
     task: Task
     ids: list[str]
     labels: list[Label | None]
@@ -55,8 +56,8 @@ class Contents:
 
 
 class OutputFormat(Protocol):
-    def write(self, path: Path, contents: Contents, parts: Iterable[Part]) -> None:
-        """`path` lies in an empty scratch folder."""
+    def write(self, path: Path, contents: OutputContents, parts: Iterable[Floats]) -> None:
+        """`parts` are the features, in order. `path` is in an empty scratch folder."""
 
     def fingerprint(self, path: Path) -> str | None:
         """None if ketflow did not write it."""
@@ -70,23 +71,16 @@ def output_format(path: Path) -> OutputFormat:
 
 
 class _Npz:
-    def write(self, path: Path, contents: Contents, parts: Iterable[Part]) -> None:
-        header = {
-            "descr": np.dtype(np.float32).str,
-            "fortran_order": False,
-            "shape": contents.shape,
-        }
-        with path.open("wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                with archive.open("features.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array_header_1_0(member, header)
-                    for part in parts:
-                        member.write(part.features.data)
-                for name, value in (contents.arrays() | contents.attributes()).items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, value)
-            file.flush()
-            os.fsync(file.fileno())
+    def write(self, path: Path, contents: OutputContents, parts: Iterable[Floats]) -> None:
+        header = {"descr": np.dtype("f4").str, "fortran_order": False, "shape": contents.shape}
+        with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+            with archive.open("features.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array_header_1_0(member, header)
+                for part in parts:
+                    member.write(part.data)
+            for name, value in (contents.arrays() | contents.attributes()).items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, value)
 
     def fingerprint(self, path: Path) -> str | None:
         try:
@@ -100,7 +94,7 @@ class _Zarr:
     def __init__(self) -> None:
         self._zarr = import_extra("zarr", "zarr", "a .zarr output")
 
-    def write(self, path: Path, contents: Contents, parts: Iterable[Part]) -> None:
+    def write(self, path: Path, contents: OutputContents, parts: Iterable[Floats]) -> None:
         group = self._zarr.create_group(path, attributes=contents.attributes())
         for name, array in contents.arrays().items():
             dtype = str if array.dtype.kind == "U" else array.dtype
@@ -112,7 +106,7 @@ class _Zarr:
         start, held = 0, np.empty((0, *contents.task.shape), np.float32)
         for part in parts:
             # Whole chunks only: zarr would read and compress a partly written one again.
-            held = np.concatenate([held, part.features])
+            held = np.concatenate([held, part])
             count = len(held) - len(held) % chunks[0]
             features[start : start + count], held = held[:count], held[count:]
             start += count
@@ -126,25 +120,21 @@ class _Zarr:
 
 
 class _Parquet:
-    def write(self, path: Path, contents: Contents, parts: Iterable[Part]) -> None:
+    def write(self, path: Path, contents: OutputContents, parts: Iterable[Floats]) -> None:
         import polars as pl
 
-        from ketflow_services.quanvolution.rows import feature_frame
-
-        label_type = pl.Series(contents.labels).dtype
         id, label = contents.columns
+        columns = [pl.Series(id, contents.ids), pl.Series(label, contents.labels)]
+        known = pl.DataFrame([column for column in columns if column.dtype != pl.Null])
         pieces: list[Path] = []
         for part in parts:
-            columns = [pl.Series(id, part.ids), pl.Series(label, part.labels, label_type)]
-            known = pl.DataFrame([column for column in columns if column.dtype != pl.Null])
             pieces.append(path.with_name(f"{len(pieces)}.arrow"))
-            known.hstack(feature_frame(contents.task, part)).write_ipc(pieces[-1])
+            known[: len(part)].hstack(contents.task.feature_frame(part)).write_ipc(pieces[-1])
+            known = known[len(part) :]
         metadata = contents.attributes() | {"skipped": json.dumps(contents.skipped)}
-        with path.open("wb") as file:
+        with atomic_write(path) as file:
             rows = pl.scan_ipc(pieces, glob=False, hive_partitioning=False)
             rows.sink_parquet(file, metadata=metadata, row_group_size=4096)
-            file.flush()
-            os.fsync(file.fileno())
 
     def fingerprint(self, path: Path) -> str | None:
         import polars as pl

@@ -23,7 +23,7 @@ from ketflow.quanvolution.pixels import as_stack
 MAX_IMAGE_FILE_BYTES = 512 << 20
 MAX_ARCHIVE_MEMBER_BYTES = 4 << 30
 
-_DESKTOP_CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
+_SYSTEM_FILES = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
 _LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 _DAMAGED = (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error, NotImplementedError)
 
@@ -36,11 +36,11 @@ class SkippedImage:
 
 @dataclass(frozen=True)
 class RawImage:
-    """A file's bytes or an array's (height, width, channels) pixels; a worker needs no more."""
+    """A file's bytes, an array's (height, width, channels) pixels, or why there are none."""
 
     id: str
     label: Label | None
-    content: bytes | NDArray[Any] | SkippedImage
+    content: bytes | NDArray[Any] | InputError
 
     @property
     def n_bytes(self) -> int:
@@ -69,17 +69,14 @@ class ImageSource:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def order(self, shuffle_seed: int | None = None) -> list[int]:
+    def order(self, shuffle_seed: int | None) -> list[int]:
         if shuffle_seed is None:
             return list(range(len(self)))
         return [int(index) for index in np.random.default_rng(shuffle_seed).permutation(len(self))]
 
 
 def open_source(
-    path: Path,
-    images_key: str | None = None,
-    labels_key: str | None = None,
-    outputs: Collection[Path] = (),
+    path: Path, images_key: str | None, labels_key: str | None, outputs: Collection[Path]
 ) -> ImageSource:
     """A folder, one image file, a .npy or a .npz. The job's own `outputs` are not read."""
     path.stat()
@@ -109,7 +106,7 @@ def _walk(folder: Path, outputs: set[Path], ancestors: set[Path]) -> Iterator[Pa
     if real in ancestors:
         return
     for entry in sorted(os.scandir(folder), key=lambda each: each.name):
-        hidden = entry.name.startswith(".") or entry.name.lower() in _DESKTOP_CLUTTER
+        hidden = entry.name.startswith(".") or entry.name.lower() in _SYSTEM_FILES
         if hidden or real / entry.name in outputs:
             continue
         if entry.is_dir():
@@ -124,24 +121,21 @@ def _files(root: Path, paths: list[Path]) -> ImageSource:
     labels = [read_label(each.rpartition("/")[0]) for each in relative]
 
     def read(index: int) -> RawImage:
-        id = f"{name}/{relative[index]}"
-        return RawImage(id, labels[index], _read_file(id, paths[index]))
+        return RawImage(f"{name}/{relative[index]}", labels[index], _read_file(paths[index]))
 
     return ImageSource(name, labels, read)
 
 
-def _read_file(id: str, path: Path) -> bytes | SkippedImage:
+def _read_file(path: Path) -> bytes | InputError:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
-            return SkippedImage(id, "it is not a regular file")
+            return InputError("it is not a regular file")
         if status.st_size > MAX_IMAGE_FILE_BYTES:
-            return SkippedImage(
-                id, f"the file is over the limit of {MAX_IMAGE_FILE_BYTES >> 20} MiB"
-            )
+            return InputError(f"the file is over the limit of {MAX_IMAGE_FILE_BYTES >> 20} MiB")
         return path.read_bytes()
     except OSError as error:
-        return SkippedImage(id, error.strerror or str(error))
+        return InputError(error.strerror or str(error))
 
 
 def _arrays(path: Path, images: NDArray[Any], labels: NDArray[Any] | None) -> ImageSource:
@@ -152,9 +146,7 @@ def _arrays(path: Path, images: NDArray[Any], labels: NDArray[Any] | None) -> Im
             raise InputError(f"{len(stack)} images need one label each, not {labels.shape}")
         text = np.strings.decode(labels) if labels.dtype.kind == "S" else labels
         known = [read_label(label) for label in text.ravel().tolist()]
-    return ImageSource(
-        name, known, lambda i: RawImage(f"{name}:{i}", known[i], stack[i]), is_array=True
-    )
+    return ImageSource(name, known, lambda i: RawImage(f"{name}:{i}", known[i], stack[i]), True)
 
 
 def _load_arrays(

@@ -1,4 +1,4 @@
-"""The job's one loop: chunks go to workers, and their results to a sink, in order."""
+"""The job's loop: chunks go to workers, and their results to a sink, in order."""
 
 import math
 from collections import deque
@@ -8,7 +8,7 @@ from typing import Protocol
 
 from ketflow.quanvolution.extractor import PatchCounts, output_shape
 from ketflow_services.quanvolution.images import ImageSource, RawImage, SkippedImage
-from ketflow_services.quanvolution.task import Part, Task
+from ketflow_services.quanvolution.task import ChunkResult, Task
 from ketflow_services.quanvolution.workers import Pending, Workers
 
 _CHUNK_BYTES = 12 << 20
@@ -22,8 +22,8 @@ class Sink(Protocol):
     def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
         """Those of chunk `number` that no earlier run has finished. Chunks come in order."""
 
-    def write(self, number: int, part: Part) -> None:
-        """Once this returns, a kill does not lose the part."""
+    def write(self, number: int, result: ChunkResult) -> None:
+        """Once this returns, a kill does not lose the chunk."""
 
     def finish(self, skipped: list[SkippedImage]) -> None: ...
 
@@ -76,12 +76,12 @@ def run_job(
     total = Progress()
     under_way: deque[tuple[int, Progress, Pending | None]] = deque()
 
-    def settle_oldest() -> None:
+    def finish_oldest() -> None:
         number, step, pending = under_way.popleft()
         if pending is not None:
             result = pending()
-            sink.write(number, result.part)
-            step.add(Progress(len(result.part.ids), 0, result.skipped, result.tally))
+            sink.write(number, result)
+            step.add(Progress(len(result.ids), 0, result.skipped, result.tally))
         total.add(step)
         report(step)
 
@@ -91,8 +91,8 @@ def run_job(
         pending = workers.submit(todo) if todo else None
         under_way.append((number, Progress(resumed=len(items) - len(todo)), pending))
         while len(under_way) >= workers.window:
-            settle_oldest()
+            finish_oldest()
     while under_way:
-        settle_oldest()
+        finish_oldest()
     sink.finish(total.skipped)
     return total

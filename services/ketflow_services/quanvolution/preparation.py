@@ -43,8 +43,8 @@ class Preparation:
         source: ImageSource,
         size: tuple[int, int] | None,
         color: Literal["gray", "rgb"] | None,
-        max_value: float | None = None,
-        background: float = 0.0,
+        max_value: float | None,
+        background: float,
     ) -> "Preparation":
         """Without a (height, width), the commonest among the first readable images is taken."""
         channels = 3 if color == "rgb" else 1
@@ -99,8 +99,8 @@ class Preparation:
         return shapes.most_common(1)[0][0]  # type: ignore[no-any-return]
 
     def _intensities(self, item: RawImage) -> Floats:
-        if isinstance(item.content, SkippedImage):
-            raise InputError(item.content.cause)
+        if isinstance(item.content, InputError):
+            raise item.content
         if isinstance(item.content, np.ndarray):
             _check_size(*item.content.shape[:2])
             return intensities(item.content, self.max_value)
@@ -160,7 +160,7 @@ def _decode(content: bytes, goal: tuple[int, int]) -> tuple[NDArray[Any], NDArra
 
 
 def _roughly_shrunk(image: Image.Image, height: int, width: int) -> Image.Image:
-    """A photograph goes most of the way down in 8 bits: as floats it costs ten times as much."""
+    """A photograph is first shrunk in 8 bits, since doing it in floats takes ten times as long."""
     size = (_SHRINK_MARGIN * width, _SHRINK_MARGIN * height)
     if 0 < 2 * size[0] <= image.width and 2 * size[1] <= image.height:
         return image.resize(size, Image.Resampling.BOX)

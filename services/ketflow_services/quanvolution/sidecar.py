@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,6 @@ from joblib import cpu_count
 
 from ketflow.data.table import MAX_FEATURES
 from ketflow.errors import InputError
-from ketflow.quanvolution.memo import MemoTable
 from ketflow.quanvolution.pooling import DEFAULT_GRID
 from ketflow_services.quanvolution.configure import open_bank, open_images
 from ketflow_services.quanvolution.file_sink import FileSink
@@ -32,14 +31,12 @@ class Sidecar:
     def __init__(self, images: Path, out: Path, settings: Settings, force: bool = False) -> None:
         self._out, self._settings, self._force = out, settings, force
         _check_paths(images, out, settings)
-        self._keeps_count = settings.memo is not None or settings.budget is not None
-        if self._keeps_count and (settings.scheduler or (settings.workers or 1) > 1):
+        self._needs_one_worker = settings.memo is not None or settings.budget is not None
+        if self._needs_one_worker and (settings.scheduler or (settings.workers or 1) > 1):
             raise InputError("--memo and --budget need one worker: drop --workers and --scheduler")
         if settings.memo and not settings.memo_mb:
             raise InputError("--memo needs a --memo-mb above 0")
         makes_rows = out == KAFKA or out.suffix.lower() == ".parquet"
-        if makes_rows and len({settings.id, settings.label, settings.features}) < 3:
-            raise InputError("the names of --id, --label and --features must differ")
         bank = open_bank(settings)
         if makes_rows and bank.spec.pool is None:
             bank = bank.with_spec(replace(bank.spec, pool=DEFAULT_GRID))
@@ -62,19 +59,31 @@ class Sidecar:
         settings = self._settings
         order = self.source.order(settings.seed if settings.shuffle else None)
         size = settings.chunk_images or chunk_size(self.task, self.source)
+        memo, saved_at = self._extractor.memo, time.monotonic()
+
+        def save_memo() -> None:
+            """Entries may have cost money, so this runs during the job and after a failure too."""
+            nonlocal saved_at
+            if memo is not None and settings.memo:
+                memo.save(settings.memo)
+            saved_at = time.monotonic()
+
+        def after_chunk(step: Progress) -> None:
+            if time.monotonic() - saved_at > _MEMO_SAVE_SECONDS:
+                save_memo()
+            report(step)
+
+        if memo is not None and settings.memo and settings.memo.exists():
+            memo.load(settings.memo)
+        save_memo()  # A path that cannot be written fails before anything is spent.
         with ExitStack() as stack:
-            keep_memo = stack.enter_context(_kept(self._extractor.memo, settings.memo))
+            stack.callback(save_memo)
             workers = stack.enter_context(closing(self._workers()))
             sink = stack.enter_context(closing(self._sink()))
             if settings.save_bank:
                 self.task.bank.save(settings.save_bank)
             if settings.sheet:
                 self._write_sheet(settings.sheet)
-
-            def after_chunk(step: Progress) -> None:
-                keep_memo()
-                report(step)
-
             return run_job(self.source, order, size, workers, sink, after_chunk)
 
     def _workers(self) -> Workers:
@@ -82,7 +91,7 @@ class Sidecar:
         if settings.scheduler:
             return DaskWorkers(self.task, settings.scheduler)
         # Off the native engine circuits are the cost, and one table runs each patch just once.
-        alone = self._keeps_count or settings.backend != "native"
+        alone = self._needs_one_worker or settings.backend != "native"
         count = settings.workers or (1 if alone else cpu_count())  # It heeds a container's quota.
         if count == 1:
             return OneWorker(self.task, self._extractor)
@@ -119,26 +128,3 @@ def _check_paths(images: Path, out: Path, settings: Settings) -> None:
             raise InputError(f"{path} is {owner}; {flag} needs another name")
     if settings.sheet and settings.sheet.suffix.lower() != ".png":
         raise InputError(f"--sheet must end in .png; got {settings.sheet}")
-
-
-@contextmanager
-def _kept(memo: MemoTable | None, path: Path | None) -> Iterator[Callable[[], None]]:
-    """Load the table, and save it now and then and at the end: its entries may have cost money."""
-    if memo is None or path is None:
-        yield lambda: None
-        return
-    if path.exists():
-        memo.load(path)
-    memo.save(path)
-    saved = time.monotonic()
-
-    def save_if_due() -> None:
-        nonlocal saved
-        if time.monotonic() - saved > _MEMO_SAVE_SECONDS:
-            memo.save(path)
-            saved = time.monotonic()
-
-    try:
-        yield save_if_due
-    finally:
-        memo.save(path)

@@ -2,34 +2,29 @@
 
 import threading
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ketflow.arrays import Floats
 from ketflow.backends.registry import make_backend
 from ketflow.data.values import Label
 from ketflow.quanvolution.bank import FilterBank
 from ketflow.quanvolution.extractor import Extractor, PatchCounts, output_shape
-from ketflow.saved.container import require
+from ketflow.quanvolution.pooling import feature_names
 from ketflow_services.quanvolution.images import RawImage, SkippedImage
 from ketflow_services.quanvolution.preparation import Preparation
 
+if TYPE_CHECKING:
+    import polars as pl
+
 
 @dataclass(frozen=True)
-class Part:
-    """The features of one chunk's readable images."""
+class ChunkResult:
+    """The features of a chunk's readable images, the others, and the work that it took."""
 
     ids: list[str]
     labels: list[Label | None]
     digests: list[bytes]
     features: Floats
-
-    def __post_init__(self) -> None:
-        counts = {len(self.ids), len(self.labels), len(self.digests), len(self.features)}
-        require(len(counts) == 1 and self.features.ndim == 4, "a part's columns do not match")
-
-
-@dataclass(frozen=True)
-class ChunkResult:
-    part: Part
     skipped: list[SkippedImage]
     tally: PatchCounts
 
@@ -64,14 +59,22 @@ class Task:
         )
         return Extractor(self.bank, backend, self.memo_mb)
 
+    def feature_frame(self, features: Floats) -> "pl.DataFrame":
+        """Pooled features as the classifier takes them: one row of named columns per image."""
+        import polars as pl
+
+        names = feature_names(self.bank.fingerprint, self.shape)
+        return pl.from_numpy(features.reshape(-1, len(names)), names, orient="row")
+
 
 def process(task: Task, extractor: Extractor, items: list[RawImage]) -> ChunkResult:
     kept, images, skipped = task.preparation.prepare(items)
     extractor.tally = PatchCounts()
     features = extractor.transform(images, scaled=True)
     ids, labels = [item.id for item in kept], [item.label for item in kept]
-    part = Part(ids, labels, [item.digest for item in kept], features)
-    return ChunkResult(part, skipped, extractor.tally)
+    return ChunkResult(
+        ids, labels, [item.digest for item in kept], features, skipped, extractor.tally
+    )
 
 
 _this_thread = threading.local()

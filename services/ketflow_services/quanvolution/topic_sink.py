@@ -19,8 +19,7 @@ from ketflow_services.kafka.topics import (
 )
 from ketflow_services.kafka.transaction import commit
 from ketflow_services.quanvolution.images import RawImage, SkippedImage
-from ketflow_services.quanvolution.rows import feature_frame
-from ketflow_services.quanvolution.task import Part, Task
+from ketflow_services.quanvolution.task import ChunkResult, Task
 from ketflow_services.saved.sidecar import RECEIPT, ReceiptRecord
 from ketflow_services.settings import Settings
 
@@ -30,7 +29,7 @@ BANK_HEADER = "ketflow-bank"
 class TopicSink:
     """A chunk's events and its receipt are one transaction.
 
-    The receipts lie in a compacted topic, so a job resumes on any machine, a folder that has
+    The receipts are in a compacted topic, so a job resumes on any machine, a folder that has
     grown sends only what is new, and the topic's bank is known.
     """
 
@@ -52,11 +51,11 @@ class TopicSink:
     def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
         return [item for item in items if item.digest not in self._sent]
 
-    def write(self, number: int, part: Part) -> None:
-        if part.ids:
-            events = list(self._messages(part))
-            key = _short_hash(f"{self._task.identity} {part.digests[0].hex()}").encode()
-            receipt = RECEIPT.dumps(ReceiptRecord(self._task.identity, part.digests))
+    def write(self, number: int, result: ChunkResult) -> None:
+        if result.ids:
+            events = list(self._messages(result))
+            key = _short_hash(f"{self._task.identity} {result.digests[0].hex()}").encode()
+            receipt = RECEIPT.dumps(ReceiptRecord(self._task.identity, result.digests))
             commit(self._producer, {self._events: events, self._receipts: [(key, receipt, ())]})
 
     def finish(self, skipped: list[SkippedImage]) -> None:
@@ -69,7 +68,7 @@ class TopicSink:
             key: RECEIPT.loads(value, ReceiptRecord, source) for key, value in stored.items()
         }
         ends = self._cluster.end_offsets(partitions_of(self._cluster, self._events))
-        # A topic that has never held a record was made anew, and the receipts are its forerunner's.
+        # A topic that has never held a record has been created again, so the receipts are void.
         identity = self._task.identity if any(ends.values()) else None
         void = [key for key, receipt in receipts.items() if receipt.identity != identity]
         if void and identity and not force:
@@ -86,12 +85,12 @@ class TopicSink:
             for digest in receipt.digests
         }
 
-    def _messages(self, part: Part) -> Iterator[Message]:
+    def _messages(self, result: ChunkResult) -> Iterator[Message]:
         settings = self._settings
         headers = [(BANK_HEADER, self._task.bank.fingerprint.encode())]
         # polars spells a float32 in its fewest digits, which halves the size of an event.
-        rows = feature_frame(self._task, part).write_ndjson().splitlines()
-        for id, label, row in zip(map(_event_id, part.ids), part.labels, rows, strict=True):
+        rows = self._task.feature_frame(result.features).write_ndjson().splitlines()
+        for id, label, row in zip(map(_event_id, result.ids), result.labels, rows, strict=True):
             event = {settings.id: id, settings.features: msgspec.Raw(row), settings.label: label}
             yield id.encode(), msgspec.json.encode(event), headers
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Protocol
 
 from ketflow.errors import KetflowError
@@ -77,8 +78,8 @@ class DaskWorkers:
         return 2 * max(1, sum(self._client.nthreads().values()))
 
     def submit(self, items: list[RawImage]) -> Pending:
-        chunk = _Chunk(self._task, items)
-        future = self._client.submit(_Chunk.process, chunk, pure=False)
+        # As arguments, Dask would search the list and its dataclasses for tasks, item by item.
+        future = self._client.submit(partial(process_in_worker, self._task, items), pure=False)
 
         def wait() -> ChunkResult:
             try:
@@ -95,13 +96,3 @@ class DaskWorkers:
 
     def close(self) -> None:
         self._client.close()
-
-
-class _Chunk:
-    """One opaque argument. Dask would search lists and dataclasses for tasks, item by item."""
-
-    def __init__(self, task: Task, items: list[RawImage]) -> None:
-        self._task, self._items = task, items
-
-    def process(self) -> ChunkResult:
-        return process_in_worker(self._task, self._items)

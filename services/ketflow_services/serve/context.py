@@ -81,7 +81,7 @@ class ServiceContext:
         """Count and log a batch that has been committed."""
         self.telemetry.record(batch)
         written = np.array([records[i].timestamp for i in batch.predictions.sources], float)
-        self.telemetry.observe_latency(np.maximum(time.time() - written[written > 0] / 1000, 0))
+        self.telemetry.observe_latency(time.time() - written[written > 0] / 1000)
         for alert in batch.alerts:
             about = fields(signal=alert.alarm.signal, features=alert.alarm.features[:5])
             log.warning("drift", extra=about)
