@@ -1,6 +1,7 @@
 """One suite that both clients pass."""
 
 import gc
+import logging
 import os
 from contextlib import closing
 from dataclasses import replace
@@ -148,7 +149,9 @@ def test_a_broker_that_is_down_is_named(client):
         connect(Settings(bootstrap_servers=address, client=client, request_timeout=1))
 
 
-def test_retries_leave_no_sockets_behind(client):
+def test_retries_leave_no_sockets_behind(client, monkeypatch):
+    # pytest would keep the client's log records, whose tracebacks refer to the sockets.
+    monkeypatch.setattr(logging.getLogger("kafka"), "propagate", False)
     down = Settings(bootstrap_servers=f"{HOST}:{free_port()}", client=client, request_timeout=0.1)
     before = psutil.Process().num_fds()
     for _ in range(10):

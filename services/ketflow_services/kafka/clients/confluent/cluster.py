@@ -22,26 +22,27 @@ from ketflow_services.settings import Settings
 class ConfluentCluster:
     def __init__(self, settings: Settings) -> None:
         self._factory = ConfluentFactory(settings)
-        self._errors: list[KafkaError] = []
-        self._admin = self._factory.make(AdminClient, {"error_cb": self._note})
+        self._timeout = settings.request_timeout
+        self._last_error: KafkaError | None = None
+        self._admin = self._factory.make(AdminClient, {"error_cb": self._on_error})
         try:
             with self._factory.port_errors():
-                self._admin.cluster_id(timeout=min(5, self._factory.timeout))
+                self._admin.cluster_id(timeout=min(5, self._timeout))
         except RetriableError:
             # The call only times out. The cause arrives through the callback.
             self._admin.poll(0)
             self.close()
-            if self._errors:
-                raise self._factory.explain(self._errors[0]) from None
+            if self._last_error is not None:
+                raise self._factory.explain(self._last_error) from None
             raise failures.unreachable(settings, "no answer") from None
 
-    def _note(self, error: KafkaError) -> None:
+    def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._errors[:] = [error]
+            self._last_error = error
 
     def partition_count(self, topic: str) -> int:
         with self._factory.port_errors():
-            found = self._admin.list_topics(topic, timeout=self._factory.timeout).topics[topic]
+            found = self._admin.list_topics(topic, timeout=self._timeout).topics[topic]
         if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
             raise self._factory.explain(found.error)
         return len(found.partitions)
@@ -49,9 +50,7 @@ class ConfluentCluster:
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         wanted = NewTopic(topic, partitions, config=dict(config))
         try:
-            self._admin.create_topics([wanted], request_timeout=self._factory.timeout)[
-                topic
-            ].result()
+            self._admin.create_topics([wanted], request_timeout=self._timeout)[topic].result()
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise self._factory.explain(error.args[0]) from None
@@ -79,7 +78,7 @@ class ConfluentCluster:
     def _ask(self, method: Any, about: object, **keywords: object) -> dict[Any, Any]:
         self._admin.poll(0)  # Or its queue of logs and errors would only grow.
         with self._factory.port_errors():
-            futures = method(about, request_timeout=self._factory.timeout, **keywords)
+            futures = method(about, request_timeout=self._timeout, **keywords)
             return {key: future.result() for key, future in futures.items()}
 
     def group_metadata(self, group: str) -> object:

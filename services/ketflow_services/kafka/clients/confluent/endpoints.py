@@ -53,9 +53,8 @@ class ConfluentConsumer:
             if m.error():
                 raise self._factory.explain(m.error())
             place = m.topic(), m.partition(), m.offset()
-            records.append(
-                ConsumerRecord(*place, m.key(), m.value(), m.headers() or (), m.timestamp()[1])
-            )
+            headers, (_, timestamp) = m.headers() or (), m.timestamp()
+            records.append(ConsumerRecord(*place, m.key(), m.value(), headers, timestamp))
         return records
 
     def position(self, partition: Partition) -> int:

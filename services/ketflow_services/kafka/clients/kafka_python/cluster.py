@@ -29,9 +29,8 @@ class PythonCluster:
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         wanted = {topic: {"num_partitions": partitions, "configs": config}}
         [made] = self._factory.call(self._admin.create_topics, wanted, raise_errors=False)["topics"]
-        self._raise_unless(
-            errors.TopicAlreadyExistsError, made["error_code"], made["error_message"]
-        )
+        code, detail = made["error_code"], made["error_message"]
+        self._raise_unless(errors.TopicAlreadyExistsError, code, detail)
 
     def _raise_unless(self, expected: type, code: int, detail: str) -> None:
         if (error := errors.for_code(code)) not in (errors.NoError, expected):
