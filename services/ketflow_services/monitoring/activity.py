@@ -4,7 +4,6 @@ A batch may hold a single event, so `add` does as little as it can, and `flush` 
 many batches at once.
 """
 
-import operator
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -94,7 +93,7 @@ class Activity:
         counts = self.counts
         for pair, n in batch.counts.items():
             counts[pair] += n
-        self._hits.extend(map(operator.eq, batch.scored.truths, batch.scored.predicted))
+        self._hits.extend(batch.scored.hits)
         if batch.dead_letters:
             self._add_dead_letters(batch.dead_letters)
         for training in batch.trainings:
@@ -117,7 +116,7 @@ class Activity:
 
     def _add_dead_letters(self, letters: list[DeadLetter]) -> None:
         now = time.time()
-        self.dead_letters.update(map(operator.attrgetter("reason"), letters))
+        self.dead_letters.update(letter.reason for letter in letters)
         for letter in letters[-KEPT_DEAD_LETTERS:]:
             detail = encodable(letter.detail, _MAX_DETAIL_LENGTH)
             self.recent_dead_letters.append((now, letter.reason, detail))
