@@ -1,7 +1,7 @@
 """How fast the file reader is, beside polars' own reader and the csv module.
 
 Goal: about a microsecond for a narrow row, and time and memory that do not grow faster than the
-file. Polars alone is the floor: it trusts the file, and checks nothing that ketflow checks.
+file. Polars alone is the lower bound: it checks nothing that ketflow checks.
 """
 
 import csv

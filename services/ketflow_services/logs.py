@@ -45,6 +45,6 @@ class _Formatter(logging.Formatter):
         if not self._as_text:
             head = {"time": time, "level": level, "message": message}
             return json.dumps(head | self._context | values, default=str)
-        # JSON's escapes keep a feature's name from steering the terminal.
+        # JSON's escapes keep control characters in a feature's name from the terminal.
         pairs = [f"{name}={json.dumps(value, default=str)}" for name, value in values.items()]
         return " ".join([time, f"{level:7}", json.dumps(message)[1:-1], *pairs])

@@ -122,6 +122,9 @@ class FileSettings(Group):
     decimal: Literal["point", "comma"] | None = setting(
         None, "The decimal mark of a CSV file whose numbers leave it in doubt."
     )
+    na_label: Literal["class", "missing"] | None = setting(
+        None, "What a label such as NA or N/A means in a table whose classes are text."
+    )
 
 
 @group("model")
@@ -169,7 +172,7 @@ class LimitSettings(Group):
 
     max_event_bytes: int = setting(1 << 20, "The largest event accepted.", low=64, high=16 << 20)
     max_pending: int = setting(
-        100_000, "Events kept waiting for a label; the oldest make room.", low=2
+        100_000, "Events kept waiting for a label; the oldest are dropped.", low=2
     )
     max_pending_bytes: int = setting(
         40 << 20, "Bytes of events kept waiting for a label.", low=1024

@@ -39,9 +39,9 @@ SAVED_OTHERWISE = {
     "currency": CLEAN.replace("1250.5", "$1250.5").replace("-0.25", "-$0.25"),
     "units": CLEAN.replace("1250.5", "1250.5 kg").replace("-0.25", "-0.25 kg"),
     "lettered currency": CLEAN.replace("1250.5", "R$ 1250.5").replace("-0.25", "-R$ 0.25"),
-    "a row of units": CLEAN.replace("label\n", "label\n,EUR,,\n"),
-    "dashes for units": CLEAN.replace("label\n", "label\n,-,,\n"),
-    "a logger's two rows": CLEAN.replace("label\n", "label\nRN,Deg C,,\n,Avg,Smp,Smp\n"),
+    "padded export details": "Exported by,Finance,,\nRows,3,,\n" + CLEAN,
+    "a title with commas": "Payments, March, 2024, final, checked\n" + CLEAN,
+    "names of groups": ",Payment,,Outcome\n" + CLEAN,
     "spelled-out missing": CLEAN.replace("009,,Udine,", "009, N/A ,Udine,?"),
     "spreadsheet error": CLEAN.replace("009,,", "009,#DIV/0!,"),
 }
@@ -58,25 +58,33 @@ def test_skipped_title_is_noted(read, caplog):
     assert "the header is on line 2; skipped 'Payments'" in caplog.text
 
 
-def test_skipped_units_are_noted_and_make_no_class(read, caplog):
-    rows = read("time,temp,label\nTS,[degC],text\n10:00,21.5,ok\n")
-    assert [row["label"] for row in rows] == ["ok"]
-    (note,) = caplog.messages
-    assert "skipped the units under the header, on line 2" in note
-
-
 @pytest.mark.parametrize("chunk_bytes", [1, 2**20])
 @pytest.mark.parametrize(
-    "rows",
+    "lines",
     [
-        ["EUR,USD,buy"],
-        ["EUR,USD,buy", "GBP,CHF,sell", "USD,EUR,buy", "m,L,sell"],
-        ["n/a,kg,ok", "5,kg,ok"],
-        ["kg,7,ok", "5,7,ok"],
+        ["size,color,label", "XL,red,a", "M,blue,b", "44,red,a"],
+        ["size,color,label", "-,-,-", "44,red,a"],
+        ["word,kind", "label,noun", "run,verb"],
+        [",word,kind", "0,label,noun", "1,run,verb"],
+        ["word,,kind", "walk,en,verb", "run,en,verb"],
+        ["note", "hello", "good"],
     ],
 )
-def test_first_rows_that_only_look_like_units_are_kept(read, rows, chunk_bytes):
-    assert len(read("\n".join(["a,b,label", *rows]), chunk_bytes=chunk_bytes)) == len(rows)
+def test_no_row_under_the_first_line_is_taken_for_something_else(read, lines, chunk_bytes):
+    rows = read("\n".join(lines), chunk_bytes=chunk_bytes)
+    assert [row["id"] for row in rows] == list(range(len(lines) - 1))
+
+
+def test_a_row_of_units_is_data_with_a_note(read, caplog):
+    rows = read("temp,label\n[degC],\n21.5,ok\n")
+    assert [row["features"]["temp"] for row in rows] == ["[degC]", "21.5"]
+    (note,) = caplog.messages
+    assert "'[degC]' (line 2, column 'temp') is text among numbers" in note
+
+
+def test_a_models_features_show_the_header_of_a_table_of_text(read):
+    rows = read("Words\nword,kind\nrun,verb\n", known_features=("word", "kind"))
+    assert [row["features"] for row in rows] == [{"word": "run", "kind": "verb"}]
 
 
 def test_numbers_that_count_up_are_names(read):
@@ -130,18 +138,6 @@ def test_integers_turn_to_decimals_after_100_000_rows(read):
     assert [row["features"]["x"] for row in rows] == [7] * 100_000 + [7.5]
 
 
-def test_labels_take_their_json_type(read):
-    labels = ["1", "1.0", "1.", "2.5", "TRUE", "007", " ok ", "none", "-", "NA", "1e400"]
-    rows = read("x,label\n" + "".join(f"0,{label}\n" for label in labels))
-    expected = [1, 1, 1, 2.5, True, "007", "ok", "none", "-", None, "1e400"]
-    assert [(type(row["label"]), row["label"]) for row in rows] == [(type(e), e) for e in expected]
-
-
-def test_labels_that_differ_only_in_case_are_noted(read, caplog):
-    read("x,label\n1,Fraud\n2,fraud\n")
-    assert "labels 'Fraud' and 'fraud' are read as two classes" in caplog.text
-
-
 def test_ids_are_text_as_written_or_the_position(read):
     rows = read("key,x\n007,1\n1.50,2\n,3\nNA,4\n12345678901234567890123,5\n", id="key")
     assert [row["id"] for row in rows] == ["007", "1.50", 2, "NA", "12345678901234567890123"]
@@ -165,6 +161,8 @@ def test_headers_take_a_loaded_models_spelling(read):
         (CLEAN, {"label": "fraud"}, "'fraud' is not a column"),
         ("x,class\n1,fraud\n", {"label": "fraud"}, "'fraud' is not a column"),
         ("x,y\n1,2,3\n4,5,6\n", {}, "line 2 has 3 cells"),
+        ("x,y\na,b,c\nd,e,f\n", {}, "line 2 has 3 cells"),
+        ("text,class\nhello,fraud\nbye,ok\n", {"label": "fraud"}, "'fraud' is not a column"),
         (CLEAN, {"id": "key"}, "--id 'key' is not a column"),
         (CLEAN, {"ignore": ("town",)}, "--ignore 'town' is not a column"),
         (CLEAN, {"label": "id", "id": "id"}, "both the label and the id"),

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ketflow.data.values import read_cell
+from ketflow.data.values import MISSING, TRUTHS, read_cell
 from ketflow.errors import InputError
 from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.reader import read_batches
@@ -44,6 +44,8 @@ def meaning(cell):
         (["", "12 %", "7.5%", "3"], ",", None, [None, 12, 7.5, 3]),
         (["1 kg", "900 g"], ",", None, [1, "900 g"]),
         (["0.5", "192.168.100.200"], ",", None, [0.5, "192.168.100.200"]),
+        (["10²", "(5)", "-(5)", "--5"], ",", None, ["10²", -5, "-(5)", "--5"]),
+        (["1.234e+00", "2"], ";", None, [1.234, 2]),
         (["00100", "007.5", "0", "1e999", "True"], ",", None, ["00100", 7.5, 0, None, 1]),
     ],
 )
@@ -83,6 +85,23 @@ def test_no_number_becomes_a_category_silently(read, caplog, cells, message):
     read(table(cells * 3), chunk_bytes=5)
     assert len(caplog.records) == 1
     assert message in caplog.text
+
+
+@given(
+    st.lists(
+        st.sampled_from(sorted(MISSING | TRUTHS.keys())).flatmap(
+            lambda word: st.sampled_from([word, word.upper(), f" {word.title()} "])
+        )
+        | st.from_regex(r"[+-]?[01]{0,3}\.?[01]{0,2}([eE][+-]?[0-9]{1,3})?", fullmatch=True)
+        | st.text("abfin_", max_size=4),
+        min_size=1,
+    )
+)
+def test_text_means_the_same_in_a_cell_as_in_a_dictionary(tmp_path_factory, cells):
+    path = tmp_path_factory.getbasetemp() / "same.csv"
+    path.write_text(table(cells))
+    (batch,) = read_batches(path, ReadOptions())
+    assert list(map(meaning, batch.features["x"])) == list(map(meaning, cells))
 
 
 def outcome(path, chunk_bytes):

@@ -9,15 +9,15 @@ from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow_services.cli.terminal import note
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
+class _CompilationListener(event.Listener):  # type: ignore[misc]
     """numba reports a compilation only where its cache on disk had no answer."""
 
     def __init__(self) -> None:
-        self._has_spoken = False
+        self._is_noted = False
 
     def on_start(self, _: object) -> None:
-        if not self._has_spoken:
-            self._has_spoken = True
+        if not self._is_noted:
+            self._is_noted = True
             note("first run: compiling the circuit kernels for this CPU; later runs skip this")
 
     def on_end(self, _: object) -> None:
@@ -26,7 +26,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
 @contextmanager
 def announcing_compilation() -> Iterator[None]:
-    with event.install_listener("numba:compile", _Announcer()):
+    with event.install_listener("numba:compile", _CompilationListener()):
         yield
 
 
@@ -37,6 +37,6 @@ def load_kernels() -> None:
 
 
 def load_kernels_quietly() -> None:
-    """Train a model that is thrown away."""
+    """Train a temporary model, which calls each kernel once."""
     rows = [{"x": at % 7, "y": at % 3, "z": "ab"[at % 2]} for at in range(200)]
     HybridQuantumClassifier(block_size=64).process_many(rows, [row["y"] for row in rows])

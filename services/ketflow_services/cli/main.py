@@ -54,7 +54,7 @@ def _overview(
 
 
 def main() -> None:
-    """Run a command. Whatever the user can put right is one line on standard error."""
+    """Run a command. An error that the user can correct is one line on standard error."""
     # The matrices are small: more BLAS threads only spin, and cost start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and batches make objects by the hundred thousand, and hardly any cycles.
@@ -81,7 +81,7 @@ def main() -> None:
         _drop_output()
     except MemoryError:
         status = _report("out of memory")
-    gc.freeze()  # spares the exit a last search through numba's and polars' objects
+    gc.freeze()  # so that the exit does not scan numba's and polars' objects
     sys.exit(status)
 
 

@@ -70,7 +70,8 @@ def read_options(settings: Settings, known_features: Iterable[str] = ()) -> Read
     """A label or id column must exist only if the user named it."""
     label = settings.label if "label" in settings.given else None
     id = settings.id if "id" in settings.given else None
-    return ReadOptions(label, id, settings.ignore, settings.decimal, tuple(known_features))
+    known = tuple(known_features)
+    return ReadOptions(label, id, settings.ignore, settings.decimal, known, settings.na_label)
 
 
 def check_output(

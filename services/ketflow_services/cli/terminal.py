@@ -1,11 +1,11 @@
-"""Users' text on a terminal."""
+"""Prints users' text safely on a terminal."""
 
 import logging
 import sys
 
 
 def printable(text: object) -> str:
-    r"""The text with its control characters spelled out, so that none can steer the terminal.
+    r"""The text with its control characters spelled out, so that the terminal acts on none.
 
     >>> print(printable("città\x1b[2J"))
     città\x1b[2J

@@ -47,7 +47,7 @@ class TableBatch:
 
 @dataclass(frozen=True)
 class LineBatch:
-    """Lines of a JSON Lines file, left for the event decoder to judge."""
+    """Lines of a JSON Lines file, which the event decoder will check."""
 
     raw: list[bytes]
     lines: Sequence[int]

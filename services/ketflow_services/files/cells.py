@@ -4,44 +4,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 
-from ketflow.arrays import Doubles
-from ketflow.data.values import MISSING_SPELLINGS
+from ketflow.arrays import Bools, Doubles, Ints
+from ketflow.data.values import CODE, MISSING, TRUTHS
 from ketflow_services.files.notes import quoted
-from ketflow_services.files.numbers import COULD_BE_A_NUMBER, read_number
-
-Mask = npt.NDArray[np.bool_]
-
-SPREADSHEET_ERRORS = frozenset({"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "\\n"})
-CODE = r"^[+-]?0[0-9]+$"
-"""A leading zero marks a code, such as a postcode, here as in an event."""
-
-_MISSING = sorted(MISSING_SPELLINGS | SPREADSHEET_ERRORS | {".", "--", "\u2013", "\u2014"})
-_DATE = r"^\d+(?:[-/]\d+[-/]\d+|\.\d\d?\.\d+|[- ]\p{L}{3,}[- ]\d+)"
-_COULD_BE_THOUSANDS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+from ketflow_services.files.numbers import read_numbers, split_units
 
 
 @dataclass
 class Cells:
-    """One column after another. A reading is NaN where the cell is no number under that mark."""
+    """Cells in column order, each read with a decimal point and with a comma, or else NaN."""
 
     names: list[str]
     lines: Sequence[int]
     text: pl.Series
-    is_missing: Mask
+    is_missing: Bools
     with_point: Doubles
     with_comma: Doubles
     units: dict[int, str]
     """By cell, for those that have one."""
 
-    def grid(self, values: Mask) -> Mask:
+    def grid(self, values: Bools) -> Bools:
         """(columns, rows)"""
         return values.reshape(len(self.names), -1)
 
-    def first(self, mask: Mask) -> tuple[int, str] | None:
-        """The earliest row with such a cell, and words that lead the user to it."""
+    def first(self, mask: Bools) -> tuple[int, str] | None:
+        """The earliest row with such a cell, and the cell's description."""
         if not mask.any():
             return None
         row = int(self.grid(mask).any(axis=0).argmax())
@@ -56,8 +45,9 @@ def read_cells(columns: list[pl.Series], lines: Sequence[int], *, point_is_decim
     """Where the point is known to be the decimal mark, plain numbers need no second reading."""
     text = pl.concat(columns, rechunk=True).fill_null("").str.strip_chars()
     plain = text.cast(pl.Float64, strict=False)
-    is_code = text.str.contains(CODE).to_numpy()
-    is_plain = plain.is_not_null().to_numpy() & ~is_code
+    is_cast = plain.is_not_null().to_numpy()
+    is_plain = is_cast.copy()
+    is_plain[is_cast] = ~text.filter(is_cast).str.contains(f"^{CODE}$").to_numpy()
     with_point = np.where(is_plain, plain.to_numpy(), np.nan)
     is_missing = is_plain & ~np.isfinite(with_point)
     with_point[is_missing] = np.nan
@@ -65,47 +55,37 @@ def read_cells(columns: list[pl.Series], lines: Sequence[int], *, point_is_decim
     cells = Cells(names, lines, text, is_missing, with_point, with_point.copy(), {})
 
     if not point_is_decimal:
-        at = np.flatnonzero(is_plain & text.str.contains(".", literal=True).to_numpy())
-        cells.with_comma[at] = _as_thousands(text.gather(at), ".")
-    at = np.flatnonzero(~(is_plain | is_code))
-    for step in (_read_decimal_commas, _read_words, _read_decorated_numbers):
+        at = np.flatnonzero(is_plain)
+        at = at[text.gather(at).str.contains(".", literal=True).to_numpy()]
+        cells.with_comma[at] = read_numbers(text.gather(at), ",")
+    at = np.flatnonzero(~is_cast)
+    for step in (_read_digits, _read_words):
         if len(at):
             at = at[~step(cells, at, text.gather(at))]
+    if len(at):
+        _read_units(cells, at, text.gather(at))
     return cells
 
 
-def _read_decimal_commas(cells: Cells, at: npt.NDArray[np.intp], text: pl.Series) -> Mask:
-    found = text.str.contains(r"^[+-]?[0-9]+,[0-9]+$").to_numpy()
-    at, text = at[found], text.filter(found)
-    cells.with_comma[at] = text.str.replace(",", ".", literal=True).cast(pl.Float64).to_numpy()
-    cells.with_point[at] = _as_thousands(text, ",")
-    return found
+def _read_digits(cells: Cells, at: Ints, text: pl.Series) -> Bools:
+    with_point, with_comma = read_numbers(text, "."), read_numbers(text, ",")
+    cells.with_point[at], cells.with_comma[at] = with_point, with_comma
+    return ~(np.isnan(with_point) & np.isnan(with_comma))
 
 
-def _read_words(cells: Cells, at: npt.NDArray[np.intp], text: pl.Series) -> Mask:
+def _read_words(cells: Cells, at: Ints, text: pl.Series) -> Bools:
     folded = text.str.to_lowercase()
-    missing = folded.is_in(_MISSING).to_numpy()
-    true, false = (folded == "true").to_numpy(), (folded == "false").to_numpy()
-    cells.is_missing[at[missing]] = True
-    for reading in (cells.with_point, cells.with_comma):
-        reading[at[true]], reading[at[false]] = 1.0, 0.0
-    found: Mask = missing | true | false
+    found: Bools = folded.is_in(MISSING).to_numpy()
+    cells.is_missing[at[found]] = True
+    for word, value in TRUTHS.items():
+        is_word = (folded == word).to_numpy()
+        cells.with_point[at[is_word]] = cells.with_comma[at[is_word]] = value
+        found = found | is_word
     return found
 
 
-def _read_decorated_numbers(cells: Cells, at: npt.NDArray[np.intp], text: pl.Series) -> Mask:
-    found = (text.str.contains(COULD_BE_A_NUMBER) & ~text.str.contains(_DATE)).to_numpy()
-    if found.any():
-        at = at[found]
-        with_point, with_comma, units = zip(*map(read_number, text.filter(found)), strict=True)
-        cells.with_point[at], cells.with_comma[at] = with_point, with_comma
-        cells.units = {cell: unit for cell, unit in zip(at.tolist(), units, strict=True) if unit}
-    return found
-
-
-def _as_thousands(text: pl.Series, mark: str) -> Doubles:
-    """The other reading of a number with one mark in it: 1,234 as 1234, but 12,5 as NaN."""
-    fits = text.str.contains(_COULD_BE_THOUSANDS).to_numpy()
-    values = np.full(len(text), np.nan)
-    values[fits] = text.filter(fits).str.replace(mark, "", literal=True).cast(pl.Float64).to_numpy()
-    return values
+def _read_units(cells: Cells, at: Ints, text: pl.Series) -> None:
+    rows, digits, units = split_units(text)
+    at = at[rows.to_numpy()]
+    _read_digits(cells, at, digits)
+    cells.units = {cell: unit for cell, unit in zip(at.tolist(), units, strict=True) if unit}

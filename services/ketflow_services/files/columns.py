@@ -10,8 +10,6 @@ from ketflow_services.classifier.events import MAX_NAME_LENGTH
 from ketflow_services.files.notes import Notes, listed, quoted
 from ketflow_services.files.read_options import ReadOptions
 
-DEFAULT_LABEL, DEFAULT_ID = "label", "id"
-
 
 @dataclass(frozen=True)
 class ColumnRoles:
@@ -34,8 +32,8 @@ def fold(name: str) -> str:
 def assign_roles(header: Sequence[str], options: ReadOptions, notes: Notes) -> ColumnRoles:
     names = [tidy(name) or f"column {at + 1}" for at, name in enumerate(header)]
     ignored = {at for name in options.ignore for at in _find(names, name, "--ignore")}
-    label = _find_one(names, options.label, DEFAULT_LABEL, ignored)
-    row_id = _find_one(names, options.id, DEFAULT_ID, ignored | {label})
+    label = _find_one(names, options.label, "label", ignored)
+    row_id = _find_one(names, options.id, "id", ignored | {label})
     if label is not None and label == row_id:
         raise InputError(f"column {quoted(names[label])} cannot be both the label and the id")
 

@@ -11,7 +11,7 @@ MAX_ROWS_IN_DOUBT = 1000
 _FIX = "pass --decimal point or --decimal comma"
 
 
-class MarkFinder:
+class DecimalMarkFinder:
     """The first number that can be read only one way settles the mark for the whole file."""
 
     def __init__(self, chosen: DecimalMark | None, separator: str) -> None:

@@ -9,14 +9,13 @@ from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.cells import read_cells
 from ketflow_services.files.chunks import LineChunk
 from ketflow_services.files.columns import assign_roles
-from ketflow_services.files.decimal_mark import MarkFinder
+from ketflow_services.files.decimal_mark import DecimalMarkFinder
 from ketflow_services.files.feature_columns import FeatureBuilder
 from ketflow_services.files.header import HeaderLine, find_header
-from ketflow_services.files.ids_and_labels import KeyReader
+from ketflow_services.files.ids_and_labels import IdLabelReader
 from ketflow_services.files.notes import Notes, quoted
 from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.splitter import SplitRows, Splitter
-from ketflow_services.files.units_row import without_units
 
 _TOTALS = r"(?i)^\s*(?:grand |sub)?totals?:?\s*$"
 
@@ -37,11 +36,11 @@ def read_delimited(
     if title := "".join(head[: header.first_line - 1]).strip():
         message = f"the header is on line {header.first_line}; skipped {quoted(title)} above it"
         notes.add("title", message)
-    rows = _RowReader(header, options, notes)
-    runs = Splitter(header, notes).split(chain(["".join(head[header.last_line :])], texts))
-    for records in without_units(runs, notes):
-        yield from rows.read(records)
-    yield from rows.finish()
+    reader = _RowReader(header, options, notes)
+    below = chain(["".join(head[header.last_line :])], texts)
+    for rows in Splitter(header, notes).split(below):
+        yield from reader.read(rows)
+    yield from reader.finish()
 
 
 def _decode(chunks: Iterator[LineChunk]) -> Iterator[str]:
@@ -59,38 +58,38 @@ def _decode(chunks: Iterator[LineChunk]) -> Iterator[str]:
 
 
 class _RowReader:
-    """Gives split rows their meaning. Rows wait here while the decimal mark is in doubt."""
+    """Makes batches of split rows. Rows wait here while the decimal mark is in doubt."""
 
     def __init__(self, header: HeaderLine, options: ReadOptions, notes: Notes) -> None:
         self._notes = notes
         self._roles = assign_roles(header.names, options, notes)
-        self._marks = MarkFinder(options.decimal, header.separator)
+        self._marks = DecimalMarkFinder(options.decimal, header.separator)
         self._features = FeatureBuilder(len(self._roles.features), notes)
-        self._keys = KeyReader(notes, is_typed=False)
+        self._ids_and_labels = IdLabelReader(options, notes, is_typed=False)
         self._waiting: SplitRows | None = None
 
-    def read(self, records: SplitRows, *, is_last: bool = False) -> Iterator[TableBatch]:
+    def read(self, rows: SplitRows, *, is_last: bool = False) -> Iterator[TableBatch]:
         if self._waiting:
-            records = self._waiting + records
-        roles, columns = self._roles, records.cells.get_columns()
+            rows = self._waiting + rows
+        roles, columns = self._roles, rows.cells.get_columns()
         cells = read_cells(
             [columns[at].alias(name) for at, name in roles.features.items()],
-            records.lines,
+            rows.lines,
             point_is_decimal=self._marks.mark == "point",
         )
-        self._features.drop_foreign_units(cells)
+        self._features.keep_one_unit(cells)
         n_rows, error = self._marks.settle(cells, is_last=is_last)
         ids, labels = (
             None if at is None else columns[at][:n_rows] for at in (roles.id, roles.label)
         )
-        keys = self._keys.read(ids, labels, records.lines[:n_rows])
-        n_rows, error = len(keys.ids), keys.error or error
-        self._waiting = records[n_rows:] if n_rows < len(records) else None
+        row_ids, row_labels, bad_row = self._ids_and_labels.read(ids, labels, rows.lines[:n_rows])
+        n_rows, error = len(row_ids), bad_row or error
+        self._waiting = rows[n_rows:] if n_rows < len(rows) else None
         if n_rows:
-            self._note_totals(records)
+            self._note_totals(rows)
             values = cells.with_comma if self._marks.mark == "comma" else cells.with_point
             features = self._features.build(cells, values, n_rows)
-            yield TableBatch(features, keys.ids, keys.labels, records.lines[:n_rows])
+            yield TableBatch(features, row_ids, row_labels, rows.lines[:n_rows])
         if error:
             raise error
 
@@ -99,10 +98,10 @@ class _RowReader:
             self._waiting = None
             yield from self.read(waiting, is_last=True)
 
-    def _note_totals(self, records: SplitRows) -> None:
-        found = records.cells.to_series().str.contains(_TOTALS).arg_true()
+    def _note_totals(self, rows: SplitRows) -> None:
+        found = rows.cells.to_series().str.contains(_TOTALS).arg_true()
         if len(found):
-            line = records.lines[found[0]]
+            line = rows.lines[found[0]]
             self._notes.add(
                 "totals", f"line {line} looks like a row of totals, but is read as data"
             )

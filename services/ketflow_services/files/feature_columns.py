@@ -1,20 +1,14 @@
-"""Turns read cells into feature columns, and says where a number may have been left as text."""
+"""Turns cells into feature columns, and notes text that may have been meant as a number."""
 
 import re
 
 import numpy as np
 import polars as pl
 
-from ketflow.arrays import Doubles
-from ketflow_services.files.cells import CODE, Cells, Mask
-from ketflow_services.files.notes import Notes, quoted
-
-# 12kg, <5, USD 1,250.50; but not a date, a time or a name such as user17.
-NEARLY_A_NUMBER = (
-    r"^(?:[<>~≈≤≥]=? ?|[A-Z]{3} |[A-Z]{0,2}\p{Sc} ?)?"
-    r"[+-]?\d+(?:[, ]\d{3})*(?:\.\d{3},\d+|[.,]\d+)?"
-    r"(?: ?[\p{L}\p{Sc}%°+][\p{L}/]*)?$"
-)
+from ketflow.arrays import Bools, Doubles
+from ketflow.data.values import CODE
+from ketflow_services.files.cells import Cells
+from ketflow_services.files.notes import NEARLY_A_NUMBER, Notes, quoted
 
 
 class FeatureBuilder:
@@ -28,7 +22,7 @@ class FeatureBuilder:
         self._units: dict[int, str] = {}
         self._first_text: dict[int, str] = {}
 
-    def drop_foreign_units(self, cells: Cells) -> None:
+    def keep_one_unit(self, cells: Cells) -> None:
         """A column's unit is that of its first value. With any other, a number stays text."""
         present, n_rows = cells.grid(~cells.is_missing), len(cells.lines)
         has_value = present.any(axis=1)
@@ -36,10 +30,10 @@ class FeatureBuilder:
             for column in np.flatnonzero(has_value & ~self._has_value).tolist():
                 first = column * n_rows + int(present[column].argmax())
                 self._units[column] = cells.units.get(first, "")
-            foreign = [
+            others = [
                 at for at, unit in cells.units.items() if unit != self._units.get(at // n_rows)
             ]
-            cells.with_point[foreign] = cells.with_comma[foreign] = np.nan
+            cells.with_point[others] = cells.with_comma[others] = np.nan
         self._has_value |= has_value
 
     def build(self, cells: Cells, values: Doubles, n_rows: int) -> pl.DataFrame:
@@ -59,12 +53,12 @@ class FeatureBuilder:
                 self._note(at, f"{where} is text among numbers, and is read as a category")
         return pl.DataFrame(columns)
 
-    def _look_at_text(self, cells: Cells, column: int, text: pl.Series, is_text: Mask) -> None:
+    def _look_at_text(self, cells: Cells, column: int, text: pl.Series, is_text: Bools) -> None:
         self._first_text.setdefault(column, cells.describe(column, int(is_text.argmax())))
         suspects = text.str.contains(NEARLY_A_NUMBER).to_numpy() & is_text
         if suspects.any():
             row = int(suspects.argmax())
-            if re.match(CODE, text[row]):
+            if re.fullmatch(CODE, text[row]):
                 reason = "has a leading zero, so it is read as a code"
             elif unit := self._units.get(column):
                 reason = f"is not in the column's unit, {quoted(unit)}, so it is read as a category"

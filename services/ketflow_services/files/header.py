@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ketflow.errors import InputError
-from ketflow_services.files.columns import DEFAULT_LABEL, fold
+from ketflow_services.files.columns import fold
 from ketflow_services.files.notes import quoted
 from ketflow_services.files.read_options import ReadOptions
 
@@ -18,44 +18,63 @@ SEPARATORS = "\t;|,"
 
 _DECIMAL = re.compile(r"[+-]?\d*[.,]\d+")
 _WHOLE = re.compile(r"[+-]?\d{1,30}")
-_NUMBER = re.compile(r"[+-]?[\d.,]+")
 _EXCEL_HINT = re.compile(r'"?sep=."?\s*', re.IGNORECASE)
-_LINES_THAT_CONFIRM = 4
 
 
 @dataclass(frozen=True)
 class HeaderLine:
+    """A line that is not blank, split as if it were the header."""
+
+    text: str
     names: list[str]
     separator: str
     first_line: int
     last_line: int
 
     @property
-    def n_named(self) -> int:
-        return sum(bool(name.strip()) for name in self.names)
+    def width(self) -> int:
+        """Counts up to the last cell that is not empty."""
+        return max((at + 1 for at, name in enumerate(self.names) if name), default=0)
 
-    def has(self, folded_name: str) -> bool:
-        return len(self.names) > 1 and folded_name in map(fold, self.names)
+    @property
+    def has_number(self) -> bool:
+        return any(_WHOLE.fullmatch(name) or _DECIMAL.fullmatch(name) for name in self.names)
+
+    def has_any(self, folded_names: set[str]) -> bool:
+        return not folded_names.isdisjoint(map(fold, self.names))
+
+    def could_head(self, row: "HeaderLine") -> bool:
+        """Whether it names each cell that the row fills. Row numbers, which come first, aside."""
+        cells = _split(row.text, self.separator)
+        named = {0} | {at for at, name in enumerate(self.names) if name}
+        filled = {at for at, cell in enumerate(cells) if cell}
+        return 1 < self.width <= len(cells) and filled <= named
 
 
 def find_header(lines: Iterator[str], options: ReadOptions) -> HeaderLine:
-    """The first line that names the label or, failing that, the first that looks like a header.
+    """Lines are skipped only above one that is plainly the header, so that no row is lost.
 
     This takes no more lines than it needs, so that a live pipe gets its first answer at once.
     """
-    label = fold(options.label or DEFAULT_LABEL)
+    label, known = {fold(options.label or "label")}, set(map(fold, options.known_features))
     seen: list[HeaderLine] = []
-    for line in _split_lines(lines, label):
-        if line.has(label) and not _is_row(line, seen):
+    for line in _candidates(lines, label):
+        # A wrong --label may be the name of a class, so a row of a table does not count.
+        if line.width > 1 and line.has_any(label) and not any(e.could_head(line) for e in seen):
             return line
         seen.append(line)
-        if options.label is None and _shows_a_table(seen, options):
-            break
+        if options.label is None and len(seen) > 1:
+            above = seen[-2]
+            if above.has_any(known):
+                return above
+            if above.width > 2 and above.could_head(line):  # details of an export come in pairs
+                break
     if not seen:
         raise InputError("the file is empty")
-    header = _likeliest(seen)
-    names = [name.strip() for name in header.names]
-    if set(options.known_features).isdisjoint(names) and (value := _data_among(names)):
+    tables = [(above, row) for above, row in pairwise(seen) if above.could_head(row)]
+    above, row = max(tables, key=lambda pair: pair[0].width, default=(seen[0], seen[0]))
+    header = above if row.has_number and not above.has_number else seen[0]
+    if not header.has_any(known) and (value := _data_among(header.names)):
         raise InputError(
             f"line {header.first_line} holds data such as {quoted(value)}, not column names; "
             "add a header line"
@@ -70,19 +89,20 @@ def _data_among(names: list[str]) -> str | None:
     return next(filter(_DECIMAL.fullmatch, names), None)
 
 
-def _split_lines(lines: Iterator[str], label: str) -> Iterator[HeaderLine]:
-    """Each line that is not blank, read as if it were the header."""
+def _candidates(lines: Iterator[str], label: set[str]) -> Iterator[HeaderLine]:
     number = 0
     while number <= MAX_TITLE_LINES and (text := next(lines, None)) is not None:
         first = number = number + 1
         # A spreadsheet keeps the line breaks of a wrapped column name, inside quotes.
         while _is_in_quotes(text) and number <= MAX_TITLE_LINES and (more := next(lines, None)):
             text, number = text + more, number + 1
-        splits = [HeaderLine(_split(text, mark), mark, first, number) for mark in SEPARATORS]
-        line = max(splits, key=lambda split: (split.has(label), len(split.names)))
-        if len(line.names) == 1:
-            line = splits[-1]
-        if line.n_named and not _EXCEL_HINT.fullmatch(text):
+        splits = [HeaderLine(text, _split(text, mark), mark, first, number) for mark in SEPARATORS]
+        line = max(
+            (split for split in splits if len(split.names) > 1),
+            key=lambda split: (split.has_any(label), len(split.names)),
+            default=splits[-1],
+        )
+        if line.width and not _EXCEL_HINT.fullmatch(text):
             yield line
 
 
@@ -91,35 +111,7 @@ def _is_in_quotes(text: str) -> bool:
 
 
 def _split(text: str, separator: str) -> list[str]:
+    cells = [text]
     with suppress(csv.Error):
-        return next(csv.reader([text], delimiter=separator, skipinitialspace=True))
-    return [text]
-
-
-def _is_row(line: HeaderLine, above: list[HeaderLine]) -> bool:
-    """Whether a header came already. A wrong --label may well be the name of a class."""
-    width = len(line.names)
-    if width == 2 and not any(_NUMBER.fullmatch(name.strip()) for name in line.names):
-        return False  # the lines above may be details of an export, in pairs
-    return any(len(each.names) == width and each.n_named >= max(2, width - 1) for each in above)
-
-
-def _shows_a_table(seen: list[HeaderLine], options: ReadOptions) -> bool:
-    """Whether the newest line is a row under a header, rather than one more detail of an export."""
-    if len(seen) < 2:
-        return False
-    above, line = seen[-2:]
-    is_full = above.n_named >= max(3, len(above.names) - 1)
-    is_known = not set(map(fold, options.known_features)).isdisjoint(map(fold, above.names))
-    run = seen[-_LINES_THAT_CONFIRM - 1 :]
-    is_long = len(run) > _LINES_THAT_CONFIRM and len({len(each.names) for each in run}) == 1
-    return is_known or (is_long and above.n_named > 2) or (is_full and line.n_named > 1)
-
-
-def _likeliest(seen: list[HeaderLine]) -> HeaderLine:
-    """The first line that is as wide as the table, and fills more than half of it."""
-    widths = sorted(line.n_named for line in seen[len(seen) // 2 :])
-    width = widths[len(widths) // 2]
-    wide = next(line for line in seen if len(line.names) >= width and 2 * line.n_named > width)
-    # Numbers there more likely make a row that is too long than a header under a title.
-    return seen[0] if any(_NUMBER.fullmatch(name.strip()) for name in wide.names) else wide
+        cells = next(csv.reader(cells, delimiter=separator, skipinitialspace=True))
+    return [cell.strip() for cell in cells]

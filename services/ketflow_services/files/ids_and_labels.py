@@ -1,50 +1,46 @@
-"""Labels and ids of a table's rows."""
+"""Ids and labels of a table's rows."""
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import polars as pl
 
-from ketflow.data.values import MISSING_SPELLINGS, Label, class_key, read_label
+from ketflow.data.values import CODE, MISSING_OR_CLASS, TRUTHS, Label, class_key, read_label
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import MAX_ID_LENGTH
-from ketflow_services.files.cells import SPREADSHEET_ERRORS
 from ketflow_services.files.columns import tidy
-from ketflow_services.files.notes import Notes
+from ketflow_services.files.notes import Notes, quoted
+from ketflow_services.files.read_options import ReadOptions
 
-# "none" and "-" name real classes: no fault, or the negative one.
-_NO_LABEL = (MISSING_SPELLINGS | SPREADSHEET_ERRORS) - {"none", "-"}
-_WHOLE_WITH_COMMA = re.compile(r"[+-]?\d+,0{1,2}")
-
-
-class Keys(NamedTuple):
-    """Of the rows before the first bad id or label, and what is wrong with that."""
-
-    ids: list[str | int]
-    labels: list[Label | None]
-    error: InputError | None
+_CHOOSE = "pass --na-label class or --na-label missing"
 
 
-class KeyReader:
-    """Reads the id and label columns, batch after batch."""
+class IdLabelReader:
+    """Reads the id and label columns, batch after batch. Parquet's are typed, and CSV's are not."""
 
-    def __init__(self, notes: Notes, *, is_typed: bool) -> None:
+    def __init__(self, options: ReadOptions, notes: Notes, *, is_typed: bool) -> None:
         self._notes, self._is_typed = notes, is_typed
+        self._na_label = options.na_label or ("class" if is_typed else None)
         self._n_read = 0
+        # The first label like NA and the first class in text, each with its line.
+        self._na = self._text = ""
+        self._has_number = False
 
-    def read(self, ids: pl.Series | None, labels: pl.Series | None, lines: Sequence[int]) -> Keys:
+    def read(
+        self, ids: pl.Series | None, labels: pl.Series | None, lines: Sequence[int]
+    ) -> tuple[list[str | int], list[Label | None], InputError | None]:
+        """The ids and labels of the rows before the first bad one, and what is wrong with that."""
         faults: list[tuple[int, str]] = []
         row_ids = self._read_ids(ids, len(lines), faults)
         row_labels: list[Label | None] = (
-            [None] * len(lines) if labels is None else self._read_labels(labels, faults)
+            [None] * len(lines) if labels is None else self._read_labels(labels, lines, faults)
         )
         self._n_read += len(lines)
         if not faults:
-            return Keys(row_ids, row_labels, None)
+            return row_ids, row_labels, None
         row, reason = min(faults)
         error = InputError(f"{'row' if self._is_typed else 'line'} {lines[row]}: {reason}")
-        return Keys(row_ids[:row], row_labels[:row], error)
+        return row_ids[:row], row_labels[:row], error
 
     def _read_ids(
         self, column: pl.Series | None, n_rows: int, faults: list[tuple[int, str]]
@@ -61,28 +57,50 @@ class KeyReader:
             return [at if each is None else each for at, each in enumerate(ids, self._n_read)]
         return ids
 
-    def _read_labels(self, column: pl.Series, faults: list[tuple[int, str]]) -> list[Label | None]:
+    def _read_labels(
+        self, column: pl.Series, lines: Sequence[int], faults: list[tuple[int, str]]
+    ) -> list[Label | None]:
         cells = column.to_list()
         meanings: dict[object, Label | None] = {}
-        for cell in dict.fromkeys(cells):
+        for row in column.arg_unique().sort():
             try:
-                meanings[cell] = read_label(self._meaning(cell))
+                meanings[cells[row]] = self._read_label(cells[row], lines[row])
             except InputError as reason:
-                faults.append((cells.index(cell), str(reason)))
+                faults.append((row, str(reason)))
                 break
         self._notes.compare_labels(meanings.values())
         return list(map(meanings.get, cells))
 
-    def _meaning(self, cell: object) -> object:
-        """Text has no JSON type, so 1, 1.0 and 1. are the number 1, and TRUE is true."""
-        if self._is_typed or not isinstance(cell, str):
-            return cell
-        text = tidy(cell)
-        if text.lower() in _NO_LABEL:
+    def _read_label(self, cell: object, line: int) -> Label | None:
+        """NA is missing among numbers and booleans. Beside a class in text, the user must say."""
+        label = read_label(cell if self._is_typed or cell is None else _typed(str(cell)))
+        if label is None:
             return None
-        if text.lower() in ("true", "false"):
-            return text.lower() == "true"
-        key = class_key(text.replace(",", ".") if _WHOLE_WITH_COMMA.fullmatch(text) else text)
-        if isinstance(key, str) or abs(key) > 2**53:
-            return text
-        return int(key) if key == int(key) else key
+        folded, where = str(label).strip().lower(), f"{quoted(str(label))} (line {line})"
+        if folded in MISSING_OR_CLASS and self._na_label != "class":
+            label, self._na = None, self._na or where
+        elif isinstance(label, str):
+            self._text = self._text or where
+        else:
+            self._has_number = True
+        if self._na and not self._na_label:
+            if self._text:
+                doubt = f"the label {self._na} may be missing, or a class like {self._text}"
+                raise InputError(f"{doubt}; {_CHOOSE}")
+            if not self._has_number:
+                message = f"the label {self._na} is read as missing; --na-label class keeps it"
+                self._notes.add("na", message)
+        if self._text and self._has_number:
+            self._notes.add("label", f"the label {self._text} is text among numbers, and a class")
+        return label
+
+
+def _typed(cell: str) -> Label:
+    """Text has no JSON type, so 1, 1.0 and 1. are the number 1, and TRUE is true."""
+    text = tidy(cell)
+    if text.lower() in TRUTHS:
+        return bool(TRUTHS[text.lower()])
+    key = class_key(text)
+    if isinstance(key, str) or abs(key) > 2**53 or re.match(CODE, text):
+        return text
+    return int(key) if key == int(key) else key

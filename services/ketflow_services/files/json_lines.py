@@ -1,7 +1,6 @@
-"""JSON Lines. The lines are events, so only what is wrong with the whole file is judged here."""
+"""JSON Lines. The lines are events, so only what is wrong with the whole file is checked here."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,11 +12,10 @@ from ketflow.errors import InputError
 from ketflow_services.classifier.events import CutLine
 from ketflow_services.files.batches import LineBatch
 from ketflow_services.files.chunks import LineChunk
-from ketflow_services.files.notes import Notes, listed, quoted
-from ketflow_services.files.numbers import read_number
+from ketflow_services.files.notes import NEARLY_A_NUMBER, Notes, listed, quoted
 from ketflow_services.files.read_options import ReadOptions
 
-_GLANCE_BYTES = 2**14
+_SAMPLE_BYTES = 2**14
 _SHORT_TEXT = re.compile(r'"([^"]{1,100})"\s*:\s*"([^"]{1,40})"')
 
 
@@ -30,7 +28,7 @@ def read_json_lines(
     unseen = [(flag, name) for flag, name in named if name]
     first_event = b""
     for data, first_line in chunks:
-        unseen = [(flag, name) for flag, name in unseen if not _names(data, name)]
+        unseen = [(flag, name) for flag, name in unseen if not _mentions(data, name)]
         raw: list[bytes] = [data] if isinstance(data, CutLine) else data.split(b"\n")[:-1]
         lines: range | list[int] = range(first_line, first_line + len(raw))
         if not all(map(bytes.strip, raw)):
@@ -39,7 +37,7 @@ def read_json_lines(
         if raw:
             if not first_event:
                 first_event = raw[0]
-                _glance(data[: max(_GLANCE_BYTES, len(first_event))], options, notes)
+                _note_first_events(data[: max(_SAMPLE_BYTES, len(first_event))], options, notes)
             yield LineBatch(raw, lines)
     for flag, name in unseen:
         message = f"{flag} {quoted(name)} is in no event{_fields_of(first_event)}"
@@ -48,20 +46,19 @@ def read_json_lines(
         notes.add(name, message)  # events need not all have the same features
 
 
-def _glance(start: bytes, options: ReadOptions, notes: Notes) -> None:
-    """Note what the first events suggest of all."""
+def _note_first_events(start: bytes, options: ReadOptions, notes: Notes) -> None:
     known = options.known_features
-    if known and not any(_names(start, name) for name in known[:100]):
+    if known and not any(_mentions(start, name) for name in known[:100]):
         message = f"the first events have none of the model's features, such as {quoted(known[0])}"
         notes.add("absent", message)
     others = {options.label or "label", options.id or "id", *options.ignore}
-    for name, text in _SHORT_TEXT.findall(start[:_GLANCE_BYTES].decode(errors="replace")):
-        is_number = not text.isdigit() and not all(map(math.isnan, read_number(text)[:2]))
+    for name, text in _SHORT_TEXT.findall(start[:_SAMPLE_BYTES].decode(errors="replace")):
+        is_number = not text.isdigit() and re.match(NEARLY_A_NUMBER, text)
         if is_number and name not in others and read_cell(name, text)[1]:
             notes.add(name, f"{quoted(text)} in {quoted(name)} is text, and is read as a category")
 
 
-def _names(data: bytes, field: str) -> bool:
+def _mentions(data: bytes, field: str) -> bool:
     spellings = (json.dumps(field, ensure_ascii=escaped) for escaped in (False, True))
     return any(spelling.encode(errors="replace") in data for spelling in spellings)
 

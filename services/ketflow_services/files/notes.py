@@ -1,4 +1,4 @@
-"""Tells the user what the reader decided for them, without flooding the terminal."""
+"""Notes on standard error about how a file was read, limited in number."""
 
 import logging
 import unicodedata
@@ -6,6 +6,11 @@ from collections.abc import Hashable, Iterable
 from pathlib import Path
 
 MAX_NOTES = 10
+NEARLY_A_NUMBER = (
+    r"^(?:[<>~≈≤≥]=? ?|[A-Z]{3} |[A-Z]{0,2}[$€£¥₹₩₽₺] ?)?[(+\-\u2212]?"
+    r"\d+(?:[,' ]\d{3})*(?:\.\d{3},\d+|[.,]\d+)?(?:[)\-]| ?(?:[^\W\d]|[$€£¥₹₩₽₺%°+/])+)?$"
+)
+"""Text that gets a note if it stays a category: 12kg, <5, USD 1,250.50; but not a date."""
 
 _MAX_SPELLINGS = 4096
 _log = logging.getLogger(__package__)

@@ -1,66 +1,54 @@
-"""Numbers as people write them, each read both with a decimal point and with a decimal comma."""
+"""Numbers as people write them: with a decimal comma, thousands separators or a unit."""
 
-import math
-import re
-import unicodedata
-from functools import lru_cache
-from typing import NamedTuple
+import numpy as np
+import polars as pl
+
+from ketflow.arrays import Doubles
 
 _CURRENCY = "(?:[€£¥₹₩₽₺]|[A-Z]{0,2}[$])"
-_DECORATED = re.compile(
-    rf"(?P<sign>[+-]?) ?(?P<before>{_CURRENCY}?) ?(?P<late_sign>-?)"
-    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?[.,]?(?:[eE][+-]?\d+)?)(?P<last_sign>-?)"
-    rf"(?P<after> ?(?:{_CURRENCY}|%|°[CF]?)| [^\W\d][\w/]{{0,11}})?"
+_WITH_UNIT = (
+    rf"^(?P<sign>[+-]?) ?(?P<before>{_CURRENCY}?) ?(?P<late_sign>-?)"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?[.,]?(?:[eE][+-]?[0-9]+)?)(?P<last_sign>-?)"
+    rf"(?P<after> ?(?:{_CURRENCY}|%|°[CF]?)| \p{{L}}[\w/]*)?$"
 )
-_TYPOGRAPHY = str.maketrans("\u2212\u2013\u2019", "--'")
-_IP_ADDRESS = re.compile(r"\d+(\.\d+){3}")
-
-COULD_BE_A_NUMBER = rf"^[(+\-\u2212\u2013\s]*{_CURRENCY}?[\s\-]*[.,]?\d[^:]{{0,48}}$"
-"""A cheap test that lets most text skip `read_number`."""
-
-
-class Spelled(NamedTuple):
-    """A reading is NaN where the text is not a number under that decimal mark."""
-
-    with_point: float = math.nan
-    with_comma: float = math.nan
-    unit: str = ""
+_COULD_BE_A_NUMBER = r"^[^a-z:]*\d[^:]*$"  # a quick test that most text and times fail
+_TO_ASCII = dict(zip("\u2212\u2013\u2019\xa0\u2009\u202f", "--'   ", strict=True))
+_TO_ASCII |= {chr(code + 0xFEE0): chr(code) for code in range(ord("$"), ord(":"))}  # full-width
+_IP_ADDRESS = r"^[0-9]+(?:\.[0-9]+){3}$"
 
 
-@lru_cache(maxsize=2**14)
-def read_number(text: str) -> Spelled:
-    """Read thousands separators, accountants' negatives, and a currency or unit.
+def read_numbers(text: pl.Series, mark: str) -> Doubles:
+    """NaN where the text is not a number with this decimal mark.
 
-    >>> read_number("($1,234.50)")
-    Spelled(with_point=-1234.5, with_comma=nan, unit='$')
-    >>> read_number("1,234 kg")
-    Spelled(with_point=1234.0, with_comma=1.234, unit='kg')
+    >>> read_numbers(pl.Series(["1.234,5", "1 234", "1.5"]), ",").tolist()
+    [1234.5, 1234.0, nan]
     """
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
-    if text.startswith("(") and text.endswith(")"):
-        text = "-" + text[1:-1]
-    parts = _DECORATED.fullmatch(text)
-    if not parts or _IP_ADDRESS.fullmatch(digits := parts["digits"]):
-        return Spelled()
-    sign = parts["sign"] + parts["late_sign"] + parts["last_sign"]
-    if len(sign) > 1:
-        return Spelled()
-    unit = parts["before"] + (parts["after"] or "").strip()
-    return Spelled(_value(sign, digits, "."), _value(sign, digits, ","), unit)
-
-
-def _value(sign: str, digits: str, mark: str) -> float:
-    parts = _GROUPED[mark].fullmatch(digits)
-    if not parts:
-        return math.nan
-    return float(sign + digits.replace(parts["gap"] or " ", "").replace(mark, "."))
-
-
-def _grouped(mark: str, other: str) -> re.Pattern[str]:
+    values, gaps = np.full(len(text), np.nan), ".,' ".replace(mark, "")
     # Groups of two may come before the last, as in the Indian 12,34,567.
-    groups = rf"[1-9]\d{{0,2}}(?P<gap>[{other}' ])(?:\d{{2,3}}(?P=gap))*\d{{3}}"
-    return re.compile(rf"(?:{groups}|\d*)(?:[{mark}]\d*)?(?:[eE][+-]?\d+)?")
+    groups = "|".join(f"(?:[{gap}][0-9]{{2,3}})*[{gap}][0-9]{{3}}" for gap in gaps)
+    grouped = f"[1-9][0-9]{{0,2}}(?:{groups})(?:[{mark}][0-9]*)?"
+    ungrouped = f"(?:[0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
+    fits = text.str.contains(f"^[+-]?(?:{grouped}|{ungrouped})$").to_numpy()
+    if fits.any():
+        text = text.filter(fits)
+        if text.str.contains(f"[{gaps}]").any():
+            text = text.str.replace(_IP_ADDRESS, "nan").str.replace_many(list(gaps), [""])
+        values[fits] = text.str.replace(mark, ".", literal=True).cast(pl.Float64).to_numpy()
+    return values
 
 
-_GROUPED = {".": _grouped(".", ","), ",": _grouped(",", ".")}
+def split_units(text: pl.Series) -> tuple[pl.Series, pl.Series, pl.Series]:
+    """The position, signed digits and unit of each number. Brackets make one negative.
+
+    >>> [part.to_list() for part in split_units(pl.Series(["($1,234.50)", "Udine", "12 kg"]))]
+    [[0, 2], ['-1,234.50', '12'], ['$', 'kg']]
+    """
+    rows = text.str.contains(_COULD_BE_A_NUMBER).arg_true()
+    text = text.gather(rows).str.replace_many(_TO_ASCII).str.replace(r"^\((.*)\)$", "-$1")
+    fits = text.str.contains(_WITH_UNIT)
+    rows, text = rows.filter(fits), text.filter(fits)
+    if rows.is_empty():  # polars compiles the pattern anew for each extraction
+        return rows, text, text
+    parts = text.str.extract_groups(_WITH_UNIT).struct.unnest().fill_null("")
+    digits = parts["sign"] + parts["late_sign"] + parts["last_sign"] + parts["digits"]
+    return rows, digits, parts["before"] + parts["after"].str.strip_chars()

@@ -8,9 +8,8 @@ import polars as pl
 from ketflow.errors import InputError
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.columns import assign_roles
-from ketflow_services.files.feature_columns import NEARLY_A_NUMBER
-from ketflow_services.files.ids_and_labels import KeyReader
-from ketflow_services.files.notes import Notes, quoted
+from ketflow_services.files.ids_and_labels import IdLabelReader
+from ketflow_services.files.notes import NEARLY_A_NUMBER, Notes, quoted
 from ketflow_services.files.read_options import ReadOptions
 
 _CELLS_PER_BATCH = 2**18
@@ -34,22 +33,22 @@ def _read(table: pl.LazyFrame, options: ReadOptions, notes: Notes) -> Iterator[T
     columns = [_as_feature(_plain(at, names[at], types[at]), types[at]) for at in features]
     extras = [_plain(at, names[at], types[at]) for at in (roles.label, roles.id) if at is not None]
     n_rows = table.select(pl.len()).collect().item()
-    reader = KeyReader(notes, is_typed=True)
+    reader = IdLabelReader(options, notes, is_typed=True)
     first = 0
     for frame in _frames(table.select(*columns, *extras), n_rows, len(columns) + len(extras)):
         rows = range(first + 1, first + len(frame) + 1)
         ids, labels = (None if at is None else frame[names[at]] for at in (roles.id, roles.label))
-        keys = reader.read(ids, labels, rows)
+        row_ids, row_labels, error = reader.read(ids, labels, rows)
         values = frame[:, : len(features)]
         values.columns = list(features.values())
         if not first:
             _note_numbers_in_text(values, notes)
         first += len(frame)
-        if keys.ids:
-            batch = TableBatch(values, keys.ids, keys.labels, rows, first / n_rows)
-            yield batch.slice(0, len(keys.ids))
-        if keys.error:
-            raise keys.error
+        if row_ids:
+            batch = TableBatch(values, row_ids, row_labels, rows, first / n_rows)
+            yield batch.slice(0, len(row_ids))
+        if error:
+            raise error
 
 
 def _note_numbers_in_text(features: pl.DataFrame, notes: Notes) -> None:

@@ -1,4 +1,4 @@
-"""What the user says about a file. Importing this costs nothing."""
+"""How to read a file. `--help` imports this module, so it imports nothing heavy."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -19,3 +19,4 @@ class ReadOptions:
     """None takes the mark from the file's own numbers."""
     known_features: tuple[str, ...] = ()
     """A loaded model's features. A header that differs only in case takes the model's spelling."""
+    na_label: Literal["class", "missing"] | None = None

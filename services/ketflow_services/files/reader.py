@@ -38,7 +38,7 @@ def read_batches(
     name = name_of(path)
     try:
         with open_chunks(path, chunk_bytes) as source:
-            yield from _read(source, path, options, Notes(path))
+            yield from _read_any(source, path, options, Notes(path))
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -47,7 +47,7 @@ def read_batches(
         raise InputError(f"{name}: {error.strerror or error}") from None
 
 
-def _read(
+def _read_any(
     source: ChunkReader, path: Path, options: ReadOptions, notes: Notes
 ) -> Iterator[FileBatch]:
     for magic, what in _OTHER_FORMATS.items():

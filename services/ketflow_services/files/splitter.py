@@ -42,9 +42,8 @@ class Splitter:
 
     def __init__(self, header: HeaderLine, notes: Notes) -> None:
         self._header, self._notes = header, notes
-        self._names = [name.strip() for name in header.names]
+        self._names = header.names
         self._schema = pl.Schema({str(at): pl.String for at in range(len(self._names))})
-        self._least_cells = max(at for at, name in enumerate(self._names) if name) + 1
         self._line = header.last_line + 1
         self._open_record = ""
 
@@ -59,15 +58,15 @@ class Splitter:
         """The rows that end in each text. A bad row raises after the rows before it."""
         for text in filter(None, texts):
             text, self._open_record = self._open_record + text, ""
-            if (cells := self._split_regular(text)) is None:
-                yield from self._split_carefully(text)
+            if (cells := self._split_with_polars(text)) is None:
+                yield from self._split_with_csv(text)
             else:
                 self._line += len(cells)
                 yield SplitRows(cells, range(self._line - len(cells), self._line))
         if self._open_record:
             raise self._unclosed_quote()
 
-    def _split_regular(self, text: str) -> pl.DataFrame | None:
+    def _split_with_polars(self, text: str) -> pl.DataFrame | None:
         whole, separator, has_quotes = pl.Series([text]), self._header.separator, '"' in text
         if whole.str.contains(self._not_a_row).item():
             return None
@@ -86,7 +85,7 @@ class Splitter:
             n_separators -= int(inside.sum())
         return cells if n_separators == len(cells) * (cells.width - 1) else None
 
-    def _split_carefully(self, text: str) -> Iterator[SplitRows]:
+    def _split_with_csv(self, text: str) -> Iterator[SplitRows]:
         lines = io.StringIO(text).readlines()
         reader = csv.reader(
             (line.removeprefix("\ufeff") for line in lines),
@@ -123,7 +122,7 @@ class Splitter:
         width = len(self._names)
         if len(row) == width:
             return row
-        if len(row) < self._least_cells or "".join(row[width:]).strip():
+        if len(row) < self._header.width or "".join(row[width:]).strip():
             fix = (
                 "give every column a cell, even an empty one"
                 if len(row) < width

@@ -1,4 +1,4 @@
-"""What one cell or label means, however it was spelled."""
+"""What one cell or label means, in a dictionary, a frame, a file or an event."""
 
 import math
 import numbers
@@ -15,19 +15,39 @@ from ketflow.errors import InputError
 
 Label = bool | int | float | str
 
-MISSING_SPELLINGS = frozenset(
-    {"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"}
-    | {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")}
+NO_LABEL = frozenset(
+    {
+        "",
+        "?",
+        "null",
+        "<na>",
+        "\\n",
+        "nan",
+        "+nan",
+        "-nan",
+        "+inf",
+        "-inf",
+        "+infinity",
+        "-infinity",
+    }
+    | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
+"""Text, stripped and in lower case, that is missing as a label or as a feature."""
+MISSING_OR_CLASS = frozenset({"na", "n/a", "nat", "inf", "infinity", "."})
+"""As a label it is a class, except in CSV, which has no null and may write one this way."""
+MISSING = NO_LABEL | MISSING_OR_CLASS | {"none", "-", "--", "\u2013", "\u2014"}
+"""Missing as a feature. As labels, `none` and the dashes are always classes."""
+TRUTHS = {"true": 1.0, "false": 0.0}
+
+CODE = r"[+-]?0[0-9]+(?:[eE][0-9]+)?"
+"""A leading zero and no decimal mark, as in the postcode 00100, make a category."""
 MAX_LABEL_LENGTH = 256
 
-# A leading zero marks a code, such as the postcode 00100, rather than a quantity.
-_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(rf"(?!{CODE}$)[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LABEL_TYPES = frozenset({bool, int, float, str, type(None)})
 _NUMBER_TYPES = (float, int, numbers.Real, Decimal, np.bool_)
-_TRUTHS = {"true": 1.0, "false": 0.0}
-_MISSING = (math.nan, False)
+_MISSING_CELL = (math.nan, False)
 _CACHED_TEXT_LENGTH = 64
 
 
@@ -36,13 +56,13 @@ def read_cell(name: str, value: object) -> tuple[float, bool]:
     if isinstance(value, str):
         return (_read_short_text if len(value) <= _CACHED_TEXT_LENGTH else _read_text)(value)
     if value is None:
-        return _MISSING
+        return _MISSING_CELL
     if isinstance(value, _NUMBER_TYPES) and not isinstance(value, np.timedelta64):
         try:
             number = float(value)
         except OverflowError:
-            return _MISSING
-        return (number, False) if math.isfinite(number) else _MISSING
+            return _MISSING_CELL
+        return (number, False) if math.isfinite(number) else _MISSING_CELL
     if isinstance(value, Mapping | list | tuple | set | np.ndarray):
         raise InputError(
             f"feature {name!r} holds a {type(value).__name__}; "
@@ -52,7 +72,7 @@ def read_cell(name: str, value: object) -> tuple[float, bool]:
 
 
 def read_label(value: object) -> Label | None:
-    """Return the label as a plain Python value, or None where it is absent, NaN or blank."""
+    """Return the label as a plain Python value, or None where it is missing."""
     if type(value) not in _LABEL_TYPES:
         value = _plain_label(value)
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
@@ -64,7 +84,7 @@ def read_label(value: object) -> Label | None:
         raise InputError(f"a label of {len(value)} characters is over {MAX_LABEL_LENGTH}")
     if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
         raise InputError(f"the label {value!r} is not valid Unicode")
-    return None if isinstance(value, str) and not value.strip() else value
+    return None if isinstance(value, str) and value.strip().lower() in NO_LABEL else value
 
 
 def class_key(label: Label) -> str | int | float:
@@ -78,7 +98,7 @@ def class_key(label: Label) -> str | int | float:
     text = label.strip()
     if _NUMBER.fullmatch(text):
         return int(text) if text.lstrip("+-").isdigit() else float(text)
-    return _TRUTHS.get(text.lower(), text)
+    return TRUTHS.get(text.lower(), text)
 
 
 def _plain_label(value: object) -> Label | None:
@@ -99,12 +119,12 @@ def _read_text(value: str) -> tuple[float, bool]:
     text = value.strip()
     if _NUMBER.fullmatch(text):
         number = float(text)
-        return (number, False) if math.isfinite(number) else _MISSING
+        return (number, False) if math.isfinite(number) else _MISSING_CELL
     folded = text.lower()
-    if folded in MISSING_SPELLINGS:
-        return _MISSING
-    if folded in _TRUTHS:
-        return _TRUTHS[folded], False
+    if folded in MISSING:
+        return _MISSING_CELL
+    if folded in TRUTHS:
+        return TRUTHS[folded], False
     return float(zlib.crc32(text.encode(errors="surrogatepass"))), True
 
 
