@@ -78,7 +78,7 @@ class _Deployment:
         for scorer in self.scorers:
             scorer.wait_for("active", "standby")
 
-    def inflict(self, fault: str, draw: random.Random) -> None:
+    def inject(self, fault: str, draw: random.Random) -> None:
         if fault.startswith("restart"):
             # A lone Kafka 4.4 node that stops in mid-transaction can drop its markers, which blocks
             # every read_committed reader of those partitions for good. SIGKILL makes that likelier.
@@ -97,9 +97,9 @@ class _Deployment:
             time.sleep(draw.uniform(4, 7))  # Past the session, and on either side of the abort.
             zombie.send_signal(signal.SIGCONT)
         else:
-            self._depose(fault)
+            self._remove_leader(fault)
 
-    def _depose(self, fault: str) -> None:
+    def _remove_leader(self, fault: str) -> None:
         victim = self.active()
         self.learners.remove(victim)
         if fault == "pause":
@@ -125,7 +125,7 @@ class _Deployment:
 def run_with_faults(
     broker: Broker, settings: Settings, events: int, faults: list[str], seed: int, logs: Path
 ) -> Result:
-    """Each fault strikes at a random moment of a burst of input."""
+    """Each fault happens at a random moment of a burst of input."""
     split = any("scorer" in fault for fault in faults)
     names, topics, draw = (
         ApplicationNames.of(settings),
@@ -161,12 +161,12 @@ def run_with_faults(
         for number, fault in enumerate(faults, 1):
             catch_up(min(number * burst, len(values)))
             if fault == "restart idle broker":
-                deployment.inflict(fault, draw)
+                deployment.inject(fault, draw)
                 feed(number)
                 continue
             feeding = feeder.submit(feed, number)
             time.sleep(draw.uniform(0, _BURST_SECONDS))
-            deployment.inflict(fault, draw)
+            deployment.inject(fault, draw)
             feeding.result()
         catch_up(len(values))
         with closing(connect(settings)) as cluster:

@@ -2,7 +2,7 @@
 groups:
   - name: ketflow-model
     rules:
-      # The monitor has already weighed the evidence, so there is no `for`. A timestamp, unlike
+      # The drift test has its own threshold, so there is no `for`. A timestamp, unlike
       # the rise of a counter, also shows an alarm that came before the first scrape.
       - alert: KetflowDrift
         expr: time() - ketflow_drift_last_alarm_timestamp_seconds < 600
@@ -79,7 +79,7 @@ groups:
 
   - name: ketflow-service
     rules:
-      # A backlog that is shrinking needs nobody.
+      # A backlog that is shrinking needs no action.
       - alert: KetflowLag
         expr: |
           sum by (job, role) (ketflow_consumer_lag_records) > 10000

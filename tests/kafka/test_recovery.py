@@ -72,7 +72,7 @@ def test_the_order_across_partitions_is_replayed(app, crashing, monkeypatch):
 @pytest.mark.parametrize(
     ("took_effect", "error"), [(False, RetriableError), (True, BrokenPipeError)]
 )
-def test_a_commit_whose_fate_is_unknown(app, monkeypatch, took_effect, error):
+def test_a_commit_whose_outcome_is_unknown(app, monkeypatch, took_effect, error):
     commit, failed = learner.commit, []
 
     def fail_once(producer, outputs, *rest):

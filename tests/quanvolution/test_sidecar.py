@@ -8,6 +8,7 @@ from PIL import Image
 from ketflow import Quanvolution
 from ketflow.errors import InputError, KetflowError
 from ketflow.quanvolution.bank import FilterBank
+from ketflow_services.saved.sidecar import PART, PartRecord
 from tests.support.command import KETFLOW, ketflow
 from tests.support.images import bars, noise, run_sidecar, write_folder
 from tests.support.monitoring import Scrape, get
@@ -100,6 +101,17 @@ def test_a_resumed_job_skips_whole_parts_and_redoes_changed_or_damaged_ones(tmp_
     np.testing.assert_array_equal(output["features"], EXPECTED[[*range(10), 0, *range(11, 24)]])
 
 
+def test_a_part_whose_columns_do_not_match_is_made_again(source, tmp_path):
+    interrupt(source, tmp_path / "out.npz", 1, chunk_images=5)
+    (path,) = (tmp_path / ".out.npz.parts").glob("[0-9a-f]*")
+    part = PART.load(path, PartRecord)
+    part.ids.pop()
+    PART.save(part, path)
+    progress, output = run_sidecar(source, tmp_path / "out.npz", chunk_images=5)
+    assert progress.resumed == 0
+    np.testing.assert_array_equal(output["features"], EXPECTED)
+
+
 def test_resuming_with_a_size_brings_in_the_images_that_were_skipped(tmp_path):
     folder = write_folder(tmp_path / "in", [*IMAGES[:2], noise(7, 7), IMAGES[2]], "aaaa")
     interrupt(folder, tmp_path / "out.npz", 1, chunk_images=3)
@@ -144,7 +156,7 @@ def test_a_bank_and_a_memo_table_carry_over_to_the_next_job(source, tmp_path):
     design = {"seed": 3, "shots": 20, "coupling_map": "0-1,1-2,2-3", "padding": "2"}
     first, expected = run_sidecar(source, tmp_path / "a.npz", memo=memo, save_bank=bank, **design)
     second, output = run_sidecar(source, tmp_path / "b.npz", memo=memo, bank=bank)
-    assert first.tally.circuits > 0 == second.tally.circuits
+    assert first.counts.circuits > 0 == second.counts.circuits
     np.testing.assert_array_equal(output["features"], expected["features"])
     with pytest.raises(InputError, match="drawn with seed=3"):
         run_sidecar(source, tmp_path / "c.npz", bank=bank, seed=4)
@@ -255,10 +267,10 @@ def test_the_command_offers_no_flag_for_training():
     assert "--gradient" not in flags
 
 
-def test_dear_circuits_come_in_small_chunks(tmp_path):
+def test_costly_circuits_come_in_small_chunks(tmp_path):
     np.save(tmp_path / "in.npy", np.zeros((40, 28, 28)))
-    cheap, dear = [], []
+    cheap, costly = [], []
     run_sidecar(tmp_path / "in.npy", tmp_path / "a.npz", cheap.append)
     wide = {"encoding": "rotational", "kernel_size": 4}
-    run_sidecar(tmp_path / "in.npy", tmp_path / "b.npz", dear.append, **wide)
-    assert len(cheap) == 1 < 10 < len(dear)
+    run_sidecar(tmp_path / "in.npy", tmp_path / "b.npz", costly.append, **wide)
+    assert len(cheap) == 1 < 10 < len(costly)

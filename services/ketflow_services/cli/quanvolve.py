@@ -50,15 +50,15 @@ def quanvolve(
         total = sidecar.run(report)
     if not total.made + total.resumed:
         raise InputError(f"none of the {total.images:,} images could be used")
-    tally = total.tally
+    counts = total.counts
     shape = "x".join(map(str, sidecar.task.shape))
     labelled = any(label is not None for label in sidecar.source.labels)
     kind = "images" if labelled else "unlabelled images"
     note(
         f"{total.made + total.resumed:,} {kind} to {out} ({total.resumed:,} done earlier), "
         f"{len(total.skipped):,} skipped; {shape} features each, from bank "
-        f"{sidecar.task.bank.fingerprint}; {tally.circuits:,} circuit runs, "
-        f"{tally.memo_hits / max(1, tally.patches):.1%} of patches memoized"
+        f"{sidecar.task.bank.fingerprint}; {counts.circuits:,} circuit runs, "
+        f"{counts.memo_hits / max(1, counts.patches):.1%} of patches memoized"
     )
     if total.skipped:
         raise typer.Exit(SOME_SKIPPED)

@@ -37,7 +37,7 @@ class Progress:
     made: int = 0
     resumed: int = 0
     skipped: list[SkippedImage] = field(default_factory=list)
-    tally: PatchCounts = field(default_factory=PatchCounts)
+    counts: PatchCounts = field(default_factory=PatchCounts)
 
     @property
     def images(self) -> int:
@@ -47,7 +47,7 @@ class Progress:
         self.made += other.made
         self.resumed += other.resumed
         self.skipped += other.skipped
-        self.tally.add(other.tally)
+        self.counts.add(other.counts)
 
 
 def chunk_size(task: Task, source: ImageSource) -> int:
@@ -81,7 +81,7 @@ def run_job(
         if pending is not None:
             result = pending()
             sink.write(number, result)
-            step.add(Progress(len(result.ids), 0, result.skipped, result.tally))
+            step.add(Progress(len(result.ids), 0, result.skipped, result.counts))
         total.add(step)
         report(step)
 

@@ -18,15 +18,15 @@ class JobMetrics:
         self.health.beat()
 
     def collect(self) -> list[Metric]:
-        total, tally = self._total, self._total.tally
+        total, counts = self._total, self._total.counts
         return [
             gauge("quanvolution_job_images", "Images in the job.", self._n_images),
             gauge("quanvolution_done_images", "Images finished, by any run.", total.images),
             counter("quanvolution_unreadable_images", "Images skipped.", len(total.skipped)),
-            counter("quanvolution_patches", "Patches filtered.", tally.patches),
-            counter("quanvolution_memo_hits", "Patches found in the memo table.", tally.memo_hits),
-            counter("quanvolution_circuits", "Circuits run.", tally.circuits),
-            counter("quanvolution_shots", "Shots taken. An exact run takes none.", tally.shots),
+            counter("quanvolution_patches", "Patches filtered.", counts.patches),
+            counter("quanvolution_memo_hits", "Patches found in the memo table.", counts.memo_hits),
+            counter("quanvolution_circuits", "Circuits run.", counts.circuits),
+            counter("quanvolution_shots", "Shots taken. An exact run takes none.", counts.shots),
         ]
 
     def resource(self, path: str) -> None:

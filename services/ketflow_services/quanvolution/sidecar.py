@@ -26,7 +26,7 @@ _MEMO_SAVE_SECONDS = 10
 
 
 class Sidecar:
-    """Whatever can be refused is refused here, before any work starts."""
+    """The constructor checks the settings and the input, before any work starts."""
 
     def __init__(self, images: Path, out: Path, settings: Settings, force: bool = False) -> None:
         self._out, self._settings, self._force = out, settings, force
@@ -90,9 +90,9 @@ class Sidecar:
         settings = self._settings
         if settings.scheduler:
             return DaskWorkers(self.task, settings.scheduler)
-        # Off the native engine circuits are the cost, and one table runs each patch just once.
+        # On other backends circuits are the cost, and with one memo table no patch runs twice.
         alone = self._needs_one_worker or settings.backend != "native"
-        count = settings.workers or (1 if alone else cpu_count())  # It heeds a container's quota.
+        count = settings.workers or (1 if alone else cpu_count())  # Within a container's quota.
         if count == 1:
             return OneWorker(self.task, self._extractor)
         return ThreadWorkers(self.task, count)

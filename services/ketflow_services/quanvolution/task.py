@@ -26,7 +26,7 @@ class ChunkResult:
     digests: list[bytes]
     features: Floats
     skipped: list[SkippedImage]
-    tally: PatchCounts
+    counts: PatchCounts
 
 
 @dataclass(frozen=True)

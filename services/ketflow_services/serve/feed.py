@@ -14,7 +14,7 @@ from ketflow_services.kafka.topics import ensure_topic
 from ketflow_services.settings import Settings
 
 # Kafka's default limit of 1 MiB, less room for a key and the record's framing.
-MAX_RECORD_BYTES = (1 << 20) - 2048
+_MAX_RECORD_BYTES = (1 << 20) - 2048
 _FLUSH_ROWS = 5000
 
 
@@ -39,11 +39,11 @@ def _chunks(batches: Iterator[FileBatch], settings: Settings) -> Iterator[list[M
     for batch in batches:
         chunk: list[Message] = []
         for row, event in enumerate(_events(batch, settings)):
-            if len(event) > MAX_RECORD_BYTES:
+            if len(event) > _MAX_RECORD_BYTES:
                 yield chunk
                 raise InputError(
                     f"line {batch.lines[row]} makes an event of {len(event):,} bytes, "
-                    f"over the limit of {MAX_RECORD_BYTES:,} for a Kafka record"
+                    f"over the limit of {_MAX_RECORD_BYTES:,} for a Kafka record"
                 )
             # A line of JSON gets no key, which would stand in for a missing id.
             key = str(batch.ids[row]).encode() if isinstance(batch, TableBatch) else None

@@ -4,7 +4,7 @@ import zlib
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import count, groupby
+from itertools import count, groupby, takewhile
 from operator import attrgetter
 
 from ketflow_services.kafka.consuming import WaitHook, read_until
@@ -52,20 +52,16 @@ class Journal:
         return self.entries[-1]
 
     def _page(self, at: int) -> bytes:
-        return JOURNAL_PAGE.dumps(
-            JournalPageRecord(self._snapshot, self.entries[at : at + _PAGE_ENTRIES])
-        )
+        entries = self.entries[at : at + _PAGE_ENTRIES]
+        return JOURNAL_PAGE.dumps(JournalPageRecord(self._snapshot, entries))
 
 
 def read_journal(values: Mapping[bytes, bytes], snapshot: int) -> list[JournalEntryRecord]:
     """The journal that follows a snapshot, from the contents of the state topic."""
     entries: list[JournalEntryRecord] = []
-    for number in count():
-        stored = values.get(_key(number))
-        page = (
-            JOURNAL_PAGE.loads(stored, JournalPageRecord, "the stored journal") if stored else None
-        )
-        if page is None or page.snapshot != snapshot:
+    for stored in takewhile(bool, (values.get(_key(number), b"") for number in count())):
+        page = JOURNAL_PAGE.loads(stored, JournalPageRecord, "the stored journal")
+        if page.snapshot != snapshot:
             break
         entries += page.entries
     return entries

@@ -1,4 +1,4 @@
-"""A batch's predictions, dead letters and alerts as records."""
+"""A batch's predictions, dead letters and alerts as messages to produce."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from ketflow_services.logs import fields
 log = logging.getLogger(__name__)
 
 # An answer must fit in a record however large its event's key and headers were.
-MAX_CARRIED_BYTES = 256 << 10
+_MAX_COPIED_BYTES = 256 << 10
 _HEADER_OVERHEAD = 10
 
 Outputs = dict[str, Iterable[Message]]
@@ -58,7 +58,7 @@ def _answer(record: ConsumerRecord, value: bytes) -> Message:
     size = len(key) if key else 0
     for name, content in headers:
         size += 4 * len(name) + len(content or b"") + _HEADER_OVERHEAD
-    if size <= MAX_CARRIED_BYTES:
+    if size <= _MAX_COPIED_BYTES:
         return key, value, headers
     place = fields(topic=record.topic, partition=record.partition, offset=record.offset)
     log.warning("key and headers are too large to carry over", extra=place)

@@ -32,7 +32,7 @@ def resend_dead_letters(cluster: Cluster, names: ApplicationNames) -> Counter[st
         closing(cluster.consumer()) as originals,
     ):
         progress = read_progress(cluster, names)
-        # Events that fail again land beyond these ends, and wait for the next run.
+        # Events that fail again are written after these ends, and wait for the next run.
         ends = cluster.end_offsets(partitions_of(cluster, names.dead_letters))
         for partition, first in cluster.first_offsets(ends).items():
             end = ends[partition]

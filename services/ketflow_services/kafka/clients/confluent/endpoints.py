@@ -9,9 +9,9 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, Topi
 
 from ketflow.errors import KetflowError
 from ketflow_services.kafka.clients import failures
-from ketflow_services.kafka.clients.config import CONSUMER, member_config, producer_config
 from ketflow_services.kafka.clients.confluent.factory import ConfluentFactory
 from ketflow_services.kafka.clients.deadline import within
+from ketflow_services.kafka.clients.properties import CONSUMER, member_config, producer_config
 from ketflow_services.kafka.port import (
     ConsumerRecord,
     FatalError,

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from ketflow.errors import InputError
 from ketflow_services.kafka.clients import failures
-from ketflow_services.kafka.clients.config import COMMON, Config
+from ketflow_services.kafka.clients.properties import COMMON, Config
 from ketflow_services.kafka.port import FatalError, RetriableError
 from ketflow_services.settings import Settings
 

@@ -10,8 +10,8 @@ from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssi
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
 from ketflow_services.kafka.clients import failures
-from ketflow_services.kafka.clients.config import CONSUMER, member_config, producer_config
 from ketflow_services.kafka.clients.kafka_python.factory import PythonFactory
+from ketflow_services.kafka.clients.properties import CONSUMER, member_config, producer_config
 from ketflow_services.kafka.port import ConsumerRecord, Message, Partition, Positions, Subscription
 
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)

@@ -14,8 +14,8 @@ from kafka.net.compat import KafkaNetClient
 
 from ketflow.errors import InputError
 from ketflow_services.kafka.clients import failures
-from ketflow_services.kafka.clients.config import COMMON, Config
 from ketflow_services.kafka.clients.deadline import within
+from ketflow_services.kafka.clients.properties import COMMON, Config
 from ketflow_services.kafka.port import FatalError, RetriableError
 from ketflow_services.settings import Settings
 
