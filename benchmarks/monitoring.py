@@ -2,7 +2,7 @@
 
 The pipeline runs on labelled events with no Kafka around it, which makes monitoring's share as
 large as it can be. Another process scrapes /metrics and polls the live page, each once a second,
-and the page's history is full. The cost is the CPU time of the calls to the telemetry, and of every
+and the page's history is full. The cost is the CPU time of the calls to `Telemetry`, and of every
 other thread. It is measured in the same seconds as the pipeline's, so noise mostly cancels.
 """
 
