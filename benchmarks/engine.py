@@ -1,9 +1,9 @@
-"""Time the paper's circuit (3 layers, 260 rows, one thread) on ketflow and on other simulators.
+"""Time the paper's circuit (3 layers, one thread) on ketflow and on other simulators.
 
-Goal, per gradient and against the fastest peer: 100x at 2 and 5 qubits, 20x at 8 and 3x at 12.
-A gradient is the forward pass and the slope of the summed parity in every weight. Every peer's
-numbers are checked against ketflow's. Peers that run one row at a time get as many of the 260
-rows as they finish in about a second.
+Goal, per gradient: 100x the fastest compiled simulator. A gradient is the forward pass and the
+slope of the summed parity in every weight. Every peer's numbers are checked against ketflow's.
+ketflow gets 260 rows a call. A compiled peer gets the best of its batch sizes, and its compile
+time is left out. Peers that run one row at a time get as many rows as take about half a second.
 """
 
 import os
@@ -17,46 +17,55 @@ from functools import partial
 import numpy as np
 
 from benchmarks.common import argument_parser, cpu_seconds, print_table
-from benchmarks.simulators import PEERS, Ketflow
+from benchmarks.jax_simulators import COMPILED_PEERS
+from benchmarks.simulators import PEERS, ROWS, Ketflow
 from ketflow.circuits.classifier import paper_circuit
 
-ROWS = 260
-GOALS = {2: 100, 5: 100, 8: 20, 12: 3}
+QUBITS = (2, 5, 8, 12)
+GOAL = 100
 
 
-def microseconds_per_row(job, reference, features, batched, repeats):
-    if not batched:
-        job(features[:1])
-        start = time.process_time()
-        job(features[:1])
-        features = features[: max(1, int(1 / (time.process_time() - start)))]
-    np.testing.assert_allclose(job(features), reference(features), atol=2e-3)
-    return cpu_seconds(partial(job, features), repeats) / len(features) * 1e6
+def microseconds_per_row(simulators, task, reference, n_qubits, repeats):
+    """The best over the simulators and their batch sizes."""
+    times = []
+    for simulator in simulators:
+        job = getattr(simulator, task)
+        for rows in simulator.batches or [rows_in_half_a_second(job, n_qubits)]:
+            features = np.random.default_rng(0).random((rows, n_qubits), np.float32)
+            tolerance = 1e-5 * (rows if task == "gradient" else 1)
+            expected = getattr(reference, task)(features)
+            np.testing.assert_allclose(job(features), expected, rtol=0, atol=tolerance)
+            times.append(cpu_seconds(partial(job, features), repeats) / rows * 1e6)
+    return min(times)
+
+
+def rows_in_half_a_second(job, n_qubits):
+    row = np.ones((1, n_qubits), np.float32)
+    job(row)
+    start = time.process_time()
+    job(row)
+    return int(np.clip(0.5 / (time.process_time() - start), 1, ROWS))
+
+
+def compare(task, n_qubits, repeats):
+    circuit = paper_circuit(n_qubits)
+    weights = np.random.default_rng(n_qubits).uniform(-np.pi, np.pi, circuit.n_slots - n_qubits)
+    ketflow = Ketflow(circuit, weights)
+    contenders = [[ketflow], *(make(circuit, weights) for make in COMPILED_PEERS.values())]
+    contenders += [[kind(circuit, weights)] for kind in PEERS.values()]
+    ours, *peers = (
+        microseconds_per_row(each, task, ketflow, n_qubits, repeats) for each in contenders
+    )
+    return [n_qubits, ours, *peers, f"{min(peers) / ours:,.0f}x"]
 
 
 def main():
     quick = argument_parser(__doc__).parse_args().quick
-    rng = np.random.default_rng(0)
-    tables = {"forward": [], "gradient": []}
-    for n_qubits in list(GOALS)[: 2 if quick else None]:
-        circuit = paper_circuit(n_qubits)
-        features = rng.uniform(0, 1, (ROWS, n_qubits))
-        weights = rng.uniform(-np.pi, np.pi, circuit.n_slots - n_qubits)
-        simulators = [kind(circuit, weights) for kind in (Ketflow, *PEERS.values())]
-        for task, rows in tables.items():
-            reference = getattr(simulators[0], task)
-            ours, *peers = (
-                microseconds_per_row(
-                    getattr(each, task), reference, features, each.batched, 1 if quick else 3
-                )
-                for each in simulators
-            )
-            goal = [f"{GOALS[n_qubits]}x"] if task == "gradient" else []
-            rows.append([n_qubits, ours, *peers, f"{min(peers) / ours:,.0f}x", *goal])
-    for task, rows in tables.items():
-        print(f"\nCPU microseconds per row: {task}")
-        header = ["Qubits", "ketflow", *PEERS, "Against the fastest", "Goal"]
-        print_table(header[: len(rows[0])], rows)
+    for task in ("gradient", "forward"):
+        goal = f" (goal: {GOAL}x)" if task == "gradient" else ""
+        print(f"\nCPU microseconds per row: {task}{goal}")
+        rows = (compare(task, n, 1 if quick else 3) for n in QUBITS[: 2 if quick else None])
+        print_table(["Qubits", "ketflow", *COMPILED_PEERS, *PEERS, "Against the fastest"], rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """One interface to each simulator, for a circuit of H, RY and CX whose first slots are features.
 
-`forward` gives each row's parity, and `gradient` the slope of their sum in each weight.
+`forward` gives each row's parity, and `gradient` the slope of their sum in each weight. `batches`
+lists the numbers of rows to time it on, and is empty for one that is too slow for a whole batch.
 """
 
 from importlib import import_module
@@ -18,9 +19,11 @@ from ketflow.circuits.to_qiskit import to_qiskit
 # From 12 qubits PennyLane turns to tensordot, which fails on a batch of angles under autograd.
 import_module("pennylane.devices.qubit.apply_operation").EINSUM_STATE_WIRECOUNT_PERF_THRESHOLD = 99
 
+ROWS = 260
+
 
 class Ketflow:
-    batched = True
+    batches = (ROWS,)
 
     def __init__(self, circuit, weights, backend="native"):
         self.program = make_backend(backend).compile(circuit, [parity(circuit.n_qubits)])
@@ -43,7 +46,7 @@ class Ketflow:
 
 
 class QiskitML:
-    batched = False
+    batches = ()
 
     def __init__(self, circuit, weights):
         converted = to_qiskit(circuit)
@@ -83,7 +86,7 @@ class Broadcast:
 
         self.node, self.weights = node, weights
         # Backpropagation keeps every gate's states: 2 GB for all the rows at 12 qubits.
-        self.batched = self.method == "backprop" and n < 12
+        self.batches = (ROWS,) if self.method == "backprop" and n < 12 else ()
 
     def forward(self, features):
         return self.node(features, self.weights)
@@ -100,7 +103,7 @@ class Lightning(Broadcast):
 class Qulacs:
     """Weights are set once and features for each row. Its RY turns the other way."""
 
-    batched = False
+    batches = ()
 
     def __init__(self, circuit, weights):
         self.n = circuit.n_qubits

@@ -3,6 +3,7 @@
 Each takes a filter and returns a function from (patches, slots) angles to the mean share of ones.
 """
 
+import jax
 import numpy as np
 import pennylane as qml
 import qulacs
@@ -10,6 +11,7 @@ from qiskit import transpile
 from qiskit.quantum_info import SparsePauliOp
 from qiskit_aer import AerSimulator
 
+from benchmarks import jax_circuits
 from ketflow.circuits.to_qiskit import to_qiskit
 
 
@@ -19,7 +21,7 @@ def on_qulacs(filter_):
     for gate in filter_.circuit.gates:
         axes = ["ixyz".index(pauli) for pauli in gate.paulis]
         circuit.add_parametric_multi_Pauli_rotation_gate(list(gate.qubits), axes, 0.0)
-    ones = np.bitwise_count(np.arange(2**n)) / n
+    ones = _share_of_ones(filter_)
 
     def run(angles):
         states = []
@@ -36,7 +38,7 @@ def on_qulacs(filter_):
 
 def on_pennylane(filter_):
     n = filter_.circuit.n_qubits
-    ones = np.bitwise_count(np.arange(2**n)) / n
+    ones = _share_of_ones(filter_)
 
     @qml.qnode(qml.device("default.qubit", wires=n), diff_method=None)
     def probabilities(angles):
@@ -65,9 +67,26 @@ def on_aer(filter_):
     return run
 
 
+def on_compiled_pennylane(filter_):
+    expectation = jax_circuits.on_pennylane(filter_.circuit, _share_of_ones(filter_))
+    return jax_circuits.compiled(jax.vmap(expectation))
+
+
+def on_compiled_tensorcircuit(filter_):
+    expectation = jax_circuits.on_tensorcircuit(filter_.circuit, _share_of_ones(filter_), "greedy")
+    return jax_circuits.compiled(jax.vmap(expectation))
+
+
+def _share_of_ones(filter_):
+    n = filter_.circuit.n_qubits
+    return np.bitwise_count(np.arange(2**n)) / n
+
+
 PEERS = {
-    "Qulacs": (on_qulacs, 2000),
-    "PennyLane, broadcast": (on_pennylane, 2000),
-    "Aer": (on_aer, 100),
+    "PennyLane, JAX": (on_compiled_pennylane, (500, 2000)),
+    "TensorCircuit-NG, JAX": (on_compiled_tensorcircuit, (2000, 8000)),
+    "Qulacs": (on_qulacs, (2000,)),
+    "PennyLane, broadcast": (on_pennylane, (2000,)),
+    "Aer": (on_aer, (100,)),
 }
-"""With the patches to give each in one call."""
+"""With the numbers of patches to try in one call."""

@@ -1,7 +1,7 @@
 """Time per patch and filter, against stock simulators, on one thread.
 
-Goals: without memoization, 100x the fastest peer; through `transform` with defaults, 200x on
-mnist_5k and 500x on MiraBest; and memoization at most 20% slower on noise.
+Goals: without memoization, 100x the fastest compiled simulator; through `transform` with defaults,
+200x on mnist_5k and 500x on MiraBest; and memoization at most 20% slower on noise.
 """
 
 from functools import partial
@@ -28,18 +28,21 @@ def microseconds(images: np.ndarray, repeats: int, **parameters) -> float:
 
 
 def peer_microseconds(prepare, count: int, repeats: int) -> float:
-    """Peers are handed ready angles, and must agree with ketflow."""
+    """Peers are handed ready angles, and must agree with ketflow. Compiling is not timed."""
     layer, patches = Quanvolution(padding="valid"), noise(count, 3, 3)
     pixels = np.ascontiguousarray(layer.quantize(patches).reshape(count, 9).T)
     filters = layer.filter_bank.filters
-    jobs = [partial(prepare(each), AngleTable(each).of(pixels).astype(float)) for each in filters]
+    jobs = [partial(prepare(each), AngleTable(each).of(pixels)) for each in filters]
     expected = layer.transform(patches)[:, :, 0, 0].T
     np.testing.assert_allclose([job() for job in jobs], expected, atol=1e-5)
     return 1e6 * cpu_seconds(lambda: [job() for job in jobs], repeats) / count / len(jobs)
 
 
 def against_peers(data, repeats: int) -> None:
-    times = {name: peer_microseconds(*peer, repeats) for name, peer in PEERS.items()}
+    times = {
+        name: min(peer_microseconds(prepare, count, repeats) for count in counts)
+        for name, (prepare, counts) in PEERS.items()
+    }
     fastest = min(times.values())
     times["ketflow, memoization off, noise"] = microseconds(
         noise(1000, 28, 28), repeats, memoize=False
