@@ -2,8 +2,8 @@
 
 Goal, per gradient: 100x the fastest compiled simulator. A gradient is the forward pass and the
 slope of the summed parity in every weight. Every peer's numbers are checked against ketflow's.
-ketflow gets 260 rows a call. A compiled peer gets the best of its batch sizes, and its compile
-time is left out. Peers that run one row at a time get as many rows as take about half a second.
+ketflow and the compiled peers each get the better of two batch sizes, and compile time is left
+out. Peers that run one row at a time get as many rows as take about half a second.
 """
 
 import os
@@ -56,7 +56,7 @@ def compare(task, n_qubits, repeats):
     ours, *peers = (
         microseconds_per_row(each, task, ketflow, n_qubits, repeats) for each in contenders
     )
-    return [n_qubits, ours, *peers, f"{min(peers) / ours:,.0f}x"]
+    return [n_qubits, ours, *peers, f"{min(peers) / ours:.1f}x"]
 
 
 def main():

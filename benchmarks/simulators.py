@@ -23,7 +23,7 @@ ROWS = 260
 
 
 class Ketflow:
-    batches = (ROWS,)
+    batches = (ROWS, 4096)
 
     def __init__(self, circuit, weights, backend="native"):
         self.program = make_backend(backend).compile(circuit, [parity(circuit.n_qubits)])

@@ -5,7 +5,7 @@ import hashlib
 import threading
 from typing import Any, Self, get_args
 
-from ketflow.backends.base import Gradient, Usage
+from ketflow.backends.base import Backend, Gradient, Usage
 from ketflow.checks import one_of, whole_number
 from ketflow.errors import BackendError
 
@@ -14,8 +14,16 @@ MAX_SHOTS = 10_000_000
 _SPENDING = threading.Lock()
 
 
-class MeteredBackend:
-    name: str
+def check_budget(backend: Backend, circuits: int) -> None:
+    """Refuse work that the budget cannot cover in full, before any of it is paid for."""
+    if backend.budget is not None and backend.usage.circuits + circuits > backend.budget:
+        raise BackendError(
+            f"{circuits:,} more circuit runs would overspend the budget of {backend.budget:,} "
+            f"on {backend.name}: {backend.usage.circuits:,} are spent"
+        )
+
+
+class MeteredBackend(Backend):
     default_gradient: Gradient = "parameter-shift"
 
     def __init__(
@@ -30,23 +38,15 @@ class MeteredBackend:
         self.seed = seed
         if gradient is None:
             gradient = "parameter-shift" if shots else self.default_gradient
-        self.gradient: Gradient = one_of("gradient", gradient, get_args(Gradient))
+        self.gradient = one_of("gradient", gradient, get_args(Gradient))
         self.budget = None if budget is None else whole_number("budget", budget, 0)
         self.usage = Usage()
-
-    def require(self, circuits: int) -> None:
-        """Refuse work that the budget cannot cover in full, before any of it is paid for."""
-        if self.budget is not None and self.usage.circuits + circuits > self.budget:
-            raise BackendError(
-                f"{circuits:,} more circuit runs would overspend the budget of {self.budget:,} "
-                f"on {self.name}: {self.usage.circuits:,} are spent"
-            )
 
     def spend(self, circuits: int) -> None:
         """Count runs that are about to start. A job that then fails may still have been billed."""
         with _SPENDING:
             if self.budget is not None:
-                self.require(circuits)
+                check_budget(self, circuits)
             self.usage.circuits += circuits
             if self.shots:
                 self.usage.shots += circuits * self.shots
@@ -60,9 +60,9 @@ class MeteredBackend:
         # River clones a model with its parameters. Clones must not each get the whole budget.
         if self.budget is not None:
             return self
-        twin = copy.copy(self)
-        twin.usage = copy.deepcopy(self.usage, memo)
-        return twin
+        clone = copy.copy(self)
+        clone.usage = copy.deepcopy(self.usage, memo)
+        return clone
 
     def __repr__(self) -> str:
         options = f"shots={self.shots}, gradient={self.gradient!r}, budget={self.budget}"

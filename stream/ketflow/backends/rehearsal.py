@@ -17,12 +17,12 @@ class Rehearsal(NativeBackend):
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(shots=backend.shots, seed=backend.seed, gradient=backend.gradient)
-        # The SWAP tests go by the name: they run circuits on all but the exact native engine.
+        # The SWAP tests check the name: they run circuits on all but the exact native engine.
         self.name = backend.name
-        self._trains_for_free = backend.gradient == "adjoint" and backend.name != "native"
+        self._trains_natively = backend.gradient == "adjoint" and backend.name != "native"
 
     def compile(self, circuit: Circuit, observables: Sequence[int]) -> Program:
-        if not self._trains_for_free:
+        if not self._trains_natively:
             return super().compile(circuit, observables)
         masks = check_observables(circuit, observables)
         return NativelyTrainedProgram(self, NativeProgram(self, circuit, masks), circuit, masks)

@@ -8,6 +8,7 @@ import math
 import re
 from dataclasses import dataclass
 
+from ketflow.checks import whole_number
 from ketflow.errors import InputError
 
 MAX_QUBITS = 16
@@ -65,8 +66,7 @@ class Circuit:
     n_slots: int = 0
 
     def __post_init__(self) -> None:
-        if not 1 <= self.n_qubits <= MAX_QUBITS:
-            raise InputError(f"n_qubits must be from 1 to {MAX_QUBITS}, got {self.n_qubits}")
+        whole_number("n_qubits", self.n_qubits, 1, MAX_QUBITS)
         for gate in self.gates:
             if not all(0 <= qubit < self.n_qubits for qubit in gate.qubits):
                 raise InputError(f"{gate} does not fit on {self.n_qubits} qubits")

@@ -15,7 +15,7 @@ from ketflow.circuits.circuit import Circuit, Gate
 
 
 class Pauli(NamedTuple):
-    """Takes index p to p ^ x, with the sign (-1) ** (negative + parity(p & z))."""
+    """Takes index p to p ^ x, with the sign (-1) ** (negative + bit_parity(p & z))."""
 
     x: int
     z: int
@@ -31,7 +31,7 @@ class Rotation(NamedTuple):
     gate: int
 
 
-def parity(bits: int) -> int:
+def bit_parity(bits: int) -> int:
     return bits.bit_count() & 1
 
 
@@ -65,7 +65,7 @@ class XorBasis:
 
     def parities(self, mask: int) -> int:
         """The parity of `mask` on each member of the basis, as bits."""
-        return sum(parity(mask & member) << i for i, member in enumerate(self.masks))
+        return sum(bit_parity(mask & member) << i for i, member in enumerate(self.masks))
 
 
 class PauliSet:
@@ -79,7 +79,7 @@ class PauliSet:
 
     def commutes_with(self, pauli: Pauli) -> bool:
         crossed = pauli.z << 32 | pauli.x
-        return not any(parity(crossed & mask) for mask in self._basis.masks)
+        return not any(bit_parity(crossed & mask) for mask in self._basis.masks)
 
 
 class RealCircuit:
@@ -100,7 +100,7 @@ class RealCircuit:
         members = [qubit for qubit in range(len(self._z)) if qubits >> qubit & 1]
         return self._product("z" * len(members), members)
 
-    def seen_by(self, masks: Iterable[int]) -> list[Rotation]:
+    def affecting(self, masks: Iterable[int]) -> list[Rotation]:
         """The rotations that can change a joint measurement of these observables."""
         later = PauliSet()
         for mask in XorBasis(masks).masks:

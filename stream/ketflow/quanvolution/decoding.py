@@ -1,9 +1,11 @@
 """One filter on one backend: from patches, through angles, to decoded values."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ketflow.arrays import Floats, Ints
-from ketflow.backends.base import Backend
+from ketflow.backends.base import Backend, Evaluator
 from ketflow.circuits.quanvolution import Filter
 from ketflow.compiled.jit import kernel
 from ketflow.quanvolution.spec import Decoding
@@ -40,12 +42,17 @@ class FilterProgram:
         """Decode (pixels, patches) values into the (patches, outputs) array `out`."""
         angles = self._angles.of(pixels)
         if self._decoding == "mode":
-            step = _MAX_PROBABILITIES >> self._n_qubits
-            for start in range(0, len(angles), step):
-                probabilities = self._program.probabilities(angles[start : start + step])
-                out[start : start + step, 0] = _ones_in_likeliest_state(probabilities)
+            parts = distributions(self._program, angles, self._n_qubits)
+            out[:, 0] = np.concatenate([_ones_in_likeliest_state(part) for part in parts])
         else:
             _share_of_ones(self._program.expectations(angles), out)
+
+
+def distributions(program: Evaluator, angles: Floats, n_qubits: int) -> Iterator[Floats]:
+    """The rows' probabilities, in parts small enough to hold in memory."""
+    step = _MAX_PROBABILITIES >> n_qubits
+    for start in range(0, len(angles), step):
+        yield program.probabilities(angles[start : start + step])
 
 
 def _ones_in_likeliest_state(probabilities: Floats) -> Floats:

@@ -11,7 +11,7 @@ from ketflow.backends.registry import make_backend
 from ketflow.circuits.circuit import Circuit, Gate
 from ketflow.circuits.quanvolution import Filter, NamedMapping
 from ketflow.quanvolution.bank import FilterBank
-from ketflow.quanvolution.decoding import AngleTable
+from ketflow.quanvolution.decoding import AngleTable, distributions
 from ketflow.quanvolution.pixels import dequantize, quantize
 from ketflow.quanvolution.spec import BankSpec
 
@@ -19,7 +19,6 @@ N_FIDELITIES = 1024
 N_BINS = 50
 
 _EPSILON = 1e-16
-_MAX_PROBABILITIES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -79,17 +78,12 @@ def fidelities(filter_: Filter, first: Floats, second: Floats) -> Floats:
     last = max(place for place, gate in enumerate(circuit.gates) if gate.slot is not None)
     forward = circuit.gates[: last + 1]
     backward = tuple(_with_next_slots(gate, circuit.n_slots) for gate in reversed(forward))
-    there_and_back = Circuit(circuit.n_qubits, forward + backward, 2 * circuit.n_slots)
-    program = make_backend("native").compile(there_and_back, [1])
+    overlap = Circuit(circuit.n_qubits, forward + backward, 2 * circuit.n_slots)
+    program = make_backend("native").compile(overlap, [1])
     table = AngleTable(filter_)
     angles = np.hstack([table.of(first), -table.of(second)])
-    step = _MAX_PROBABILITIES >> circuit.n_qubits
-    return np.concatenate(
-        [
-            program.probabilities(angles[start : start + step])[:, 0].copy()
-            for start in range(0, len(angles), step)
-        ]
-    )
+    parts = distributions(program, angles, circuit.n_qubits)
+    return np.concatenate([part[:, 0].copy() for part in parts])
 
 
 def haar_divergence(sample: Floats, n_qubits: int) -> float:

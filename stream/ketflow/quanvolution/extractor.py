@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from ketflow.arrays import Floats
 from ketflow.backends.base import Backend
+from ketflow.backends.metered import check_budget
 from ketflow.backends.registry import make_backend
-from ketflow.errors import BackendError, InputError
+from ketflow.errors import InputError
 from ketflow.quanvolution.bank import FilterBank
 from ketflow.quanvolution.bypass import MemoBypass
 from ketflow.quanvolution.decoding import FilterProgram
@@ -125,13 +126,8 @@ class Extractor:
 
     def _run_circuits(self, keys: Keys, values: Floats) -> None:
         usage, before = self._backend.usage, replace(self._backend.usage)
-        budget, needed = self._backend.budget, len(keys) * len(self._programs)
         # A patch is of use only once every filter has run, so spend nothing on half a batch.
-        if budget is not None and usage.circuits + needed > budget:
-            raise BackendError(
-                f"the next {len(keys):,} patches need {needed:,} circuit runs, and "
-                f"{budget - usage.circuits:,} of the budget of {budget:,} are left"
-            )
+        check_budget(self._backend, len(keys) * len(self._programs))
         width = values.shape[1] // len(self._programs)
         for start in range(0, len(keys), _RUN_PATCHES):
             codes = self._packing.unpack(keys[start : start + _RUN_PATCHES])

@@ -24,7 +24,7 @@ _GROWTH = 8
 class MemoTable:
     """A hash table of fixed size. `identity` names whatever computed its values.
 
-    When it fills, the oldest quarter stays, since common patches are met early, and the rest
+    When it fills, the oldest quarter stays, since common patches come early, and the rest
     is dropped.
     """
 

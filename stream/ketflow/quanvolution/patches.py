@@ -108,7 +108,7 @@ def scatter(values: Floats, entries: Ints, start: int, maps: Floats) -> None:
     done = 0
     while done < len(entries):
         plane, place = divmod(start + done, places)
-        # A short run of values stays in the cache while each output takes its share.
+        # A short run of values stays in the cache while each output's map is filled.
         run = entries[done : done + min(places - place, 256)]
         for output in range(maps.shape[1]):
             target = maps[plane, output, place:]

@@ -17,7 +17,7 @@ MAX_CHANNELS = 16
 
 # Resizing and colour conversion can overshoot the range by a rounding error.
 _RANGE_TOLERANCE = 1e-5
-# 153 / 255 is exactly on a boundary of 50 levels, and float32 may put it a hair below.
+# 153 / 255 is exactly on a boundary of 50 levels, and float32 may round it to just below.
 _ROUNDING_ALLOWANCE = 1 + 2.0**-23
 # The top of 0/1 masks read as 8-bit, and of 8-bit pixels read as 16-bit.
 _NEARLY_BLACK = 1 / 255 + _RANGE_TOLERANCE
@@ -70,7 +70,7 @@ def as_stack(images: ArrayLike) -> NDArray[Any]:
 
 
 def all_nearly_black(images: Iterable[NDArray[Any]]) -> bool:
-    """Whether images hold something, yet so faint that their type's white cannot be theirs.
+    """Whether the brightest pixel is above zero, yet at most 1/255 of its type's white.
 
     It stops at the first brighter image.
     """
@@ -121,7 +121,7 @@ def dequantize(codes: Codes, levels: int | None) -> Floats:
 
 
 def _true_colour(image: Any) -> Any:
-    """NumPy would take a Pillow image's palette indices, or its inks, for intensities."""
+    """NumPy would take a Pillow image's palette indices, or its CMYK values, for intensities."""
     if isinstance(image, Image.Image) and image.mode in ("P", "PA", "CMYK", "YCbCr", "HSV"):
         return image.convert("RGB")
     return image

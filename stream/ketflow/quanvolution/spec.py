@@ -110,8 +110,9 @@ class BankSpec:
             )
         if self.mapping == "custom" and self.encoding != "integrated":
             raise InputError("only the integrated encoding takes a mapping function")
-        alone = set(range(self.width)).difference(*self.edges)
-        if alone and self.width > 1:
+        if self.coupling_map is None or self.width == 1:
+            return
+        if alone := set(range(self.width)).difference(*self.edges):
             raise InputError(
                 f"coupling_map joins qubit {min(alone)} to none of qubits 0 to {self.width - 1}"
             )

@@ -47,7 +47,8 @@ class _Runner:
         self.backend.spend(len(angles))
         out = np.empty((len(angles), self.n_outputs), FLOAT32)
         if shots := self.backend.shots:
-            kernels.sample(self.plan, angles, out, shots, self.key)
+            scratch = np.empty(self.per_call + self.per_tile, FLOAT32)
+            kernels.sample(self.plan, angles, out, scratch, shots, self.key)
         else:
             kernels.evaluate(self.plan, angles, out)
         return out
@@ -112,7 +113,7 @@ class NativeProgram:
 class NativelyTrainedProgram:
     """Predicts on a device and trains on the native engine, which costs the device nothing.
 
-    Training takes the device's number of shots: a model that has met no shot noise leans on
+    Training takes the device's number of shots: a model trained without shot noise relies on
     expectations too small to measure.
     """
 

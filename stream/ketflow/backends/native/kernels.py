@@ -1,7 +1,7 @@
-"""The compiled entry points. Each walks the rows in tiles of 16, in scratch memory of its own.
+"""The compiled entry points. Each takes the rows in tiles of 16.
 
-Scratch memory holds, in order: a tile's angles or outputs, its bins, the adjoint state, and the
-tiles. A tile is a cosine and a sine for each rotation, and then the state.
+Scratch memory holds, in order: one tile's columns of angles or outputs, its bins, the adjoint
+state, and the tiles. A tile is a cosine and a sine for each rotation, and then the state.
 """
 
 import numpy as np
@@ -11,26 +11,26 @@ from ketflow.backends.native import layout, stages
 from ketflow.backends.native.plan import Plan
 from ketflow.backends.sampling import draw_counts, row_key
 from ketflow.compiled.jit import inline, kernel
-from ketflow.compiled.simd import LANES, Pointer, aligned, keep_alive, pointer
+from ketflow.compiled.simd import LANES, Pointer, aligned, pointer
 
 
 @inline
-def _edge_size(plan: Pointer) -> int:
+def _columns_size(plan: Pointer) -> int:
     return int(max(plan[layout.N_SLOTS], plan[layout.N_OUTPUTS]) + LANES) * LANES
 
 
 @inline
 def _sizes(plan: Pointer) -> tuple[int, int]:
-    shared = _edge_size(plan) + (1 + plan[layout.N_BINS] + plan[layout.STATE_SIZE]) * LANES
+    shared = _columns_size(plan) + (1 + plan[layout.N_BINS] + plan[layout.STATE_SIZE]) * LANES
     return shared, (2 * plan[layout.N_ROTATIONS] + plan[layout.STATE_SIZE]) * LANES
 
 
 @inline
 def _regions(plan: Pointer, scratch: Floats) -> tuple[Pointer, Pointer, Pointer, Pointer]:
-    edge = aligned(scratch)
-    bins = pointer(edge, _edge_size(plan))
+    columns = aligned(scratch)
+    bins = pointer(columns, _columns_size(plan))
     adjoint = pointer(bins, plan[layout.N_BINS] * LANES)
-    return edge, bins, adjoint, pointer(adjoint, plan[layout.STATE_SIZE] * LANES)
+    return columns, bins, adjoint, pointer(adjoint, plan[layout.STATE_SIZE] * LANES)
 
 
 @inline
@@ -40,10 +40,10 @@ def _state(plan: Pointer, tile: Pointer) -> Pointer:
 
 @inline
 def _fill_bins(
-    plan: Pointer, angles: Pointer, n_rows: int, edge: Pointer, tile: Pointer, bins: Pointer
+    plan: Pointer, angles: Pointer, n_rows: int, columns: Pointer, tile: Pointer, bins: Pointer
 ) -> None:
-    stages.rows_to_lanes(angles, n_rows, plan[layout.N_SLOTS], edge)
-    stages.half_angles(plan, edge, tile)
+    stages.rows_to_lanes(angles, n_rows, plan[layout.N_SLOTS], columns)
+    stages.half_angles(plan, columns, tile)
     stages.evolve(plan, tile, _state(plan, tile))
     stages.measure(plan, _state(plan, tile), bins)
 
@@ -59,53 +59,53 @@ def forward(code: Plan, angles: Floats, out: Floats, scratch: Floats, keep: bool
     """Fill `out` with exact values. With `keep`, every tile stays in `scratch`."""
     plan = pointer(code, 0)
     n_rows, n_slots, n_outputs = len(angles), plan[layout.N_SLOTS], plan[layout.N_OUTPUTS]
-    edge, bins, _, tile = _regions(plan, scratch)
+    columns, bins, _, tile = _regions(plan, scratch)
     for row in range(0, n_rows, LANES):
         count = min(LANES, n_rows - row)
-        _fill_bins(plan, pointer(angles, row * n_slots), count, edge, tile, bins)
-        stages.bins_to_outputs(plan, bins, edge)
-        stages.lanes_to_rows(edge, pointer(out, row * n_outputs), count, n_outputs)
+        _fill_bins(plan, pointer(angles, row * n_slots), count, columns, tile, bins)
+        stages.bins_to_outputs(plan, bins, columns)
+        stages.lanes_to_rows(columns, pointer(out, row * n_outputs), count, n_outputs)
         if keep:
             tile = pointer(tile, _sizes(plan)[1])
 
 
 @kernel
 def evaluate(code: Plan, angles: Floats, out: Floats) -> None:
+    """`forward` with its own scratch memory, which saves 5% of a call on one row."""
     shared, tile = _sizes(pointer(code, 0))
+    # A literal False would compile `forward` a second time.
     forward(code, angles, out, np.empty(shared + tile, np.float32), bool(0))
 
 
 @kernel
-def sample(code: Plan, angles: Floats, out: Floats, shots: int, seed: int) -> None:
+def sample(code: Plan, angles: Floats, out: Floats, scratch: Floats, shots: int, seed: int) -> None:
     """Fill `out` with means over shots, all outputs of a row from the same shots."""
     plan = pointer(code, 0)
     n_rows, n_slots, n_outputs = len(angles), plan[layout.N_SLOTS], plan[layout.N_OUTPUTS]
-    scratch = np.empty(_sizes(plan)[0] + _sizes(plan)[1], np.float32)
-    edge, bins, _, tile = _regions(plan, scratch)
+    columns, bins, _, tile = _regions(plan, scratch)
     for row in range(0, n_rows, LANES):
         count = min(LANES, n_rows - row)
-        _fill_bins(plan, pointer(angles, row * n_slots), count, edge, tile, bins)
+        _fill_bins(plan, pointer(angles, row * n_slots), count, columns, tile, bins)
         for lane in range(count):
             key = row_key(seed, pointer(angles, (row + lane) * n_slots), n_slots)
             draw_counts(pointer(bins, lane), LANES, plan[layout.N_BINS], shots, key)
-        stages.bins_to_outputs(plan, bins, edge)
-        stages.divide(edge, n_outputs, shots)
-        stages.lanes_to_rows(edge, pointer(out, row * n_outputs), count, n_outputs)
-    keep_alive(scratch)
+        stages.bins_to_outputs(plan, bins, columns)
+        stages.divide(columns, n_outputs, shots)
+        stages.lanes_to_rows(columns, pointer(out, row * n_outputs), count, n_outputs)
 
 
 @kernel
 def backward(code: Plan, slopes: Floats, out: Floats, scratch: Floats) -> None:
-    """Fill `out` with the slope of each angle, using up the tiles that `forward` kept."""
+    """Fill `out` with the slope of each angle, overwriting the tiles that `forward` kept."""
     plan = pointer(code, 0)
     n_rows, n_slots, n_outputs = len(slopes), plan[layout.N_SLOTS], plan[layout.N_OUTPUTS]
-    edge, bins, adjoint, tile = _regions(plan, scratch)
+    columns, bins, adjoint, tile = _regions(plan, scratch)
     for row in range(0, n_rows, LANES):
         count = min(LANES, n_rows - row)
-        stages.rows_to_lanes(pointer(slopes, row * n_outputs), count, n_outputs, edge)
-        stages.outputs_to_bins(plan, edge, bins)
-        stages.weigh(plan, _state(plan, tile), bins, adjoint)
-        stages.clear(edge, n_slots)
-        stages.unwind(plan, tile, _state(plan, tile), adjoint, edge)
-        stages.lanes_to_rows(edge, pointer(out, row * n_slots), count, n_slots)
+        stages.rows_to_lanes(pointer(slopes, row * n_outputs), count, n_outputs, columns)
+        stages.outputs_to_bins(plan, columns, bins)
+        stages.start_adjoint(plan, _state(plan, tile), bins, adjoint)
+        stages.clear(columns, n_slots)
+        stages.unwind(plan, tile, _state(plan, tile), adjoint, columns)
+        stages.lanes_to_rows(columns, pointer(out, row * n_slots), count, n_slots)
         tile = pointer(tile, _sizes(plan)[1])

@@ -1,7 +1,7 @@
 """Turns a circuit into the plan that the kernels interpret.
 
 The state starts as one number and doubles only when a rotation reaches outside it. Rotations
-that commute are ordered to put that off. So a first layer costs what a product state does, a
+that commute are ordered to delay that. So a first layer costs what a product state does, a
 real circuit never holds imaginary parts, and a chain runs most of its gates on a few qubits.
 """
 
@@ -17,7 +17,7 @@ import numpy as np
 from ketflow.arrays import Ints
 from ketflow.backends.native import layout
 from ketflow.circuits.circuit import Circuit
-from ketflow.circuits.rotations import Pauli, PauliSet, RealCircuit, Rotation, XorBasis, parity
+from ketflow.circuits.rotations import Pauli, PauliSet, RealCircuit, Rotation, XorBasis, bit_parity
 from ketflow.compiled.simd import LANES
 
 Plan: TypeAlias = np.ndarray[Any, np.dtype[np.int32]]
@@ -61,7 +61,7 @@ def _prepare(circuit: Circuit, masks: Sequence[int]) -> tuple[list[list[int]], I
     support = XorBasis()
     records = [
         _record(rotation, support)
-        for rotation in _schedule(real.seen_by(masks), support, real.imaginary)
+        for rotation in _schedule(real.affecting(masks), support, real.imaginary)
     ]
     observables = [real.observable(mask) for mask in masks]
     bin_bits = _BinBits(support.parities(observable.z) for observable in observables)
@@ -114,7 +114,9 @@ def _record(rotation: Rotation, support: XorBasis) -> list[int]:
     # let that one keep the sign right.
     pivot = partner if grows else signs & -signs
     bits = [1 << i for i in range(len(support.masks)) if 1 << i != pivot]
-    steps = itertools.accumulate((bit | pivot * parity(bit & signs) for bit in bits), operator.xor)
+    steps = itertools.accumulate(
+        (bit | pivot * bit_parity(bit & signs) for bit in bits), operator.xor
+    )
     half = rotation.angle / 2
     record = [0] * layout.RECORD
     record[layout.SLOT] = -1 if rotation.slot is None else rotation.slot * LANES

@@ -103,7 +103,7 @@ def unwind(plan: Pointer, trig: Pointer, state: Pointer, adjoint: Pointer, out: 
                 q = p ^ partner
                 a, b, u, v = load(state, p), load(state, q), load(adjoint, p), load(adjoint, q)
                 rising, falling = fma(v, a, rising), fma(u, b, falling)
-                # Only the index that was there before lives on.
+                # Only the index that the state had before this rotation is kept.
                 of_p, of_q = (cosine, sine) if p < q else (-sine, cosine)
                 store(state, min(p, q), fma(of_q, b, of_p * a))
                 store(adjoint, min(p, q), fma(of_q, v, of_p * u))
@@ -137,7 +137,7 @@ def measure(plan: Pointer, state: Pointer, bins: Pointer) -> None:
 
 
 @inline
-def weigh(plan: Pointer, state: Pointer, bins: Pointer, adjoint: Pointer) -> None:
+def start_adjoint(plan: Pointer, state: Pointer, bins: Pointer, adjoint: Pointer) -> None:
     """The transpose of `measure`, halved: the half angles supply the other half."""
     members = pointer(plan, plan[layout.MEMBERS])
     shift = trailing_zeros(plan[layout.STATE_SIZE]) - trailing_zeros(plan[layout.N_BINS])

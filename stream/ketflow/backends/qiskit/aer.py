@@ -13,8 +13,8 @@ from qiskit_aer import AerSimulator
 
 from ketflow.arrays import Doubles, Floats
 from ketflow.backends.qiskit.backend import QiskitBackend, QiskitProgram, bindings
+from ketflow.backends.qiskit.device_noise import NoisyCircuit, fake_device, on_used_qubits
 from ketflow.backends.qiskit.jobs import Deadline
-from ketflow.backends.qiskit.noise import NoisyCircuit, fake_device, on_used_qubits
 from ketflow.backends.sampling import draw_shots
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.to_qiskit import to_qiskit

@@ -13,14 +13,14 @@ from ketflow.arrays import Doubles, Floats
 from ketflow.backends.arguments import as_matrix, check_observables
 from ketflow.backends.base import DEFAULT_TIMEOUT, Evaluator, Program
 from ketflow.backends.gradients import ShiftedProgram
-from ketflow.backends.metered import MeteredBackend
+from ketflow.backends.metered import MeteredBackend, check_budget
 from ketflow.backends.native.backend import NativelyTrainedProgram
 from ketflow.backends.qiskit.jobs import Deadline, describe
 from ketflow.circuits.circuit import Circuit
 from ketflow.errors import BackendError, InputError, KetflowError
 
 
-class QiskitBackend(MeteredBackend, ABC):
+class QiskitBackend(MeteredBackend):
     """`qubits` names the device's qubits to use; a circuit of n qubits takes the first n."""
 
     def __init__(
@@ -102,7 +102,7 @@ class QiskitProgram(ABC):
         out = np.empty((len(angles), width), np.float32)
         if not out.size:
             return out
-        backend.require(len(angles))
+        check_budget(backend, len(angles))
         deadline = Deadline(backend.name, backend.timeout)
         step = max(1, deadline.call(self._rows_per_job))
         for start in range(0, len(angles), step):

@@ -27,7 +27,7 @@ def describe(error: Exception) -> str:
 
 
 class Deadline:
-    """One time limit over several steps. Whatever goes wrong in a step is a `BackendError`."""
+    """One time limit over several steps. Any failure in a step is a `BackendError`."""
 
     def __init__(self, backend: str, seconds: float) -> None:
         self._backend = backend
