@@ -18,7 +18,7 @@ from benchmarks.common import argument_parser, cpu_seconds, print_table
 from benchmarks.streams import SCORED, read_stream
 from ketflow import DriftMonitor, HybridQuantumClassifier
 from ketflow.backends.registry import make_backend
-from ketflow.drift.blocks import BlockMonitor
+from ketflow.drift.block_monitor import BlockMonitor
 
 BLOCK = 200
 PEERS = {

@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 
 from ketflow.backends.registry import make_backend
 from ketflow.data.table import Column, Table
-from ketflow.drift.blocks import BlockMonitor
+from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.drift.reading import Alarm
 
 SIGNAL = np.array([1.5, 1.0, 0.5])

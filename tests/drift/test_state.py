@@ -9,7 +9,7 @@ from benchmarks.drift_streams import independent
 from ketflow.backends.registry import make_backend
 from ketflow.data.rows import read_rows
 from ketflow.data.table import MAX_FEATURES, Column, Table, empty_table
-from ketflow.drift.blocks import BlockMonitor
+from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.drift.paper import PaperMonitor
 from ketflow.errors import BackendError, FormatError
 from ketflow.saved.container import Format
@@ -121,7 +121,9 @@ def test_a_saved_array_of_the_wrong_shape_is_refused(make):
     assert places
     for owner, name in places:
         good = getattr(owner, name)
-        wider = [np.insert(good, 0, 1, axis) for axis in range(good.ndim)]
+        # A remembered window may have any number of rows.
+        axes = [1] if isinstance(owner, Table) else range(good.ndim)
+        wider = [np.insert(good, 0, 1, axis) for axis in axes]
         for bad in (good[..., None], *wider):
             setattr(owner, name, bad)
             with pytest.raises(FormatError):

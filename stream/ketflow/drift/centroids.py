@@ -42,19 +42,19 @@ class Centroids:
         require(fits and not (self.scales <= 0).any(), "drift centroids are out of shape")
 
     def measure(
-        self, values: Doubles, groups: Ints, starts: Ints, levels: Floats, first: bool
+        self, values: Doubles, groups: Ints, starts: Ints, levels: Floats, is_reference: bool
     ) -> Floats:
         """The distances, (rows, channels): NaN where a cell is missing or had no centroid yet.
 
-        Rows lie nearer to a centroid that was made from them. So they count only in the `first`
-        window, and only if their class is large enough there to make that bias slight.
+        Rows lie nearer to a centroid that was made from them. So they count only in the
+        reference window, and only if their class is large enough there to make that bias slight.
         """
         distances = np.empty((len(values), starts[-1]), np.float32)
-        if first:
+        if is_reference:
             self._fit(values, groups)
         if _encode(values, groups, self.medians, self.scales, starts, levels, distances):
             self._fit(values, groups)
-        if first:
+        if is_reference:
             distances[np.bincount(groups)[groups] ** 2 < 12 * len(groups)] = np.nan
         return distances
 

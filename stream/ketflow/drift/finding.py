@@ -1,4 +1,4 @@
-"""What one signal makes of one window."""
+"""What one detector makes of one window."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ class Finding:
     threshold: float
     movers: tuple[tuple[str, float], ...] = ()
     labels: tuple[int, ...] = ()
-    """The classes that moved, most first. Filled only if the signal fired."""
+    """The classes that moved, most first. Filled only if the detector fired."""
 
     @property
     def fired(self) -> bool:
@@ -31,7 +31,7 @@ class Finding:
         return Finding(self.value, statistic, self.threshold, self.movers, other.labels)
 
 
-def leaders(labels: Ints, changes: Doubles) -> tuple[int, ...]:
+def most_changed(labels: Ints, changes: Doubles) -> tuple[int, ...]:
     """The labels that changed at least 40% as much as the most, given each row's label's change."""
     distinct, first_rows = np.unique(labels, return_index=True)
     change = changes[first_rows]

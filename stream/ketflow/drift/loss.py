@@ -1,4 +1,4 @@
-"""The second signal: a rise in prediction loss, which shows a boundary that has moved."""
+"""Detects a rise in prediction loss, which shows a boundary that has moved."""
 
 import math
 from dataclasses import dataclass, field
@@ -7,38 +7,40 @@ import numpy as np
 
 from ketflow.arrays import Doubles, Ints
 from ketflow.compiled.jit import kernel
-from ketflow.drift.finding import Finding, leaders
-from ketflow.drift.noise import Noise
+from ketflow.drift.finding import Finding, most_changed
+from ketflow.drift.inflation import VarianceInflation
 from ketflow.drift.page_hinkley import evidence_needed
 from ketflow.saved.container import require
 
-# Each Page-Hinkley test suits one size of rise: from slight and lasting to a burst of a few rows.
+# Each exponential tilt suits one size of rise: from slight and lasting to a burst of a few rows.
 _TILTS = np.array([0.25, 0.6, 1.3, 2.4, 4.0])
+# The bounds on the cumulant and on the time to a false alarm are both loose for single rows.
+_THRESHOLD_DISCOUNT = 3
 _MEMORY_ROWS = 2000
 _WARM_UP_ROWS = 128
 
 
 @dataclass
-class LossWatch:
+class LossDetector:
     """Tests row by row, since a model that learns from every label can recover within a window.
 
     A row's error is (1 - p)^2 for the probability p of its label. Unlike log loss it is bounded.
     """
 
     statistics: Doubles = field(default_factory=lambda: np.zeros(len(_TILTS)))
-    noise: Noise = field(default_factory=lambda: Noise.blank(1))
+    inflation: VarianceInflation = field(
+        default_factory=lambda: VarianceInflation().rearranged(np.array([-1]))
+    )
     n_rows: float = 0.0
     total: float = 0.0
     squares: float = 0.0
-    age: int = 0
-    """Windows since the last alarm."""
     label_changes: float = 0.0
     chance_changes: float = 0.0
     """How often neighbouring labels would have differed if the rows had come in random order."""
 
     def __post_init__(self) -> None:
-        fits = self.statistics.shape == _TILTS.shape and self.noise.last_totals.shape == (1,)
-        counts = (self.n_rows - (self.age > 0), self.total, self.label_changes, self.chance_changes)
+        fits = self.statistics.shape == _TILTS.shape and self.inflation.last_totals.shape == (1,)
+        counts = (self.n_rows, self.total, self.label_changes, self.chance_changes)
         fits = fits and all(0 <= count < math.inf for count in counts)
         require(fits, "the drift monitor's loss test is out of shape")
 
@@ -46,52 +48,49 @@ class LossWatch:
         self, losses: Doubles, labels: Ints, budget: float, typical_inflation: float
     ) -> Finding:
         """Test a window, then add it to the baseline. NaN is no prediction, and not all are."""
-        threshold = evidence_needed(len(_TILTS) * len(losses), budget) - 3
+        threshold = evidence_needed(len(_TILTS) * len(losses), budget) - _THRESHOLD_DISCOUNT
         known = losses == losses
-        losses, labels = losses[known].clip(0.0, 100.0), labels[known]
-        errors = np.expm1(-losses) ** 2
-        self._count_runs(labels)
-        statistic, moved = 0.0, tuple[int, ...]()
+        losses, labels = np.minimum(np.maximum(losses[known], 0.0), 100.0), labels[known]
+        errors, value = np.expm1(-losses) ** 2, float(losses.sum()) / len(losses)
+        run_inflation, statistic = self._count_runs(labels), 0.0
         if self.n_rows >= _WARM_UP_ROWS:
             mean = self.total / self.n_rows
-            runs = 2 * (self.chance_changes + 1) / (self.label_changes + 1) - 1
-            inflation = max(float(self.noise.inflation(typical_inflation)[0]), runs)
+            inflation = max(float(self.inflation.estimate(typical_inflation)[0]), run_inflation)
+            # The last term allows for errors so rare that the baseline has seen too few.
             variance = max(self.squares / self.n_rows - mean**2, 0.0) + inflation / self.n_rows
-            # The baseline is an estimate, and may have been lucky.
-            mean += math.sqrt(variance * inflation / self.n_rows)
             statistic = _scan(errors, mean, variance, inflation, _TILTS, self.statistics)
             if statistic > threshold:
                 rises = np.bincount(labels, errors - mean) / np.sqrt(np.bincount(labels) + 1)
-                moved = leaders(labels, rises[labels])
-        if statistic <= threshold:
-            self._absorb(errors, calm=statistic < threshold / 2)
-        return Finding(float(losses.sum()) / len(losses), statistic, threshold, labels=moved)
+                classes = most_changed(labels, rises[labels])
+                return Finding(value, statistic, threshold, labels=classes)
+        self._learn(errors, is_suspect=statistic >= threshold / 2)
+        return Finding(value, statistic, threshold)
 
-    def rebase(self) -> None:
-        self.statistics[:] = self.n_rows = self.total = self.squares = self.age = 0
-        self.noise.discard_held()
+    def reset(self) -> None:
+        self.statistics[:] = self.n_rows = self.total = self.squares = 0.0
+        self.inflation.discard_pending()
 
-    def _count_runs(self, labels: Ints) -> None:
-        """Rows in a run of one label are right or wrong together, so they count for less."""
+    def _count_runs(self, labels: Ints) -> float:
+        """The inflation that runs of one label cause: their rows are right or wrong together."""
         counts = np.bincount(labels)
         self.label_changes = 0.98 * self.label_changes + np.count_nonzero(labels[1:] != labels[:-1])
         chance = len(labels) - int(counts @ counts) / len(labels)
         self.chance_changes = 0.98 * self.chance_changes + chance
+        return 2 * (self.chance_changes + 1) / (self.label_changes + 1) - 1
 
-    def _absorb(self, errors: Doubles, calm: bool) -> None:
+    def _learn(self, errors: Doubles, is_suspect: bool) -> None:
         total = float(errors.sum())
-        own = total / len(errors)
-        # A model learns quickly at first and after a drift. That fall is not noise.
-        if self.age > 0:
-            centre = min(own, self.total / self.n_rows)
+        # A model learns quickly at first and after a drift. That fall is not noise, so the first
+        # window is left out of the inflation, and a later one that is low is centred on itself.
+        if self.n_rows:
+            centre = min(total / len(errors), self.total / self.n_rows)
             column = errors.astype(np.float32).reshape(-1, 1)
-            self.noise.hold(column, np.zeros(len(errors), np.int64), np.array([[centre]]))
-            self.noise.settle(np.array([calm]))
+            self.inflation.add(column, np.zeros(len(errors), np.int64), np.array([[centre]]))
+            self.inflation.accept(np.array([not is_suspect]))
         kept = _MEMORY_ROWS / (_MEMORY_ROWS + len(errors))
         self.n_rows = kept * self.n_rows + len(errors)
         self.total = kept * self.total + total
         self.squares = kept * self.squares + float(errors @ errors)
-        self.age += 1
 
 
 @kernel
@@ -104,11 +103,11 @@ def _scan(
     statistics: Doubles,
 ) -> float:
     """Run each test over the rows and return the highest statistic on the way."""
-    peak, reach = 0.0, max(1 - mean, 0.01)
+    peak, room = 0.0, max(1 - mean, 0.01)
     for test in range(len(tilts)):
         tilt, statistic = tilts[test], statistics[test]
         # Bennett's bound on the cumulant, which makes the statistic a log-likelihood ratio.
-        tolerance = math.log1p(variance / reach**2 * (math.expm1(tilt * reach) - tilt * reach))
+        tolerance = math.log1p(variance / room**2 * (math.expm1(tilt * room) - tilt * room))
         for error in errors:
             statistic = max(statistic + (tilt * (error - mean) - tolerance) / inflation, 0.0)
             peak = max(peak, statistic)

@@ -18,7 +18,7 @@ from ketflow.data.classes import MAX_CLASSES
 from ketflow.data.frames import label_list
 from ketflow.data.rows import Row, Rows, read_row, read_rows
 from ketflow.data.table import Table
-from ketflow.drift.blocks import BlockMonitor
+from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.drift.predictions import log_loss, prediction_list
 from ketflow.drift.reading import Alarm, Reading
 from ketflow.errors import InputError

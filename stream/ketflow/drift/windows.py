@@ -1,6 +1,6 @@
-"""Joins blocks that are too short to test into windows."""
+"""A window is the rows that are tested together: one block, or several short ones."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +14,7 @@ MIN_ROWS = 64
 
 @dataclass
 class Window:
-    """Rows to test together. Unlabelled rows have label 0, and an unknown loss is NaN."""
+    """Unlabelled rows have label 0, and an unknown loss is NaN."""
 
     rows: Table
     labels: Ints
@@ -26,30 +26,26 @@ class Window:
         require(fits and self.n_blocks > 0, "a block needs one label and one loss for each row")
         require(self.labels.min(initial=0) >= 0, "a label's index cannot be negative")
 
-    def copy(self) -> "Window":
-        """For keeping: the caller may reuse its arrays."""
-        rows = Table(self.rows.columns, self.rows.values.copy())
-        return Window(rows, self.labels.copy(), self.losses.copy(), self.n_blocks)
+
+def complete_window(waiting: list[Window], block: Window) -> Window | None:
+    """The window that this block completes, if it does. If not, a copy of it joins `waiting`."""
+    blocks = [*waiting, block]
+    n_rows = sum(len(each.rows) for each in blocks)
+    if n_rows < MIN_ROWS:
+        if len(block.rows):
+            waiting.append(Window(copy_of(block.rows), block.labels.copy(), block.losses.copy()))
+        return None
+    if not waiting:
+        return block
+    waiting.clear()
+    buffer = RowBuffer(n_rows)
+    for each in blocks:
+        buffer.append(each.rows)
+    labels = np.concatenate([each.labels for each in blocks])
+    losses = np.concatenate([each.losses for each in blocks])
+    return Window(buffer.take(), labels, losses, len(blocks))
 
 
-@dataclass
-class Gatherer:
-    waiting: list[Window] = field(default_factory=list)
-
-    def add(self, block: Window) -> Window | None:
-        """The window that this block completes, if it does."""
-        blocks = [*self.waiting, block]
-        n_rows = sum(len(each.labels) for each in blocks)
-        if n_rows < MIN_ROWS:
-            if len(block.labels):
-                self.waiting.append(block.copy())
-            return None
-        self.waiting = []
-        if len(blocks) == 1:
-            return block
-        buffer = RowBuffer(n_rows)
-        for each in blocks:
-            buffer.append(each.rows)
-        labels = np.concatenate([each.labels for each in blocks])
-        losses = np.concatenate([each.losses for each in blocks])
-        return Window(buffer.take(), labels, losses, len(blocks))
+def copy_of(rows: Table) -> Table:
+    """For keeping, since the caller may reuse its arrays."""
+    return Table(rows.columns, rows.values.copy())

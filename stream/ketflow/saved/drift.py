@@ -11,52 +11,47 @@ class CentroidsRecord(Struct):
     scales: Doubles
 
 
-class BaselineRecord(Struct):
-    moments: Doubles
-
-
-class NoiseRecord(Struct):
-    settled: Doubles
-    held: Doubles
+class InflationRecord(Struct):
+    accepted: Doubles
+    pending: Doubles
     last_totals: Doubles
-    caution: Doubles
-    wary_for: Doubles
 
 
-class HabitsRecord(Struct):
-    stillness: Doubles
-    repeats: Doubles
-    excused: Bools
+class MeanTestsRecord(Struct):
+    baseline: Doubles
+    statistics: Doubles
+    inflation: InflationRecord
+    log_penalty: Doubles
+    repeat_countdown: Doubles
+
+
+class TrendsRecord(Struct):
+    trend_share: Doubles
+    repeat_share: Doubles
+    steps_expected: Bools
     ranges: Doubles
 
 
-class FeatureWatchRecord(Struct):
+class FeatureDetectorRecord(Struct):
     columns: list[ColumnRecord]
     last_seen: Ints
     centroids: CentroidsRecord
-    baseline: BaselineRecord
-    noise: NoiseRecord
-    habits: HabitsRecord
-    statistics: Doubles
+    tests: MeanTestsRecord
+    trends: TrendsRecord
     typical_inflation: float
     n_windows: int
-    age: int
 
 
-class MixWatchRecord(Struct):
-    baseline: BaselineRecord
-    noise: NoiseRecord
+class ClassShareDetectorRecord(Struct):
+    tests: MeanTestsRecord
+
+
+class LossDetectorRecord(Struct):
     statistics: Doubles
-    age: int
-
-
-class LossWatchRecord(Struct):
-    statistics: Doubles
-    noise: NoiseRecord
+    inflation: InflationRecord
     n_rows: float
     total: float
     squares: float
-    age: int
     label_changes: float
     chance_changes: float
 
@@ -68,23 +63,19 @@ class WindowRecord(Struct):
     n_blocks: int
 
 
-class GathererRecord(Struct):
-    waiting: list[WindowRecord]
-
-
 class BlockMonitorRecord(Struct):
     false_alarm_rate: float
     n_rows: int
     levels: Floats
     measured_on: tuple[str, int | None] | None
-    labelled: FeatureWatchRecord
-    unlabelled: FeatureWatchRecord
-    mix: MixWatchRecord
-    loss: LossWatchRecord
-    labelled_rows: GathererRecord
-    unlabelled_rows: GathererRecord
-    last_look: bool
-    primer: list[WindowRecord]
+    labelled: FeatureDetectorRecord
+    unlabelled: FeatureDetectorRecord
+    class_shares: ClassShareDetectorRecord
+    loss: LossDetectorRecord
+    waiting_labelled: list[WindowRecord]
+    waiting_unlabelled: list[WindowRecord]
+    reset_deferred: bool
+    recent_labelled: list[TableRecord]
 
 
 class ClassTestRecord(Struct):

@@ -14,7 +14,7 @@ from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.classifier import reuploading_circuit
 from ketflow.data.classes import MAX_CLASSES
 from ketflow.data.table import Table
-from ketflow.drift.blocks import BlockMonitor
+from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.learning.learner import Block
 from ketflow.learning.parameters import Parameters
 from ketflow.learning.reuploading.adaptation import MAX_RETIRED, recover

@@ -10,18 +10,20 @@ from ketflow.backends.base import Backend
 from ketflow.data.table import Table
 from ketflow.data.values import Label
 from ketflow.drift.centroids import LEVELS, measure_levels
-from ketflow.drift.features import FeatureWatch
+from ketflow.drift.class_shares import ClassShareDetector
+from ketflow.drift.features import FeatureDetector
 from ketflow.drift.finding import Finding
-from ketflow.drift.loss import LossWatch
-from ketflow.drift.mix import MixWatch
+from ketflow.drift.loss import LossDetector
 from ketflow.drift.reading import Alarm, Reading, Signal, Trace
-from ketflow.drift.windows import Gatherer, Window
+from ketflow.drift.windows import Window, complete_window, copy_of
 from ketflow.errors import InputError
 from ketflow.saved.container import require
 
-_CALM = 0.35
-_PRIMER_WINDOWS = 4
-_PRIMER_CELLS = 1 << 20
+# Shares of the threshold: under the first no feature has moved, and over the second one is named.
+_UNMOVED = 0.35
+_NAMED = 0.6
+_RECENT_WINDOWS = 4
+_RECENT_CELLS = 1 << 20
 
 
 @dataclass
@@ -33,15 +35,15 @@ class BlockMonitor:
     levels: Floats = field(default_factory=lambda: np.zeros(LEVELS, np.float32))
     """The SWAP tests' results. They are reused, so their shot noise cannot pass for drift."""
     measured_on: tuple[str, int | None] | None = None
-    labelled: FeatureWatch = field(default_factory=FeatureWatch)
-    unlabelled: FeatureWatch = field(default_factory=FeatureWatch)
-    mix: MixWatch = field(default_factory=MixWatch)
-    loss: LossWatch = field(default_factory=LossWatch)
-    labelled_rows: Gatherer = field(default_factory=Gatherer)
-    unlabelled_rows: Gatherer = field(default_factory=Gatherer)
-    last_look: bool = False
-    """After an alarm in which no feature moved, the old centroids judge one more window."""
-    primer: list[Window] = field(default_factory=list)
+    labelled: FeatureDetector = field(default_factory=FeatureDetector)
+    unlabelled: FeatureDetector = field(default_factory=FeatureDetector)
+    class_shares: ClassShareDetector = field(default_factory=ClassShareDetector)
+    loss: LossDetector = field(default_factory=LossDetector)
+    waiting_labelled: list[Window] = field(default_factory=list)
+    waiting_unlabelled: list[Window] = field(default_factory=list)
+    reset_deferred: bool = False
+    """After an alarm in which no feature moved, the old centroids test one more window."""
+    recent_labelled: list[Table] = field(default_factory=list)
     """The latest labelled windows: the baseline for the first unlabelled one."""
 
     def __post_init__(self) -> None:
@@ -49,7 +51,7 @@ class BlockMonitor:
         if not isinstance(rate, float | int | np.floating) or not 0 < rate < 1:
             raise InputError(f"false_alarm_rate must be a number between 0 and 1, got {rate!r}")
         require(self.levels.shape == (LEVELS,), "the SWAP-test results are out of shape")
-        require(all(len(each.labels) for each in self.primer), "a remembered window is empty")
+        require(all(map(len, self.recent_labelled)), "a remembered window is empty")
 
     def check(
         self,
@@ -72,12 +74,13 @@ class BlockMonitor:
         )
         self.measure_on(backend)
         self.n_rows += len(block)
-        window = (self.unlabelled_rows if labels is None else self.labelled_rows).add(arrival)
-        if window is None:
+        waiting = self.waiting_unlabelled if labels is None else self.waiting_labelled
+        if (window := complete_window(waiting, arrival)) is None:
             return Reading(self.n_rows)
+        budget = min(self.false_alarm_rate * window.n_blocks, 0.5)
         if labels is None:
-            return self._reading(self._check_unlabelled(window), ())
-        return self._reading(self._check_labelled(window), classes)
+            return self._reading(self._check_unlabelled(window.rows, budget), ())
+        return self._reading(self._check_labelled(window, budget), classes)
 
     def measure_on(self, backend: Backend) -> None:
         """Run the SWAP tests, if this backend has not. No other step of a check can fail."""
@@ -85,52 +88,44 @@ class BlockMonitor:
             levels = measure_levels(backend)
             if not np.allclose(levels, self.levels, atol=1e-4):
                 self.levels = levels
-                self.labelled.rebase()
-                self.unlabelled.rebase()
+                self.labelled.reset()
+                self.unlabelled.reset()
             self.measured_on = (backend.name, backend.shots)
 
-    def _check_labelled(self, window: Window) -> dict[Signal, Finding]:
-        budget = self._budget(window)
-        features = self._check_features(window, 0.4 * budget)
-        # Slow features make labels and errors come in spells, though less so than themselves.
+    def _check_labelled(self, window: Window, budget: float) -> dict[Signal, Finding]:
+        rows, labels = window.rows, window.labels
+        features = self.labelled.update(rows, labels, self.levels, 0.4 * budget)
+        if self.reset_deferred and not features.fired:
+            self.labelled.reset()
+            self.labelled.update(rows, labels, self.levels, 0.4 * budget)
+        # Autocorrelated features make labels and errors so too, though less than themselves.
         inflation = self.labelled.typical_inflation**0.65
-        mix = self.mix.update(window.labels, 0.2 * budget, inflation)
-        findings: dict[Signal, Finding] = {"sse": features.joined(mix)}
+        shares = self.class_shares.update(labels, 0.2 * budget, inflation)
+        findings: dict[Signal, Finding] = {"sse": features.joined(shares)}
         if not np.isnan(window.losses).all():
-            findings["loss"] = self.loss.update(
-                window.losses, window.labels, 0.4 * budget, inflation
-            )
-        if any(finding.fired for finding in findings.values()):
-            self.last_look = features.statistic < _CALM * features.threshold
-            if not self.last_look:
-                self.labelled.rebase()
-            self.mix.rebase()
-            self.loss.rebase()
-            self.primer.clear()
+            findings["loss"] = self.loss.update(window.losses, labels, 0.4 * budget, inflation)
+
+        fired = any(finding.fired for finding in findings.values())
+        self.reset_deferred = fired and features.statistic < _UNMOVED * features.threshold
+        if fired:
+            if not self.reset_deferred:
+                self.labelled.reset()
+            self.class_shares.reset()
+            self.loss.reset()
+            self.recent_labelled.clear()
         elif not self.unlabelled.n_windows:
-            room = min(_PRIMER_WINDOWS, _PRIMER_CELLS // max(window.rows.values.size, 1))
-            self.primer = [*self.primer, window.copy()][-room:] if room else []
+            room = min(_RECENT_WINDOWS, _RECENT_CELLS // max(rows.values.size, 1))
+            self.recent_labelled = [*self.recent_labelled, copy_of(rows)][-room:] if room else []
         return findings
 
-    def _check_features(self, window: Window, budget: float) -> Finding:
-        finding = self.labelled.update(window.rows, window.labels, self.levels, budget)
-        if self.last_look and not finding.fired:
-            self.labelled.rebase()
-            self.labelled.update(window.rows, window.labels, self.levels, budget)
-        self.last_look = False
-        return finding
-
-    def _check_unlabelled(self, window: Window) -> dict[Signal, Finding]:
-        for each in (*self.primer, window):
-            one_class = np.zeros_like(each.labels)
-            finding = self.unlabelled.update(each.rows, one_class, self.levels, self._budget(each))
+    def _check_unlabelled(self, window: Table, budget: float) -> dict[Signal, Finding]:
+        for rows in (*self.recent_labelled, window):
+            one_class = np.zeros(len(rows), np.int64)
+            finding = self.unlabelled.update(rows, one_class, self.levels, budget)
             if finding.fired:
-                self.unlabelled.rebase()
-        self.primer.clear()
+                self.unlabelled.reset()
+        self.recent_labelled.clear()
         return {"unlabelled_sse": finding}
-
-    def _budget(self, window: Window) -> float:
-        return min(self.false_alarm_rate * window.n_blocks, 0.5)
 
     def _reading(self, findings: dict[Signal, Finding], classes: Sequence[Label]) -> Reading:
         traces = tuple(
@@ -141,7 +136,7 @@ class BlockMonitor:
         movers = next(iter(findings.values())).movers
         for signal, each in findings.items():
             if each.fired:
-                features = tuple(name for name, share in movers if share > 0.6)
+                features = tuple(name for name, share in movers if share > _NAMED)
                 named = tuple(classes[label] for label in each.labels if label < len(classes))
                 alarm = Alarm(self.n_rows, signal, each.statistic, each.threshold, features, named)
                 return Reading(self.n_rows, traces, movers, alarm)

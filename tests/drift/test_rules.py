@@ -1,0 +1,283 @@
+"""Each rule of the monitor has a case here that fails without it.
+
+docs/benchmarks/drift.md says which, with the counts that the case gives with and without the rule.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from benchmarks import drift_streams as streams
+from benchmarks.drift_streams import (
+    MOVED,
+    QUIET,
+    autocorrelated,
+    autoregression,
+    independent,
+    shift,
+    with_classes,
+)
+from ketflow import DriftMonitor
+
+
+class Quiet(NamedTuple):
+    make: object
+    blocks: int
+    runs: int
+    most_alarms: int
+    size: int = 200
+    rate: float = 0.001
+
+    def count(self):
+        made = (self.make(rng, self.blocks * self.size) for rng in generators(self.runs))
+        return sum(len(streams.alarms(each, self.size, rate=self.rate)) for each in made)
+
+
+class Drift(NamedTuple):
+    make: object
+    plant: object
+    after: int
+    within: int
+    runs: int
+    least_caught: int
+    size: int = 200
+
+    def count(self):
+        caught, change = 0, self.after * self.size
+        for rng in generators(self.runs):
+            stream = self.make(rng, change + self.within * self.size)
+            self.plant(stream, slice(change, None), rng)
+            caught += any(alarm.row > change for alarm in streams.alarms(stream, self.size))
+        return caught
+
+
+def generators(runs):
+    return map(np.random.default_rng, range(runs))
+
+
+def wander(rng, n, rho):
+    return autoregression(rng, n, rho, width=1)[:, 0]
+
+
+def column(draw, others=independent):
+    def make(rng, n):
+        stream = others(rng, n)
+        stream.values[:, MOVED] = draw(rng, n)
+        return stream
+
+    return make
+
+
+def losses(draw):
+    def make(rng, n):
+        stream = independent(rng, n, width=3)
+        stream.losses = draw(rng, n)
+        return stream
+
+    return make
+
+
+def shares(of_first):
+    def make(rng, n):
+        return with_classes(rng.normal(size=(n, 3)), (rng.random(n) > of_first(rng, n)).astype(int))
+
+    return make
+
+
+def small_class(rng, n):
+    stream = independent(rng, n)
+    stream.values = rng.normal(size=stream.values.shape)
+    stream.labels[rng.random(n) < 0.1] = 2
+    return stream
+
+
+def errors_follow_runs(rng, n):
+    """A model that is wrong for all of one run in ten."""
+    stream = with_classes(rng.normal(size=(n, 3)), np.arange(n) // 40 % 10)
+    wrong = rng.random(n // 40 + 1) < 0.1
+    stream.losses = np.where(wrong[np.arange(n) // 40], 4.0, 0.01)
+    return stream
+
+
+def learning(rng, n):
+    stream = independent(rng, n, width=3)
+    stream.losses *= 1 + 6 * np.exp(-np.arange(n) / 600)
+    return stream
+
+
+def one_drift_in_loss_and_feature(rng, n):
+    stream = independent(rng, n)
+    stream.values[2000:, MOVED] += 0.4
+    stream.losses[2000:2050] = 4.0
+    return stream
+
+
+def replace_with_noise(sigma):
+    def plant(stream, rows, rng):
+        stream.values[rows, MOVED] = sigma * noise(rng, len(stream.labels[rows]))
+
+    return plant
+
+
+def shift_small_class(stream, rows, rng):
+    stream.values[rows, MOVED] += 2 * (stream.labels[rows] == 2)
+
+
+def raise_loss(factor):
+    def plant(stream, rows, rng):
+        stream.losses[rows] *= factor
+
+    return plant
+
+
+def wrong_for(n_rows):
+    def plant(stream, rows, rng):
+        stream.losses[rows][50 : 50 + n_rows] = 3.0
+
+    return plant
+
+
+def shift_after_a_loss_alarm(stream, rows, rng):
+    stream.losses[rows.start - 30 : rows.start] = 4.0
+    stream.values[rows, MOVED] += 1.5
+
+
+def relabel(share):
+    def plant(stream, rows, rng):
+        stream.labels[rows] |= rng.random(len(stream.labels[rows])) < share
+
+    return plant
+
+
+def unrelated_labels(rho):
+    def make(rng, n):
+        values = autoregression(rng, n, rho, width=3)
+        return streams.Stream(values, rng.integers(2, size=n), np.full(n, np.nan))
+
+    return make
+
+
+def short_wander_under_noise(rng, n):
+    stream = independent(rng, n)
+    stream.values[:, 3:] += autoregression(rng, n, 0.95, width=7) / 2
+    return stream
+
+
+def regimes(rng, n):
+    return rng.normal(size=n)[np.cumsum(rng.random(n) < 1 / 600)] + rng.normal(size=n)
+
+
+def quick_learning(rng, n):
+    stream = independent(rng, n, width=3)
+    stream.losses = 0.3 * stream.losses + 2 * np.exp(-np.arange(n) / 60)
+    return stream
+
+
+def noise(rng, n):
+    return rng.normal(size=n)
+
+
+def random_walk(rng, n):
+    return 0.03 * noise(rng, n).cumsum() + noise(rng, n)
+
+
+def outage(rng, n):
+    return np.where(np.arange(n) // 50 == 61, np.nan, noise(rng, n))
+
+
+def daily_cycle(rng, n):
+    return np.sin(np.arange(n) / 7.6) + noise(rng, n) / 5
+
+
+def slow_at_first(rng, n):
+    return np.r_[wander(rng, 4000, 0.95), noise(rng, n - 4000)]
+
+
+def outliers(rng, n):
+    return np.where(rng.random(n) < 0.02, 9999, noise(rng, n))
+
+
+def rare_values(rng, n):
+    return (rng.random(n) < 0.04) * rng.lognormal(0, 0.3, n)
+
+
+CLOCKS = QUIET["counters, dates and ids"]
+SLOW_SENSORS = autocorrelated(0.99)
+WANDERING_SHARES = shares(lambda rng, n: 0.5 + 0.15 * wander(rng, n, 0.999))
+SLOW_LOSS = losses(lambda rng, n: np.exp(wander(rng, n, 0.9) - 2))
+SPIKY_LOSS = losses(lambda rng, n: np.logaddexp(0, 2 * wander(rng, n, 0.7) - 2))
+RARE_ERRORS = losses(lambda rng, n: 8.0 * (rng.random(n) < 0.02))
+
+# The stream, its blocks, the runs, and the most alarms in all of them. A larger budget than the
+# default makes a difference show in fewer blocks.
+QUIET_CASES = {
+    "hidden wander": Quiet(QUIET["0.99 under white noise"], 80, 50, 16, size=64, rate=0.004),
+    "short hidden wander": Quiet(short_wander_under_noise, 10, 60, 2, rate=0.004),
+    "slow features": Quiet(autocorrelated(0.995), 20, 40, 3, size=64, rate=0.02),
+    "sparse": Quiet(QUIET["sparse"], 40, 10, 1),
+    "bursts": Quiet(QUIET["bursts of values and gaps"], 20, 80, 17, size=64, rate=0.004),
+    "random walk": Quiet(column(random_walk), 80, 12, 11),
+    "regimes": Quiet(column(regimes), 80, 15, 45),
+    "clocks": Quiet(CLOCKS, 40, 2, 0),
+    "a date": Quiet(column(lambda rng, n: np.arange(n) // 3000), 70, 2, 2),
+    "an outage": Quiet(column(outage), 20, 3, 0),
+    "a rare class": Quiet(shares(lambda rng, n: 0.97), 60, 40, 2, size=64, rate=0.02),
+    "classes in long runs": Quiet(QUIET["7 labels in runs of 500"], 40, 5, 1),
+    "wandering shares": Quiet(WANDERING_SHARES, 80, 15, 48),
+    "autocorrelated loss": Quiet(SLOW_LOSS, 40, 30, 10),
+    "first losses": Quiet(SPIKY_LOSS, 3, 200, 5, size=64, rate=0.02),
+    "rare errors": Quiet(RARE_ERRORS, 6, 200, 3, size=64, rate=0.05),
+    "errors in runs": Quiet(errors_follow_runs, 10, 20, 2),
+    "one drift in loss and feature": Quiet(one_drift_in_loss_and_feature, 14, 10, 10),
+}
+
+# The stream, the change, the blocks before and after it, the runs, and the fewest to catch.
+DRIFT_CASES = {
+    "early shift": Drift(independent, shift(0.6), 3, 2, 60, 25),
+    "slight shift": Drift(independent, shift(0.25), 20, 12, 10, 8),
+    "shift, autocorrelated 0.8": Drift(autocorrelated(0.8), shift(0.6), 30, 6, 60, 33),
+    "shift, autocorrelated 0.95": Drift(autocorrelated(0.95), shift(1.5), 40, 6, 30, 11),
+    "among slow features": Drift(column(noise, SLOW_SENSORS), shift(0.7), 12, 2, 20, 12),
+    "in a daily cycle": Drift(column(daily_cycle), shift(0.5), 40, 4, 3, 3),
+    "no longer autocorrelated": Drift(column(slow_at_first), shift(0.6), 200, 2, 2, 2),
+    "among outliers": Drift(column(outliers), shift(1), 10, 2, 5, 5),
+    "larger rare values": Drift(column(rare_values), streams.spread(10), 8, 3, 5, 3, size=1024),
+    "among 40 classes": Drift(streams.many_classes, shift(1), 4, 2, 10, 7),
+    "in a small class": Drift(small_class, shift_small_class, 15, 3, 5, 5),
+    "slow sensor jumps": Drift(SLOW_SENSORS, shift(10), 20, 1, 5, 5),
+    "slow sensor turns noisy": Drift(SLOW_SENSORS, replace_with_noise(10), 20, 1, 5, 5),
+    "sticks early": Drift(independent, replace_with_noise(0), 5, 1, 5, 5),
+    "a constant steps": Drift(column(lambda rng, n: 0.0), shift(1), 20, 1, 2, 2),
+    "after a loss alarm": Drift(independent, shift_after_a_loss_alarm, 10, 2, 5, 5),
+    "class shares": Drift(unrelated_labels(0), relabel(0.2), 10, 5, 60, 41),
+    "shares beside slow features": Drift(unrelated_labels(0.9), relabel(0.45), 40, 4, 15, 13),
+    "ten wrong rows": Drift(independent, wrong_for(10), 15, 1, 20, 18),
+    "wrong rows beside clocks": Drift(CLOCKS, wrong_for(30), 15, 1, 5, 5),
+    "slight rise in loss": Drift(independent, raise_loss(1.4), 20, 10, 20, 15),
+    "rise after learning": Drift(learning, raise_loss(1.7), 30, 3, 15, 10),
+    "rise after quick learning": Drift(quick_learning, raise_loss(3), 10, 2, 5, 5),
+}
+
+
+def test_fields_that_come_late_and_go_again_are_no_drift():
+    rng = np.random.default_rng(0)
+    rows = [{"size": rng.normal(), f"offer_{row // 3000}": rng.normal()} for row in range(15_000)]
+    assert [alarm.features for alarm in DriftMonitor().update_many(rows)] == [("offer_0",)]
+
+
+def test_a_step_in_the_second_block_does_not_hide_a_later_one():
+    stream = independent(np.random.default_rng(0), 6000)
+    stream.values[300:, MOVED] += 4
+    stream.values[5000:, MOVED] += 10
+    assert [alarm.row for alarm in streams.alarms(stream)] == [400, 5200]
+
+
+@pytest.mark.parametrize("name", QUIET_CASES)
+def test_alarms_are_few(name):
+    assert QUIET_CASES[name].count() <= QUIET_CASES[name].most_alarms
+
+
+@pytest.mark.parametrize("name", DRIFT_CASES)
+def test_the_drift_is_caught(name):
+    assert DRIFT_CASES[name].count() >= DRIFT_CASES[name].least_caught
