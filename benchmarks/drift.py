@@ -38,7 +38,7 @@ PEER_STREAMS = (
 
 
 def peer_rows(make, series) -> list[int]:
-    """The rows after which a River detector on this one series has rung."""
+    """The rows after which a River detector on this one series raised an alarm."""
     detector, rows = make(), []
     for row, value in enumerate(np.asarray(series, float).tolist(), 1):
         detector.update(value)
@@ -86,8 +86,8 @@ def peer_false_alarms(n_blocks):
     def rate(stream, name):
         blocks = n_blocks // 100 if name == "KSWIN" else n_blocks  # it is 500 times as slow
         columns = stream.values[: blocks * BLOCK].T
-        rung = {(row - 1) // BLOCK for each in columns for row in peer_rows(PEERS[name], each)}
-        return round(1000 * len(rung) / blocks)
+        alarmed = {(row - 1) // BLOCK for each in columns for row in peer_rows(PEERS[name], each)}
+        return round(1000 * len(alarmed) / blocks)
 
     def row(name):
         stream = streams.QUIET[name](np.random.default_rng(0), n_blocks * BLOCK)
@@ -184,7 +184,7 @@ def real_streams(folder):
         return [name, len(rows) // BLOCK, *map(describe, found[:2]), *map(len, theirs)]
 
     insects = []
-    print("\nRows at which ketflow rang on real streams, and how often River's detectors did")
+    print("\nRows of ketflow's alarms on real streams, and how many River's detectors raised")
     print_table(["Stream", "Blocks", "Labelled", "Unlabelled", *PEERS], map(row, SCORED))
     print(f"\nFirst alarm after the published change in INSECTS, at row {INSECTS_CHANGE:,}")
     print_table(["Labelled", "Unlabelled", *PEERS], [insects])

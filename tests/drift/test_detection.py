@@ -29,7 +29,7 @@ def test_a_change_is_caught_within_two_blocks_and_named(name, change, labelled):
 
 
 @pytest.mark.parametrize("gap", [3, 10])
-def test_each_of_a_series_of_changes_rings_once(gap):
+def test_each_of_a_series_of_changes_raises_one_alarm(gap):
     stream = independent(np.random.default_rng(0), 200 * (10 + 8 * gap))
     features = [4, 4, 5, 6, 7, 8, 9, 3] if gap == 3 else [4] * 8
     changes = [200 * (10 + gap * step) for step in range(8)]
@@ -60,14 +60,14 @@ def test_a_changed_class_mix_names_the_classes_and_no_feature():
     assert (alarm.features, set(alarm.classes)) == ((), {0, 1})
 
 
-def test_a_slow_sensor_that_leaps_is_caught():
+def test_a_slow_sensor_that_jumps_is_caught():
     stream = streams.autocorrelated(0.99)(np.random.default_rng(0), 6000)
     stream.values[4000:, 5] += 10
     assert [(alarm.row, alarm.features[0]) for alarm in alarms(stream)] == [(4200, "x005")]
 
 
 @pytest.mark.parametrize("before_and_after", [(0.0, None), (None, 0.0), (None, np.nan)])
-def test_a_feature_that_wakes_sticks_or_vanishes_is_caught(before_and_after):
+def test_a_feature_that_starts_to_vary_sticks_or_vanishes_is_caught(before_and_after):
     stream = independent(np.random.default_rng(0), 6000)
     for rows, value in zip((slice(4000), slice(4000, None)), before_and_after, strict=True):
         if value is not None:
@@ -75,7 +75,7 @@ def test_a_feature_that_wakes_sticks_or_vanishes_is_caught(before_and_after):
     assert [(alarm.row, alarm.features) for alarm in alarms(stream)] == [(4200, ("x005",))]
 
 
-def test_a_short_burst_of_loss_rings_and_a_falling_loss_does_not():
+def test_a_short_burst_of_loss_raises_an_alarm_and_a_falling_loss_does_not():
     stream = independent(np.random.default_rng(0), 8000)
     stream.losses *= np.linspace(3, 0.5, 8000)
     assert not alarms(stream)

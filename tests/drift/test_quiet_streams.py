@@ -66,7 +66,7 @@ CLOCKS = {
 
 
 @pytest.mark.parametrize("name", CLOCKS)
-def test_a_clock_rings_at_most_once_and_hides_nothing(name):
+def test_a_clock_raises_at_most_one_alarm_and_hides_nothing(name):
     rng = np.random.default_rng(0)
     rows = [
         {"clock": CLOCKS[name](row, rng), "size": rng.normal(row >= 40_000), "other": rng.normal()}

@@ -113,7 +113,7 @@ def _encode(
                 turn = gap / (abs(gap) + _QUARTER_TURN_SCALES * scales[column])
                 steps = int(turn * (LEVELS // 2) + LEVELS + 0.5)
             else:
-                # The hash is a CRC, whose bits are too regular for similar texts.
+                # The hash is a CRC, whose bits are regular for similar texts, so mix them.
                 steps = (int(value) * 0x2C1B3C6D) & 0xFFFFFFFF
                 steps = (((steps ^ (steps >> 15)) * 0x297A2D39) & 0xFFFFFFFF) >> 14
             for channel in range(start + 1, end, 2):
