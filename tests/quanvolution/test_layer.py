@@ -179,6 +179,7 @@ def test_unusable_images_are_refused_with_the_cause(images, cause):
         ({"stride": None}, "stride must be"),
         ({"padding": -1}, "padding must be"),
         ({"max_value": 0}, "max_value must be"),
+        ({"connection_probability": np.nan}, "a number from 0 to 1, got nan"),
         ({"coupling_map": [(0, 1, 2)]}, "pairs of qubits"),
         ({"mapping": "sine"}, "mapping must be one of simple"),
         ({"levels": 1}, "levels must be .* from 2"),
