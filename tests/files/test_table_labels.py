@@ -32,15 +32,18 @@ def test_labels_take_their_json_type(labels):
     assert [(type(each), each) for each in found] == [(type(each), each) for each in expected]
 
 
-def test_marks_are_no_label_in_a_cell_a_dictionary_or_an_event(labels, caplog):
-    cells = [*MARKS, "ok"]
-    assert labels(cells) == [None] * len(MARKS) + ["ok"]
+def test_marks_are_no_label_in_a_cell(labels, caplog):
+    assert labels([*MARKS, "ok"]) == [None] * len(MARKS) + ["ok"]
     assert caplog.text == ""
+
+
+@pytest.mark.parametrize("name", ["?", "nan", "null", "NA"])
+def test_a_dictionary_or_an_event_has_nulls_so_any_text_is_a_class(name):
     model, pipeline = HybridQuantumClassifier(), Pipeline(Settings())
-    for cell in cells:
-        model.learn_one({"x": 0}, cell)
-        pipeline.process([Record(json.dumps({"x": 0, "label": cell}).encode())])
-    assert list(model.classes) == list(pipeline.model.classes) == ["ok"]
+    for label in (None, " ", name):
+        model.learn_one({"x": 0}, label)
+        pipeline.process([Record(json.dumps({"x": 0, "label": label}).encode())])
+    assert model.classes == pipeline.model.classes == (name,)
 
 
 @pytest.mark.parametrize("word", WORDS)
@@ -68,8 +71,9 @@ def test_a_word_before_any_other_label_is_noted(labels, caplog):
 def test_parquet_has_nulls_so_a_word_is_a_class(read):
     data = io.BytesIO()
     pl.DataFrame({"x": [1, 2, 3, 4], "label": ["NA", "EU", None, "?"]}).write_parquet(data)
-    assert [row["label"] for row in read(data.getvalue())] == ["NA", "EU", None, None]
-    assert read(data.getvalue(), na_label="missing")[0]["label"] is None
+    assert [row["label"] for row in read(data.getvalue())] == ["NA", "EU", None, "?"]
+    chosen = read(data.getvalue(), na_label="missing")
+    assert [row["label"] for row in chosen] == [None, "EU", None, None]
 
 
 def test_the_flag_reaches_the_reader():

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from ketflow.data.values import CODE, MISSING_OR_CLASS, TRUTHS, Label, class_key, read_label
+from ketflow.data.values import (
+    CODE,
+    MISSING_OR_CLASS,
+    NO_LABEL,
+    TRUTHS,
+    Label,
+    class_key,
+    read_label,
+)
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import MAX_ID_LENGTH
 from ketflow_services.files.columns import tidy
@@ -74,9 +82,10 @@ class IdLabelReader:
     def _read_label(self, cell: object, line: int) -> Label | None:
         """NA is missing among numbers and booleans. Beside a class in text, the user must say."""
         label = read_label(cell if self._is_typed or cell is None else _typed(str(cell)))
-        if label is None:
-            return None
         folded, where = str(label).strip().lower(), f"{quoted(str(label))} (line {line})"
+        has_no_null = not self._is_typed or self._na_label == "missing"
+        if label is None or (folded in NO_LABEL and has_no_null):
+            return None
         if folded in MISSING_OR_CLASS and self._na_label != "class":
             label, self._na = None, self._na or where
         elif isinstance(label, str):

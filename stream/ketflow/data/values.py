@@ -16,27 +16,15 @@ from ketflow.errors import InputError
 Label = bool | int | float | str
 
 NO_LABEL = frozenset(
-    {
-        "",
-        "?",
-        "null",
-        "<na>",
-        "\\n",
-        "nan",
-        "+nan",
-        "-nan",
-        "+inf",
-        "-inf",
-        "+infinity",
-        "-infinity",
-    }
+    {"", "?", "null", "<na>", "\\n", "nan"}
+    | {sign + word for sign in "+-" for word in ("nan", "inf", "infinity")}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
-"""Text, stripped and in lower case, that is missing as a label or as a feature."""
+"""Text, stripped and in lower case, by which a file that has no null leaves a label out."""
 MISSING_OR_CLASS = frozenset({"na", "n/a", "nat", "inf", "infinity", "."})
-"""As a label it is a class, except in CSV, which has no null and may write one this way."""
+"""The same, but a class may be called this too."""
 MISSING = NO_LABEL | MISSING_OR_CLASS | {"none", "-", "--", "\u2013", "\u2014"}
-"""Missing as a feature. As labels, `none` and the dashes are always classes."""
+"""Missing as a feature, wherever it comes from. A model can still learn from that."""
 TRUTHS = {"true": 1.0, "false": 0.0}
 
 CODE = r"[+-]?0[0-9]+(?:[eE][0-9]+)?"
@@ -72,7 +60,10 @@ def read_cell(name: str, value: object) -> tuple[float, bool]:
 
 
 def read_label(value: object) -> Label | None:
-    """Return the label as a plain Python value, or None where it is missing."""
+    """Return the label as a plain Python value, or None where it is absent, NaN or blank.
+
+    Any other text is a class: a caller that means no label can pass None.
+    """
     if type(value) not in _LABEL_TYPES:
         value = _plain_label(value)
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
@@ -84,7 +75,7 @@ def read_label(value: object) -> Label | None:
         raise InputError(f"a label of {len(value)} characters is over {MAX_LABEL_LENGTH}")
     if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
         raise InputError(f"the label {value!r} is not valid Unicode")
-    return None if isinstance(value, str) and value.strip().lower() in NO_LABEL else value
+    return None if isinstance(value, str) and not value.strip() else value
 
 
 def class_key(label: Label) -> str | int | float:
