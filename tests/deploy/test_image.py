@@ -47,7 +47,7 @@ def test_the_build_reaches_every_kernel(built_kernels):
         for name in re.findall(r"^@kernel\ndef (\w+)", file.read_text(), re.MULTILINE)
     }
     compiled = {index.name.split("-")[0] for index in built_kernels.glob("*/*.nbi")}
-    assert declared - compiled == {"kernels.draw_shots"}, "only Aer, an extra, may be left out"
+    assert declared - compiled == {"sampling.draw_shots"}, "only Aer, an extra, may be left out"
 
 
 @pytest.mark.parametrize(
