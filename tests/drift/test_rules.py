@@ -217,6 +217,7 @@ QUIET_CASES = {
     "slow features": Quiet(autocorrelated(0.995), 20, 40, 3, size=64, rate=0.02),
     "sparse": Quiet(QUIET["sparse"], 40, 10, 1),
     "bursts": Quiet(QUIET["bursts of values and gaps"], 20, 80, 17, size=64, rate=0.004),
+    "first bursts": Quiet(QUIET["bursts of values and gaps"], 2, 200, 1),
     "random walk": Quiet(column(random_walk), 80, 12, 11),
     "regimes": Quiet(column(regimes), 80, 15, 45),
     "clocks": Quiet(CLOCKS, 40, 2, 0),

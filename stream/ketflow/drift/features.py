@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ketflow.arrays import Doubles, Floats, Ints
+from ketflow.arrays import Bools, Doubles, Floats, Ints
 from ketflow.data.table import MAX_FEATURES, Columns, Table
 from ketflow.drift import page_hinkley
 from ketflow.drift.centroids import Centroids
@@ -50,7 +50,12 @@ class FeatureDetector:
         values = np.ascontiguousarray(window.select(self.columns), np.float64)
         distances = self.centroids.measure(values, groups, layout.starts, levels, is_reference)
         untested, jumped = self.trends.update(values, layout.starts, self.n_windows)
-        inflation = self._inflation(layout)
+        # Where a value mostly repeats, the odd long run of another makes the tails heavier, and
+        # one window is too little to estimate them from.
+        repetitive = self.trends.repeat_share > 0.6
+        if self.n_windows < 2:
+            untested |= repetitive
+        inflation = self._inflation(layout, repetitive)
         moments, scores = self.tests.compare(distances, groups, inflation)
 
         threshold = page_hinkley.evidence_needed(2 * scores.size, budget) / (2 * _TOLERANCE)
@@ -76,13 +81,12 @@ class FeatureDetector:
         self.centroids = Centroids(self.centroids.medians[:0], np.full(len(self.columns), np.nan))
         self.tests.reset(n_groups=0)
 
-    def _inflation(self, layout: ChannelLayout) -> Doubles:
+    def _inflation(self, layout: ChannelLayout, repetitive: Bools) -> Doubles:
         """Per channel. The channels of one value share the largest of their estimates."""
         parts = layout.largest_by_part(self.tests.estimate_inflation())
         stationary = self.trends.trend_share[:, VALUE] < 0.5
         self.typical_inflation = pool(parts[:, VALUE], stationary, self.n_windows)
-        # Where a value mostly repeats, the odd long run of another makes the tails heavier.
-        np.power(parts, 1.5, out=parts, where=self.trends.repeat_share > 0.6)
+        np.power(parts, 1.5, out=parts, where=repetitive)
         return layout.by_channel(parts)
 
     def _movers(self, shares: Doubles) -> tuple[tuple[str, float], ...]:
