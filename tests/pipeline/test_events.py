@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ketflow.data.table import MAX_FEATURES
-from ketflow.errors import InputError
-from ketflow_services.classifier.dead_letters import REASONS, DeadLetter, read_original
+from ketflow_services.classifier.dead_letters import REASONS, DeadLetter
 from ketflow_services.classifier.decode import MAX_NESTING, decode_json
 from ketflow_services.classifier.events import (
     MAX_ID_LENGTH,
@@ -17,6 +16,7 @@ from ketflow_services.classifier.events import (
     Record,
     Rejected,
 )
+from tests.support.events import read_original
 
 
 def decode(value, ignore=(), label_only=False, names=("id", "label", "features"), **position):
@@ -156,7 +156,7 @@ def test_a_dead_letter_always_fits(byte):
 
 
 def test_other_bytes_are_not_read_as_a_dead_letter():
-    with pytest.raises(InputError, match="not a dead letter"):
+    with pytest.raises(ValueError, match="missing required field"):
         read_original(b'{"id": 1}')
 
 

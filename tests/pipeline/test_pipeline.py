@@ -10,12 +10,18 @@ from hypothesis import strategies as st
 from ketflow import HybridQuantumClassifier
 from ketflow.errors import BackendError, FormatError, InputError
 from ketflow_services.classifier.batch import EventBatch
-from ketflow_services.classifier.dead_letters import read_original
 from ketflow_services.classifier.events import SOURCE_HEADER, Event, Record, source_of
 from ketflow_services.classifier.pipeline import Pipeline, model_in_snapshot
 from ketflow_services.classifier.results import EFFECTS, RECORD_OUTCOMES
 from ketflow_services.settings import Settings
-from tests.support.events import as_records, labelled_events, outputs, parsed, untidy_events
+from tests.support.events import (
+    as_records,
+    labelled_events,
+    outputs,
+    parsed,
+    read_original,
+    untidy_events,
+)
 
 SMALL = Settings(block_size=50, max_pending=20)
 UNTIDY = as_records(untidy_events(900))

@@ -3,6 +3,7 @@
 import json
 import random
 
+from ketflow_services.classifier.dead_letters import DeadLetterMessage
 from ketflow_services.classifier.events import Record
 
 
@@ -57,6 +58,10 @@ def outputs(pipeline, records, batch_size=None):
         for kind in ("dead_letters", "alerts"):
             found[kind] += [(start + each.source, each.encode()) for each in getattr(batch, kind)]
     return found
+
+
+def read_original(dead_letter):
+    return DeadLetterMessage.decode(dead_letter).value
 
 
 def parsed(batch):

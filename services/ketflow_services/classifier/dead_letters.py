@@ -3,11 +3,10 @@
 import base64
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import get_args
+from typing import Self, get_args
 
 import msgspec
 
-from ketflow.errors import InputError
 from ketflow_services.classifier.events import CutLine, Reason, RecordLike
 
 REASONS: tuple[Reason, ...] = get_args(Reason)
@@ -17,7 +16,7 @@ MAX_ORIGINAL_BYTES = 15 << 10
 _MAX_DETAIL_LENGTH = 300
 
 
-class _Message(msgspec.Struct, omit_defaults=True):
+class DeadLetterMessage(msgspec.Struct, omit_defaults=True):
     reason: str
     detail: str
     topic: str
@@ -29,6 +28,20 @@ class _Message(msgspec.Struct, omit_defaults=True):
     line: int | None = None
     original: str | None = None
     original_base64: str | None = None
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        """Raises `ValueError` for anything else."""
+        return msgspec.json.decode(data, type=cls)
+
+    @property
+    def value(self) -> bytes | None:
+        """The bytes that it was made from, or None if they were cut."""
+        if self.cut:
+            return None
+        if self.original_base64 is not None:
+            return base64.b64decode(self.original_base64)
+        return (self.original or "").encode()
 
 
 @dataclass(frozen=True)
@@ -43,7 +56,7 @@ class DeadLetter:
         """JSON. The original is text where it is UTF-8, and Base64 otherwise."""
         record, value = self.record, self.record.value or b""
         kept = value[:MAX_ORIGINAL_BYTES]
-        message = _Message(
+        message = DeadLetterMessage(
             self.reason,
             self.detail[:_MAX_DETAIL_LENGTH],
             record.topic,
@@ -59,16 +72,3 @@ class DeadLetter:
         except UnicodeDecodeError:
             message.original_base64 = base64.b64encode(kept).decode()
         return msgspec.json.encode(message)
-
-
-def read_original(dead_letter: bytes) -> bytes | None:
-    """The bytes that an encoded dead letter was made from, or None if they were cut."""
-    try:
-        message = msgspec.json.decode(dead_letter, type=_Message)
-        if message.original_base64 is not None:
-            original = base64.b64decode(message.original_base64)
-        else:
-            original = (message.original or "").encode()
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise InputError(f"not a dead letter: {error}") from None
-    return None if message.cut else original

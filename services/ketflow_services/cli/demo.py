@@ -88,13 +88,13 @@ def _show(stream: "DriftingStream", rate: float, settings: Settings) -> None:
         block_size=settings.block_size,
     )
     console, story = Console(highlight=False), Story(shape, stream.era_length)
-    monitor = Telemetry(role="demo")
+    telemetry = Telemetry(role="demo")
     load_kernels()
-    monitor.watch(story.pipeline)
-    monitor.set_state("active")
+    telemetry.watch(story.pipeline)
+    telemetry.set_state("active")
     with ExitStack() as stack:
         try:
-            url = stack.enter_context(serve_http(monitor, settings.http_host, settings.http_port))
+            url = stack.enter_context(serve_http(telemetry, settings.http_host, settings.http_port))
         except InputError as error:
             note(f"going on without the live page: {error}")
             footer = ""
@@ -112,8 +112,8 @@ def _show(stream: "DriftingStream", rate: float, settings: Settings) -> None:
             started = time.monotonic()
             batches, moments = story.play(events)
             for batch in batches:
-                monitor.record(batch)
-            monitor.observe_latency([time.monotonic() - started] * len(events))
+                telemetry.record(batch)
+            telemetry.observe_latency([time.monotonic() - started] * len(events))
             if live:
                 live.refresh()
             else:

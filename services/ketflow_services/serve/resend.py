@@ -4,23 +4,13 @@ from collections import Counter
 from contextlib import closing
 from itertools import islice, takewhile
 
-import msgspec
-
 from ketflow.errors import InputError
-from ketflow_services.classifier.dead_letters import read_original
+from ketflow_services.classifier.dead_letters import DeadLetterMessage
 from ketflow_services.kafka.consuming import read_until
 from ketflow_services.kafka.port import Cluster, Consumer, ConsumerRecord, Message, Partition
 from ketflow_services.kafka.topics import ApplicationNames, partitions_of
 from ketflow_services.kafka.transaction import commit
 from ketflow_services.serve.positions import progress_messages, read_progress
-
-
-class _Letter(msgspec.Struct):
-    reason: str
-    topic: str
-    partition: int
-    offset: int
-    length: int
 
 
 def resend_dead_letters(cluster: Cluster, names: ApplicationNames) -> Counter[str]:
@@ -57,9 +47,9 @@ def _add_original(
 ) -> str:
     """Returns what became of the dead letter."""
     try:
-        letter = msgspec.json.decode(record.value or b"", type=_Letter)
-        value = read_original(record.value or b"")
-    except (ValueError, msgspec.DecodeError):
+        letter = DeadLetterMessage.decode(record.value or b"")
+        value = letter.value
+    except (ValueError, RecursionError):
         return "skipped, not dead letters"
     if letter.reason == "too_many_classes":
         return "skipped, already answered"
