@@ -103,7 +103,7 @@ def cell(make, group: dict[str, streams.Stream], n_seeds: int) -> str:
 def main() -> None:
     arguments = argument_parser(__doc__).parse_args()
     groups = {"Scored": streams.scored_streams(arguments.data)} if arguments.data else {}
-    groups["Held out"] = {name: make() for name, make in streams.HELD_OUT.items()}
+    groups["Held out"] = streams.held_out_streams(arguments.data)
     groups["Planted drifts"] = planted_streams()
     n_seeds = 2 if arguments.quick else 5
     rows = (

@@ -1,12 +1,16 @@
-"""Accuracy beside River's learners, with labels a block late and with each label at once.
+"""Accuracy beside River's learners and LightGBM, with labels a block late and at once.
 
 Goals on the seven scored streams. A block late: mean macro-F1 of 0.76, no stream more than 0.02
 under its best River model, and mean accuracy above ARF's. At once: mean macro-F1 of 0.81.
 """
 
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Mapping
 from statistics import mean
 
+import lightgbm
+import numpy as np
+import pandas as pd
 from river import ensemble, forest, linear_model, preprocessing, tree
 
 from benchmarks import streams
@@ -27,7 +31,22 @@ PEERS = {
     "SRP": lambda: _Numeric(ensemble.SRPClassifier(seed=0)),
     "Hoeffding": lambda: _Numeric(tree.HoeffdingTreeClassifier()),
     "Softmax": lambda: _Numeric(preprocessing.StandardScaler() | linear_model.SoftmaxRegression()),
+    "LightGBM": lambda: _Numeric(_RefittedLightGBM()),
+    "Last label": lambda: make_baseline("no-change", 0),
 }
+# A peer with this after its name also gets the previous row's label as a feature.
+WITH_LAST = "+last"
+BLOCK_LATE_LEARNERS = ["ketflow", "ARF", "AMF", "SRP", "Hoeffding", "Softmax", "LightGBM"]
+AT_ONCE_LEARNERS = [
+    "ketflow",
+    "ARF",
+    "ARF+last",
+    "AMF",
+    "AMF+last",
+    "SRP",
+    "SRP+last",
+    "Last label",
+]
 
 
 class _Numeric(RiverContender):
@@ -44,38 +63,59 @@ class _Numeric(RiverContender):
         super().__init__(model, prepare)
 
 
+class _RefittedLightGBM:
+    """Default LightGBM on the last 4,000 rows, refitted after blocks 1 to 5, then every fifth."""
+
+    def __init__(self) -> None:
+        self.window, self.n_rows, self.model = deque(maxlen=4000), 0, None
+
+    def learn_one(self, x: dict, y: int) -> None:
+        self.window.append((x, y))
+        self.n_rows += 1
+        if self.n_rows % (200 if self.n_rows < 1000 else 1000) == 0:
+            rows, labels = zip(*self.window, strict=True)
+            frame = pd.DataFrame(rows, dtype=float)
+            self.columns = list(frame.columns)
+            self.model = lightgbm.LGBMClassifier(n_jobs=1, random_state=0, verbose=-1)
+            self.model.fit(frame.to_numpy(), np.array(labels))
+
+    def predict_proba_one(self, x: dict) -> dict:
+        if not self.model:
+            return {}
+        row = np.array([[x.get(name, np.nan) for name in self.columns]], float)
+        shares = self.model.booster_.predict(row, num_threads=1)[0]
+        shares = shares if np.ndim(shares) else [1 - shares, shares]
+        # After a window of one class, there is a second share with no class.
+        return dict(zip(self.model.classes_.tolist(), shares, strict=False))
+
+
 def run(stream: streams.Stream, contender, protocol: Protocol) -> Result:
     rows = [Rows(streams.as_dicts(stream[0]), stream[1].tolist())]
     return score(rows, {"it": contender}, protocol)["it"]
 
 
-def over_seeds(stream: streams.Stream, make: Callable, protocol: Protocol, n_seeds: int) -> Result:
-    results = [run(stream, RiverContender(make(seed=seed)), protocol) for seed in range(n_seeds)]
-    return Result(*map(mean, zip(*(vars(each).values() for each in results), strict=True)))
+def measure(learner: str, stream: streams.Stream, protocol: Protocol, n_seeds: int) -> Result:
+    if learner == "ketflow":
+        models = (RiverContender(HybridQuantumClassifier(seed=seed)) for seed in range(n_seeds))
+        results = [vars(run(stream, model, protocol)).values() for model in models]
+        return Result(*map(mean, zip(*results, strict=True)))
+    frame, labels = stream
+    if learner.endswith(WITH_LAST):
+        frame = frame.assign(last_label=("class " + labels.astype(str)).shift(fill_value="none"))
+    return run((frame, labels), PEERS[learner.removesuffix(WITH_LAST)](), protocol)
 
 
-def compare(
-    chosen: Mapping[str, streams.Stream], protocol: Protocol, peers: list[str], n_seeds: int
+def table_rows(
+    chosen: Mapping[str, streams.Stream], protocol: Protocol, learners: list[str], n_seeds: int
 ):
-    results = {
-        name: [
-            over_seeds(stream, HybridQuantumClassifier, protocol, n_seeds),
-            *(run(stream, PEERS[peer](), protocol) for peer in peers),
-        ]
-        for name, stream in chosen.items()
-    }
-    rows = [[name, *(each.macro_f1 for each in row)] for name, row in results.items()]
-    by_learner = list(zip(*results.values(), strict=True))
-    for title, field in (
-        ("macro-F1", "macro_f1"),
-        ("accuracy", "accuracy"),
-        ("log loss", "log_loss"),
-    ):
-        rows.append(
-            [f"Mean {title}", *(mean(getattr(r, field) for r in each) for each in by_learner)]
-        )
-    print(f"\n{protocol.describe()}")
-    print_table(["Macro-F1", "ketflow", *peers], rows)
+    by_stream = []
+    for name, stream in chosen.items():
+        by_stream.append([measure(learner, stream, protocol, n_seeds) for learner in learners])
+        yield [name, *(result.macro_f1 for result in by_stream[-1])]
+    fields = {"macro-F1": "macro_f1", "accuracy": "accuracy", "log loss": "log_loss"}
+    for title, field in fields.items():
+        columns = [[getattr(each, field) for each in of] for of in zip(*by_stream, strict=True)]
+        yield [f"Mean {title}", *("" if None in each else mean(each) for each in columns)]
 
 
 def main() -> None:
@@ -83,18 +123,25 @@ def main() -> None:
     parser.add_argument(
         "--streams", choices=["scored", "development", "held-out"], default="scored"
     )
+    names = list(dict.fromkeys(BLOCK_LATE_LEARNERS + AT_ONCE_LEARNERS))
+    parser.add_argument("--learners", nargs="+", choices=names, help="score only these")
     arguments = parser.parse_args()
-    n_seeds, peers = (1, ["ARF"]) if arguments.quick else (3, list(PEERS))
+    wanted = arguments.learners or (["ketflow", "ARF"] if arguments.quick else names)
+    tables = [(BLOCK_LATE, BLOCK_LATE_LEARNERS)]
     if arguments.streams == "scored":
         if not arguments.data:
             parser.error("the scored streams need --data")
         chosen = streams.scored_streams(arguments.data)
-        compare(chosen, SLIDING, ["ARF"], n_seeds)
+        tables += [(AT_ONCE, AT_ONCE_LEARNERS), (SLIDING, ["ketflow", "ARF"])]
+    elif arguments.streams == "held-out":
+        chosen = streams.held_out_streams(arguments.data)
     else:
-        makers = streams.HELD_OUT if arguments.streams == "held-out" else streams.DEVELOPMENT
-        chosen = {name: make() for name, make in makers.items()}
-    compare(chosen, BLOCK_LATE, peers, n_seeds)
-    compare(chosen, AT_ONCE, peers[:3], n_seeds)
+        chosen = {name: make() for name, make in streams.DEVELOPMENT.items()}
+    for protocol, shown in tables:
+        if learners := [name for name in shown if name in wanted]:
+            print(f"\n{protocol.describe()}")
+            rows = table_rows(chosen, protocol, learners, 1 if arguments.quick else 3)
+            print_table(["Macro-F1", *learners], rows)
 
 
 if __name__ == "__main__":

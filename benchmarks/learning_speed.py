@@ -96,12 +96,12 @@ def main() -> None:
     ]
     if arguments.data:
         print_table(header, speed_rows(streams.scored_streams(arguments.data), repeats))
-    unseen = {name: make() for name, make in streams.HELD_OUT.items()}
     numeric = {
-        name: (rows.select_dtypes(["number", "bool"]), y) for name, (rows, y) in unseen.items()
+        name: (rows, labels)
+        for name, (rows, labels) in streams.held_out_streams(arguments.data).items()
+        if rows.select_dtypes("number").shape == rows.shape
     }
-    whole = {name: each for name, each in numeric.items() if each[0].shape == unseen[name][0].shape}
-    print_table(header, speed_rows(whole, repeats))
+    print_table(header, speed_rows(numeric, repeats))
     n_events = 100_000 if arguments.quick else 1_000_000
     print_table(["Events", "Saved, kB", "In memory, kB"], size_rows(n_events))
 

@@ -51,8 +51,11 @@ def _shuffled(load: Callable) -> Stream:
     return pd.DataFrame(rows[order]), pd.Series(labels[order])
 
 
-def _as_text(stream: Stream) -> Stream:
-    return "v" + stream[0].astype(str), stream[1]
+def _read_with_categories(folder: Path, name: str, n_rows: int | None = None) -> Stream:
+    """Times and ids are left out: most peers need an indicator for each value of a text column."""
+    frame = pd.read_csv(folder / f"{name}.csv.gz", nrows=n_rows)
+    n_values = frame.select_dtypes(exclude="number").nunique()
+    return frame.drop(columns=["label", *n_values.index[n_values > 200]]), frame["label"]
 
 
 def _yeast() -> Stream:
@@ -80,19 +83,18 @@ DEVELOPMENT: dict[str, Callable[[], Stream]] = {
     "led": lambda: _take(synth.LED(0, noise_percentage=0.1, irrelevant_features=True)),
 }
 
-# Scored only after the defaults were fixed.
-HELD_OUT: dict[str, Callable[[], Stream]] = {
-    "breast_cancer": partial(_shuffled, sklearn_datasets.load_breast_cancer),
-    "shuttle": lambda: _take(datasets.Shuttle(), 20_000),
-    "yeast_class_1": _yeast,
-    "solar_flare": _flares,
-    "waveform": lambda: _take(synth.Waveform(1, has_noise=True)),
-    "sea": lambda: _take(synth.SEA(noise=0.1, seed=1)),
-    "sine": lambda: _take(synth.Sine(classification_function=2, seed=1)),
-    "mixed": lambda: _take(synth.Mixed(seed=1)),
-    "agrawal_4": lambda: _take(synth.Agrawal(classification_function=4, seed=1)),
-    "stagger_as_text": lambda: _as_text(_take(synth.STAGGER(2, seed=1), 2_000)),
-    "drifting_rbf_20_classes": lambda: _take(
-        synth.RandomRBFDrift(1, 1, n_classes=20, change_speed=0.0005, n_drift_centroids=25)
-    ),
-}
+
+def held_out_streams(folder: Path | None) -> dict[str, Stream]:
+    """Real streams on which no default was chosen. Four of them need the data folder."""
+    found = {
+        "breast_cancer": _shuffled(sklearn_datasets.load_breast_cancer),
+        "shuttle": _take(datasets.Shuttle(), 20_000),
+        "yeast_class_1": _yeast(),
+        "solar_flare": _flares(),
+    }
+    if folder:
+        found["covertype_20k"] = _read_with_categories(folder, "covertype_20k")
+        found["bank_marketing"] = _read_with_categories(folder, "bank_marketing")
+        found["nyc_flights"] = _read_with_categories(folder, "nyc_flights", 20_000)
+        found["talkingdata_clicks"] = _read_with_categories(folder, "talkingdata_clicks")
+    return found
