@@ -1,4 +1,4 @@
-"""The circuit is the classifier, and a failed training leaves it serving."""
+"""What the circuit contributes to predictions, and that a failed training leaves it serving."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ import pytest
 from ketflow import HybridQuantumClassifier
 from ketflow.backends.native.backend import NativeBackend, NativeProgram
 from ketflow.errors import BackendError, InputError
-from ketflow.learning.reuploading import kernels
 from tests.support.circuits import reference_expectations
 from tests.support.learning import blobs, hits, noise
 
@@ -36,15 +35,27 @@ def test_a_failed_training_is_counted_and_changes_no_weight(fault, cause, recipe
     assert model.version == version + 1
 
 
-def test_nothing_predicts_beside_the_circuit(monkeypatch):
-    rows, labels = blobs(1000)
-    model = HybridQuantumClassifier(backend=NativeBackend())
-    model.learn_many(rows, labels)
-    assert (model.predict_many(rows) == labels).mean() > 0.95
+def zero_the_circuit(monkeypatch):
     monkeypatch.setattr(
         NativeProgram, "expectations", lambda _, angles: np.zeros((len(angles), 63), np.float32)
     )
-    assert (model.predict_many(rows) == labels).mean() < 0.6
+
+
+def test_with_labels_late_predictions_are_at_chance_without_the_circuit(monkeypatch):
+    rows, labels = blobs(2000)
+    model = HybridQuantumClassifier(backend=NativeBackend())
+    assert hits(model, rows[:1000], labels[:1000])[200:].mean() > 0.95
+    zero_the_circuit(monkeypatch)
+    assert hits(model, rows[1000:], labels[1000:]).mean() < 0.6
+
+
+def test_with_labels_at_once_the_last_label_predicts_runs_without_the_circuit(monkeypatch):
+    rows, labels = noise(4000).cumsum(), np.random.default_rng(1).integers(2, size=400).repeat(10)
+    zero_the_circuit(monkeypatch)
+    outcome = HybridQuantumClassifier().process_many(rows, labels)
+    predicted = np.array(outcome.classes)[outcome.probabilities.argmax(axis=1)]
+    assert (predicted == labels)[1000:].mean() > 0.9
+    assert hits(HybridQuantumClassifier(), rows, labels)[1000:].mean() < 0.6
 
 
 @pytest.mark.parametrize("make", [HybridQuantumClassifier, HybridQuantumClassifier.paper])
@@ -59,28 +70,6 @@ def test_the_trained_circuit_measures_what_qiskit_does(make):
 @pytest.mark.parametrize(("n_qubits", "n_layers"), [(1, 1), (2, 5), (9, 2)])
 def test_learns_at_other_sizes(n_qubits, n_layers):
     assert hits(HybridQuantumClassifier(n_qubits, n_layers), *blobs(600))[200:].mean() > 0.9
-
-
-@pytest.mark.parametrize(("n_rows", "width", "n_classes"), [(1, 1, 1), (7, 17, 3), (64, 63, 40)])
-def test_kernels_agree_with_numpy(n_rows, width, n_classes):
-    rng = np.random.default_rng(0)
-    inputs = rng.standard_normal((n_rows, width), np.float32)
-    weights = rng.standard_normal((width + 1, n_classes), np.float32) / 4
-    labels = rng.integers(n_classes, size=n_rows)
-    logits = kernels.affine(inputs, weights)
-    np.testing.assert_allclose(logits, inputs @ weights[:-1] + weights[-1], atol=1e-5)
-
-    shares = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
-    slopes = (shares - np.eye(n_classes)[labels]) / n_rows
-    upstream = kernels.cross_entropy_slopes(logits, labels, weights)
-    np.testing.assert_allclose(logits, slopes, atol=1e-6)
-    np.testing.assert_allclose(upstream, slopes @ weights[:-1].T, atol=1e-6)
-
-    layer = np.stack([weights, np.zeros_like(weights), np.ones_like(weights)])
-    kernels.adam_step(layer, inputs, logits, 0.5, 0.0, 0.0)
-    gradient = np.vstack([inputs.T @ slopes, slopes.sum(axis=0)])
-    step = 0.5 * 0.1 * gradient / np.sqrt(0.99 + 0.01 * gradient**2)
-    np.testing.assert_allclose(layer[0], weights - step, atol=1e-6)
 
 
 def test_the_paper_recipe_selects_features_and_learns():

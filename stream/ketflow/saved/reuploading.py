@@ -19,9 +19,11 @@ class NetworkRecord(Struct):
 
 
 class CalibrationRecord(Struct):
-    sharpness: float
-    usual_step: float
+    inverse_temperature: float
+    neighbour_distance: float
     bonus: Doubles
+    last_inputs: Floats
+    last_label: int
 
 
 class ReplayRecord(Struct):
@@ -37,10 +39,7 @@ class ReuploadingRecord(Struct, tag="default"):
     network: NetworkRecord | None
     calibration: CalibrationRecord
     replay: ReplayRecord
-    last_inputs: Floats
-    last_label: int
     n_rows: int
     fitted_at: int
-    retired: list[NetworkRecord]
+    earlier_networks: list[NetworkRecord]
     since_drift: int
-    n_stale: int

@@ -1,75 +1,105 @@
-"""After a drift: which circuit to train from, and which remembered rows to trust."""
-
-from functools import partial
-from typing import NamedTuple
+"""After a drift: where it began, which network to train from, and which old rows to replay."""
 
 import numpy as np
 
+from ketflow.arrays import Bools, Doubles, Ints
 from ketflow.backends.base import Program
+from ketflow.data.table import Table
 from ketflow.learning.learner import Block
 from ketflow.learning.reuploading.network import Network
 from ketflow.learning.reuploading.replay import Replay
-from ketflow.learning.reuploading.staleness import (
-    clearly_more,
-    find_change,
-    find_renaming,
-    judge_trust,
-)
 
-MAX_RETIRED = 4
-
+_SIGNIFICANT = 4.0  # standard errors
+_MIN_ROWS_AFTER_CHANGE = 16
+_MIN_ROWS_PER_CLASS = 3
+_REFERENCE_DRAWS = 1200
+_SEGMENT_ROWS = 100
 _RECENT_ROWS = 200
-_SCOUT_ROWS = 1200
 
 
-class Recovery(NamedTuple):
-    start: Network
-    retired: list[Network]
-    n_stale: int
-    """The block's rows from before the drift."""
+def change_point(network: Network, program: Program, block: Block) -> int:
+    """The row from which the network's mistakes became significantly more common, or 0."""
+    mistakes = network.predict(program, block.rows).argmax(axis=1) != block.labels
+    n_rows, rate = len(mistakes), float(mistakes.mean())
+    splits = np.arange(1, n_rows - _MIN_ROWS_AFTER_CHANGE + 1)
+    if not len(splits) or rate in (0, 1):
+        return 0
+    shortfall = splits * rate - mistakes.cumsum()[splits - 1]
+    scores = shortfall / np.sqrt(rate * (1 - rate) * splits * (1 - splits / n_rows))
+    return int(splits[scores.argmax()]) if scores.max() > _SIGNIFICANT else 0
 
 
-def recover(
-    network: Network,
-    retired: list[Network],
+def class_renaming(network: Network, program: Program, block: Block, replay: Replay) -> Ints | None:
+    """Each class's new label, if the classes have only swapped labels."""
+    predicted = network.predict(program, block.rows).argmax(axis=1)
+    names = np.arange(network.n_classes)
+    for label in np.unique(predicted):
+        counts = np.bincount(block.labels[predicted == label])
+        if counts.max() >= _MIN_ROWS_PER_CLASS:
+            names[label] = counts.argmax()
+    if not np.array_equal(np.sort(names), np.arange(block.n_classes)):
+        return None
+    before, after = (predicted == block.labels).mean(), (names[predicted] == block.labels).mean()
+    recent = replay.newest_first()[:_RECENT_ROWS]
+    usual = _accuracy(network, program, replay.rows.take(recent), replay.labels[recent])
+    is_restored = after >= 0.85 * usual
+    return names if is_restored and _is_better(after, before, len(predicted)) else None
+
+
+def best_network(
+    current: Network, earlier: list[Network], program: Program, block: Block
+) -> Network:
+    """An earlier network that is significantly more accurate on the block, or else `current`."""
+    networks = [current, *(each for each in earlier if each.n_classes == current.n_classes)]
+    scores = [_accuracy(each, program, block.rows, block.labels) for each in networks]
+    best = int(np.argmax(scores))
+    return networks[best] if _is_better(scores[best], scores[0], len(block.labels)) else current
+
+
+def replay_trust(
     replay: Replay,
+    network: Network,
     program: Program,
     block: Block,
     age: int,
     rng: np.random.Generator,
-) -> Recovery:
-    """Also gives `replay` new labels or new trust. `retired` served earlier concepts."""
-    predicted = network.score(program, block.rows).argmax(axis=1)
-    n_stale = find_change(predicted != block.labels)
-    block, predicted = block.tail(n_stale), predicted[n_stale:]
-    n_right = int((predicted == block.labels).sum())
+) -> Doubles:
+    """How far each segment of the memory agrees with a copy of `network` trained on `block` alone.
 
-    recent = replay.newest_first()[:_RECENT_ROWS]
-    usual = _count_right(
-        network, program, Block(replay.rows.take(recent), replay.labels[recent], 0)
-    )
-    usual_accuracy = usual / len(recent)
-    if block.n_classes == network.n_classes:
-        names = find_renaming(predicted, block.labels, block.n_classes, usual_accuracy)
-        if names is not None:
-            replay.labels = names[replay.labels]
-            return Recovery(network.renamed(names), retired, n_stale)
+    Only the classes in the block are compared, so that absent ones are not forgotten.
+    """
+    is_present = np.bincount(block.labels, minlength=block.n_classes) >= _MIN_ROWS_PER_CLASS
+    if is_present.sum() < 2:
+        return replay.trust
+    reference, n_rows = network.adapted(network.encoder, block.n_classes), len(block.labels)
+    order = rng.permutation(max(_REFERENCE_DRAWS, 2 * n_rows)) % n_rows
+    reference.fit(program, block.rows, block.labels, order, age, rng)
 
-    start, n_rows = network, len(block.labels)
-    rivals = [each for each in retired if each.n_classes == network.n_classes]
-    scores = [_count_right(each, program, block) for each in rivals]
-    if scores and clearly_more(max(scores), n_right, n_rows):
-        start = rivals[int(np.argmax(scores))]
-    has_failed = clearly_more(usual_accuracy * n_rows, n_right, n_rows)
-    if has_failed or start is not network:
-        retired = [*(each for each in retired if each is not start), network][-MAX_RETIRED:]
+    def is_right(rows: Table, labels: Ints) -> Bools:
+        logits = np.where(is_present, reference.predict(program, rows), -np.inf)
+        return np.asarray(logits.argmax(axis=1) == labels)
 
-    scout = start.adapted(start.encoder, block.n_classes)
-    order = rng.permutation(max(_SCOUT_ROWS, 2 * n_rows)) % n_rows
-    scout.fit(program, block.rows, block.labels, order, age, rng)
-    replay.trust = judge_trust(replay, block, partial(scout.score, program), has_failed)
-    return Recovery(start, retired, n_stale)
+    compared = is_present[block.labels]
+    chance = np.square(np.bincount(block.labels[compared]) / compared.sum()).sum()
+    skill = is_right(block.rows, block.labels)[compared].mean() - chance
+    if skill <= 0:
+        return replay.trust
+    old = replay.newest_first()
+    old = old[is_present[replay.labels[old]]]
+    segment = np.arange(len(old)) // _SEGMENT_ROWS
+    right = is_right(replay.rows.take(old), replay.labels[old])
+    accuracy = np.bincount(segment, right) / np.bincount(segment)
+    trust = replay.trust.copy()
+    # Squared, so that a segment which agrees on half of its rows counts for little.
+    trust[old] = np.square(((accuracy - chance) / skill).clip(0, 1))[segment]
+    return trust
 
 
-def _count_right(network: Network, program: Program, block: Block) -> int:
-    return int((network.score(program, block.rows).argmax(axis=1) == block.labels).sum())
+def _accuracy(network: Network, program: Program, rows: Table, labels: Ints) -> float:
+    return float((network.predict(program, rows).argmax(axis=1) == labels).mean())
+
+
+def _is_better(accuracy: float, other: float, n_rows: int) -> bool:
+    """A z-test of two proportions."""
+    pooled = (accuracy + other) / 2
+    return bool(accuracy - other > _SIGNIFICANT * np.sqrt(2 * pooled * (1 - pooled) / n_rows))

@@ -17,7 +17,7 @@ from ketflow.data.table import Table
 from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.learning.learner import Block
 from ketflow.learning.parameters import Parameters
-from ketflow.learning.reuploading.adaptation import MAX_RETIRED, recover
+from ketflow.learning.reuploading import adaptation
 from ketflow.learning.reuploading.calibration import Calibration
 from ketflow.learning.reuploading.encoding import Encoder
 from ketflow.learning.reuploading.network import Network
@@ -26,15 +26,16 @@ from ketflow.saved.container import require
 from ketflow.saved.reuploading import ReuploadingRecord
 
 _MAX_OBSERVABLES = 255
+_MAX_EARLIER_NETWORKS = 4
 _REFIT_EVERY = 2000
 _SAMPLE_ROWS = 1200
-_USUAL_BLOCK = 200
-_WARM_UP_PASSES = 16
-# Weights fitted to fewer rows than this are a worse start than random ones.
-_ROWS_WORTH_KEEPING = 32
-# Trainings after a drift that judge the memory. The first may hold few rows of the new concept,
-# and the later ones have a better circuit to judge with.
-_REVIEWS = (0, 1, 3)
+_DEFAULT_BLOCK_SIZE = 200
+# Weights fitted to this many rows or fewer are a worse start than random ones.
+_RESTART_ROWS = 32
+# The block of an alarm may hold few rows of the new concept, so the next one adapts again.
+_ADAPTATIONS_PER_DRIFT = 2
+# Where only an alarm starts a training, this many more follow it.
+_TRAININGS_AFTER_DRIFT = 3
 
 
 @dataclass
@@ -47,18 +48,14 @@ class ReuploadingLearner:
     network: Network | None = None
     calibration: Calibration = field(default_factory=Calibration)
     replay: Replay = field(default_factory=Replay)
-    last_inputs: Floats = field(default_factory=lambda: np.zeros((1, 0), np.float32))
-    last_label: int = -1
     n_rows: int = 0
     """Rows in the full blocks so far."""
     fitted_at: int = 0
     """`n_rows` when the encoder was last fitted."""
-    retired: list[Network] = field(default_factory=list)
-    """What served earlier concepts, in case one returns. It is part of replay."""
-    since_drift: int = _REVIEWS[-1]
+    earlier_networks: list[Network] = field(default_factory=list)
+    """Those that served before the latest drifts, in case a concept returns."""
+    since_drift: int = _TRAININGS_AFTER_DRIFT
     """Trainings since the last one that answered an alarm."""
-    n_stale: int = 0
-    """The rows of the block just trained on that came before its drift."""
 
     @classmethod
     def start(cls, parameters: Parameters) -> Self:
@@ -70,7 +67,7 @@ class ReuploadingLearner:
 
     @property
     def is_unsettled(self) -> bool:
-        return self.n_rows < _USUAL_BLOCK or self.since_drift < _REVIEWS[-1]
+        return self.n_rows < _DEFAULT_BLOCK_SIZE or self.since_drift < _TRAININGS_AFTER_DRIFT
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -92,14 +89,14 @@ class ReuploadingLearner:
         return self.circuit(parameters)[0].n_slots
 
     def check(self, parameters: Parameters, n_classes: int) -> None:
-        highest = max(self.last_label, self.replay.labels.max(initial=-1))
+        highest = max(self.calibration.last_label, self.replay.labels.max(initial=-1))
         require(highest < n_classes and self.n_rows >= 0, "a label or a count is out of range")
-        require(len(self.retired) <= MAX_RETIRED, "there are too many retired circuits")
+        require(len(self.earlier_networks) <= _MAX_EARLIER_NETWORKS, "there are too many networks")
         if self.network:
-            width = len(self.network.encoder.inputs)
-            require(self.last_inputs.shape == (1, width), "the last row is out of shape")
-        for network in filter(None, [self.network, *self.retired]):
-            circuit, observables = self.circuit(parameters)
+            shape = 1, len(self.network.encoder.inputs)
+            require(self.calibration.last_inputs.shape == shape, "the last row is out of shape")
+        circuit, observables = self.circuit(parameters)
+        for network in filter(None, [self.network, *self.earlier_networks]):
             sizes = (network.to_angles.shape[2], network.readout.shape[1] - 1)
             fits = sizes == (circuit.n_slots, len(observables)) and network.n_classes <= n_classes
             require(fits, "the weights do not fit the circuit")
@@ -112,13 +109,12 @@ class ReuploadingLearner:
         assert self.network
         inputs = self.network.encoder.encode(rows)
         logits = self.network.logits(program, inputs)
-        return self.calibration.probabilities(
-            logits, inputs, labels, n_classes, self.last_inputs, self.last_label
-        )
+        return self.calibration.probabilities(logits, inputs, labels, n_classes)
 
     def note(self, row: Table, label: int) -> None:
         if self.network:
-            self.last_inputs, self.last_label = self.network.encoder.encode(row), label
+            self.calibration.last_inputs = self.network.encoder.encode(row)
+            self.calibration.last_label = label
 
     def assess(
         self, program: Program, block: Block, parameters: Parameters, rng: np.random.Generator
@@ -145,53 +141,87 @@ class ReuploadingLearner:
         after_drift: bool,
         rng: np.random.Generator,
     ) -> None:
-        n_new, age = len(block.labels), self.n_rows + len(block.labels)
-        passes = parameters.epochs * _effort(age, block.n_classes, after_drift)
-        if n_new < parameters.block_size:
-            passes = parameters.epochs * _WARM_UP_PASSES / (1 + parameters.replay)
-
-        start, retired, n_stale, replay = self.network, self.retired, 0, copy.copy(self.replay)
-        since_drift = 0 if after_drift else self.since_drift + 1
-        shaken = since_drift in _REVIEWS
-        if start and shaken and len(replay) and parameters.replay:
-            start, retired, n_stale = recover(start, retired, replay, program, block, age, rng)
-            block = block.tail(n_stale)
-        has_news = not set(block.rows.columns) <= set(replay.rows.columns)
-        per_new_row = parameters.replay * n_new / (n_new - n_stale)
-        rows, labels, order = replay.mix(block, per_new_row, passes, rng)
-
-        refit = shaken or has_news or age >= min(2 * self.fitted_at, self.fitted_at + _REFIT_EVERY)
-        encoder = start.encoder if start else Encoder()
-        if refit or not start:
-            # A small block's draw is too few rows to scale by, or to see a category twice in.
-            is_enough = len(rows) >= min(_SAMPLE_ROWS, len(replay) + len(block.labels)) / 2
-            sample = rows if is_enough else replay.mix(block, _SAMPLE_ROWS / n_new, 1, rng)[0]
-            encoder = encoder.refit(sample, replay.rows)
-        if not start or (not self.n_rows and n_new <= _ROWS_WORTH_KEEPING):
-            circuit, observables = self.circuit(parameters)
-            start = Network.start(encoder, circuit.n_slots, len(observables), rng)
-        network = start.adapted(encoder, block.n_classes)
-        # Small blocks mean many short trainings, each of which must be gentler.
-        boldness = min(1.0, parameters.block_size / _USUAL_BLOCK) ** 0.25
-        network.fit(program, rows, labels, order, age, rng, boldness)
-
-        self.network, self.retired, self.replay = network, retired, replay
-        self.n_stale, self.since_drift = n_stale, since_drift
-        self.fitted_at = age if refit else self.fitted_at
-        if after_drift:
-            self.calibration.sharpness = 1.0
+        # Each step changes only a copy, so that a failure leaves this learner as it was.
+        draft = replace(self, replay=copy.copy(self.replay))
+        draft.since_drift = 0 if after_drift else self.since_drift + 1
+        age = self.n_rows + len(block.labels)
+        if draft.since_drift < _ADAPTATIONS_PER_DRIFT and parameters.replay:
+            block = draft._adapt(program, block, age, rng)
+        is_refit_due = draft._is_refit_due(block, age)
+        passes = parameters.epochs * _passes_per_epoch(age, block.n_classes, after_drift)
+        rows, labels, order = draft.replay.mix(block, parameters.replay, passes, rng)
+        encoder = draft.network.encoder if draft.network else Encoder()
+        if is_refit_due:
+            encoder, draft.fitted_at = draft._refit_encoder(encoder, rows, block, rng), age
+        network = draft._starting_network(encoder, parameters, block.n_classes, age, rng)
+        # Small blocks mean many short trainings, each of which must move the weights less.
+        rate_scale = min(1.0, parameters.block_size / _DEFAULT_BLOCK_SIZE) ** 0.25
+        network.fit(program, rows, labels, order, age, rng, rate_scale)
+        vars(self).update(vars(draft), network=network)
         self.note(block.rows[-1:], int(block.labels[-1]))
 
     def remember(self, block: Block) -> None:
-        self.replay.add(block.rows, block.labels, np.arange(len(block.labels)) >= self.n_stale)
-        self.n_rows, self.n_stale = self.n_rows + len(block.labels), 0
+        self.replay.add(block.rows, block.labels)
+        self.n_rows += len(block.labels)
 
     def for_serving(self, parameters: Parameters) -> Self:
-        return replace(self, monitor=self.start(parameters).monitor, replay=Replay(), retired=[])
+        monitor = self.start(parameters).monitor
+        return replace(self, monitor=monitor, replay=Replay(), earlier_networks=[])
+
+    def _adapt(self, program: Program, block: Block, age: int, rng: np.random.Generator) -> Block:
+        """Choose the network and the old rows that fit after a drift. Return the rows after it."""
+        current = self.network
+        if not current or not len(self.replay):
+            return block
+        block = block.tail(adaptation.change_point(current, program, block))
+        names = adaptation.class_renaming(current, program, block, self.replay)
+        if names is not None:
+            self.network, self.replay.labels = current.renamed(names), names[self.replay.labels]
+            return block
+        self.network = best = adaptation.best_network(
+            current, self.earlier_networks, program, block
+        )
+        if self.since_drift == 0 or best is not current:
+            others = [each for each in self.earlier_networks if each is not best]
+            self.earlier_networks = [*others, current][-_MAX_EARLIER_NETWORKS:]
+        self.replay.trust = adaptation.replay_trust(self.replay, best, program, block, age, rng)
+        return block
+
+    def _is_refit_due(self, block: Block, age: int) -> bool:
+        return (
+            age >= min(2 * self.fitted_at, self.fitted_at + _REFIT_EVERY)
+            or self.since_drift < _ADAPTATIONS_PER_DRIFT
+            or not set(block.rows.columns) <= set(self.replay.rows.columns)
+        )
+
+    def _refit_encoder(
+        self, encoder: Encoder, drawn: Table, block: Block, rng: np.random.Generator
+    ) -> Encoder:
+        """An encoder for the rows `drawn` for this training."""
+        n_new = len(block.labels)
+        # A small block's draw is too few rows to scale by, or to see a category twice in.
+        if len(drawn) < min(_SAMPLE_ROWS, len(self.replay) + n_new) / 2:
+            drawn = self.replay.mix(block, _SAMPLE_ROWS / n_new, 1, rng)[0]
+        return encoder.refit(drawn, self.replay.rows)
+
+    def _starting_network(
+        self,
+        encoder: Encoder,
+        parameters: Parameters,
+        n_classes: int,
+        age: int,
+        rng: np.random.Generator,
+    ) -> Network:
+        """A copy of the serving network or, at the start of the stream, a random one."""
+        network = self.network
+        if not network or (not self.n_rows and age <= _RESTART_ROWS):
+            circuit, observables = self.circuit(parameters)
+            network = Network.start(encoder, circuit.n_slots, len(observables), rng)
+        return network.adapted(encoder, n_classes)
 
 
-def _effort(age: int, n_classes: int, after_drift: bool) -> float:
-    """Passes per epoch: more where there is more to learn."""
-    youth = 1 + 8000 / (age + 3000)
-    breadth = 1 + math.log2(max(2, n_classes) / 2) / 3
-    return youth * breadth * (2 if after_drift else 1)
+def _passes_per_epoch(age: int, n_classes: int, after_drift: bool) -> float:
+    """More for a young model, for many classes and after a drift, where there is more to learn."""
+    for_age = 1 + 8000 / (age + 3000)
+    for_classes = 1 + math.log2(max(2, n_classes) / 2) / 3
+    return for_age * for_classes * (2 if after_drift else 1)

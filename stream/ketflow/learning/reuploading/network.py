@@ -13,21 +13,19 @@ from ketflow.learning.reuploading import kernels
 from ketflow.learning.reuploading.encoding import Encoder
 from ketflow.saved.container import require
 
-_BATCH = 64
-_YOUNG = 4000
-# The noise added to standardised inputs in the first rows.
+# Mini-batches double in size, for speed, once this many rows are learned.
+_BATCH_SIZE = 64
+_SMALL_BATCH_ROWS = 4000
+# The deviation of the noise on standardised inputs. It falls once this many rows are learned.
 _JITTER = 0.22
 _JITTER_ROWS = 200
-_ANGLE_RATE = 0.007
-_READOUT_RATE = 0.1
-_ANGLE_DECAY = 0.05
-_READOUT_DECAY = 0.03
-_SPARSITY = 0.1
-_FIRST_SPREAD = 0.3
-# The angles' rate and sparsity are for rows of the usual width, and scale from there.
-_USUAL_WIDTH = 64
-_MIN_WIDTH = 16
 _NOISE_STARTS = 1 << 14
+_ANGLE_LEARNING_RATE = 0.007
+_READOUT_LEARNING_RATE = 0.1
+_READOUT_WEIGHT_DECAY = 0.03
+_ANGLE_L1 = 0.1
+_INITIAL_SPREAD = 0.3
+_WIDE_ROW = 64  # inputs
 
 
 @dataclass
@@ -51,7 +49,7 @@ class Network:
         n_inputs = len(encoder.inputs)
         to_angles = np.zeros((3, n_inputs + 1, n_slots), np.float32)
         to_angles[0, :-1] = rng.normal(
-            0, _FIRST_SPREAD / max(1, n_inputs) ** 0.5, (n_inputs, n_slots)
+            0, _INITIAL_SPREAD / max(1, n_inputs) ** 0.5, (n_inputs, n_slots)
         )
         to_angles[0, -1] = rng.uniform(-np.pi, np.pi, n_slots)
         return cls(encoder, to_angles, np.zeros((3, n_observables + 1, 1), np.float32))
@@ -70,7 +68,7 @@ class Network:
     def logits(self, program: Program, inputs: Floats) -> Floats:
         return kernels.affine(program.expectations(self.angles(inputs)), self.readout[0])
 
-    def score(self, program: Program, rows: Table) -> Floats:
+    def predict(self, program: Program, rows: Table) -> Floats:
         """The logits of rows that are not encoded yet."""
         return self.logits(program, self.encoder.encode(rows))
 
@@ -99,41 +97,42 @@ class Network:
         order: Ints,
         age: int,
         rng: np.random.Generator,
-        boldness: float = 1.0,
+        rate_scale: float = 1.0,
     ) -> None:
-        """Take the rows in `order`, in mini-batches, at a rate that falls to a tenth.
+        """Take the rows in `order`, in mini-batches, at a learning rate that falls to a tenth.
 
         `age` is the number of rows learned so far. A young model needs more noise against
-        memorising them, and more steps.
+        memorising them.
         """
         inputs, targets = self.encoder.encode(rows), labels[order]
         noise = _noise(inputs.shape[1] // _NOISE_STARTS + 2)
         starts = rng.integers(_NOISE_STARTS, size=len(order))
         jitter = _JITTER * min(1.0, _JITTER_ROWS / age) ** 0.25
-        strength = self.encoder.is_continuous * np.float32(jitter)
-        # Adam moves every weight by about the rate, so a wide row would spin the angles.
-        width = max(self.encoder.n_active, _MIN_WIDTH) / _USUAL_WIDTH
-        rate, sparsity = _ANGLE_RATE / width**0.5, _SPARSITY * width ** (1 / 3)
-        to_angles, readout = self.to_angles, self.readout
-        n_steps = -(-len(order) // min(_BATCH * (1 if age <= _YOUNG else 2), len(rows)))
+        scale = self.encoder.is_continuous * np.float32(jitter)
+        # Adam moves every weight by about the rate, so a wide row would move the angles too far.
+        width = max(1, self.encoder.n_active / _WIDE_ROW)
+        angle_rate, l1 = _ANGLE_LEARNING_RATE / width**0.5, _ANGLE_L1 * width ** (1 / 3)
+        batch_size = _BATCH_SIZE if age <= _SMALL_BATCH_ROWS else 2 * _BATCH_SIZE
+        n_steps = -(-len(order) // min(batch_size, len(rows)))
         for step in range(n_steps):
-            first, end = step * len(order) // n_steps, (step + 1) * len(order) // n_steps
-            pace = boldness * (1 - 0.9 * step / n_steps)
-            batch, angles = kernels.draw_batch(
-                inputs, order[first:end], noise, starts[first:end], strength, to_angles
+            part = slice(step * len(order) // n_steps, (step + 1) * len(order) // n_steps)
+            batch = kernels.noisy_rows(inputs, order[part], noise, starts[part], scale)
+            expectations, pullback = program.differentiate(self.angles(batch))
+            by_logit, by_expectation = kernels.cross_entropy_gradients(
+                expectations, targets[part], self.readout[0]
             )
-            expectations, pullback = program.differentiate(angles)
-            slopes = kernels.train_readout(
-                readout, expectations, targets[first:end], _READOUT_RATE * pace, _READOUT_DECAY
-            )
+            schedule = rate_scale * (1 - 0.9 * step / n_steps)
+            rate = _READOUT_LEARNING_RATE * schedule
             kernels.adam_step(
-                to_angles, batch, pullback(slopes), rate * pace, _ANGLE_DECAY, sparsity
+                self.readout, expectations, by_logit, rate, 0.0, _READOUT_WEIGHT_DECAY
             )
+            rate = angle_rate * schedule
+            kernels.adam_step(self.to_angles, batch, pullback(by_expectation), rate, l1, 0.0)
         if not self.is_finite:
             raise DivergedError("training diverged")
 
 
 @cache
-def _noise(n_stretches: int) -> Floats:
+def _noise(n_parts: int) -> Floats:
     """Reading a fixed table from random starts is far cheaper than drawing fresh normals."""
-    return np.random.default_rng(0).standard_normal(n_stretches * _NOISE_STARTS, np.float32)
+    return np.random.default_rng(0).standard_normal(n_parts * _NOISE_STARTS, np.float32)

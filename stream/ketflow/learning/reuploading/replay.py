@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ketflow.arrays import Bools, Doubles, Ints
+from ketflow.arrays import Doubles, Ints
 from ketflow.compiled.jit import kernel
 from ketflow.data.table import MAX_FEATURES, Columns, Table, empty_table
 from ketflow.learning.learner import Block
@@ -24,7 +24,7 @@ _GOLDEN_RATIO = 0.6180339887498949
 
 @dataclass
 class Replay:
-    """Recent rows are all kept and older ones ever more thinly, so old concepts leave a trace."""
+    """Recent rows are all kept and older ones ever more thinly, so old concepts keep a few."""
 
     rows: Table = field(default_factory=empty_table)
     labels: Ints = field(default_factory=lambda: np.empty(0, np.int64))
@@ -58,7 +58,7 @@ class Replay:
         self._keep(np.sort(self._by_worth(self.labels, self.arrivals, _capacity(merged))[0]))
         self.rows = Table(merged, self.rows.select(merged))
 
-    def add(self, block: Table, labels: Ints, trusted: Bools) -> None:
+    def add(self, block: Table, labels: Ints) -> None:
         self.make_room_for(block.columns)
         values, n_old = block.select(self.rows.columns), len(self)
         arrivals = np.concatenate([self.arrivals, np.arange(len(block)) + self.n_seen])
@@ -70,12 +70,12 @@ class Replay:
             # Overwriting the rows that go saves copying the whole memory for every block.
             slots, newcomers = np.sort(dropped[dropped < n_old]), np.sort(kept[kept >= n_old])
             self.rows.values[slots] = values[newcomers - n_old]
-            self.trust[slots] = trusted[newcomers - n_old]
+            self.trust[slots] = 1
             self.labels[slots], self.arrivals[slots] = labels[newcomers], arrivals[newcomers]
             return
         self.rows = Table(self.rows.columns, np.concatenate([self.rows.values, values]))
         self.labels, self.arrivals = labels, arrivals
-        self.trust = np.concatenate([self.trust, trusted])
+        self.trust = np.concatenate([self.trust, np.ones(len(block))])
         if len(dropped):
             self._keep(np.sort(kept))
 
