@@ -96,12 +96,6 @@ def main() -> None:
     ]
     if arguments.data:
         print_table(header, speed_rows(streams.scored_streams(arguments.data), repeats))
-    numeric = {
-        name: (rows, labels)
-        for name, (rows, labels) in streams.held_out_streams(arguments.data).items()
-        if rows.select_dtypes("number").shape == rows.shape
-    }
-    print_table(header, speed_rows(numeric, repeats))
     n_events = 100_000 if arguments.quick else 1_000_000
     print_table(["Events", "Saved, kB", "In memory, kB"], size_rows(n_events))
 
