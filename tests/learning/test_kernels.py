@@ -100,6 +100,12 @@ def test_add_bonus():
     np.testing.assert_allclose(shares, expected, rtol=1e-4)
 
 
+def test_pairs():
+    within = [[0, 1], [0, 2], [1, 0], [1, 0], [2, 1], [2, 0]]
+    assert calibration._pairs(np.array([2, 2, 1]), 0, True).tolist() == within
+    assert calibration._pairs(np.array([2, 2, 1]), 2, False).tolist() == [[3, 0], [4, 1], [3, 2]]
+
+
 def test_fit_bonus():
     inputs, shares = normal(30, 19).cumsum(axis=0), softmax(normal(30, 3).astype(float))
     labels, pairs = np.arange(30) // 10, np.random.default_rng(0).integers(30, size=(100, 2))

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
+from ketflow.compiled import simd
 from ketflow.compiled.jit import inline, kernel
 from ketflow.saved.container import require
 
@@ -66,39 +67,33 @@ class Calibration:
         The block is the first `n_new` rows. Any others are replayed rows, which stand for a user
         who asks about rows from elsewhere in the stream.
         """
-        shares, new = _softmax(logits, n_classes, self.inverse_temperature), np.arange(n_new)
+        shares = _softmax(logits, n_classes, self.inverse_temperature)
         if n_new > 1:
             steps = inputs[1:n_new] - inputs[: n_new - 1]
             distances = np.einsum("ij,ij->i", steps, steps)
             median = float(np.partition(distances, (n_new - 1) // 2)[(n_new - 1) // 2]) + 1e-3
             weight = 0.2 if self.neighbour_distance else 1
             self.neighbour_distance += (median - self.neighbour_distance) * weight
-        pairs = []  # rows to predict, with the rows taken as their last labelled ones
         # A block of one class would teach that any guess of it is right, however sure or stale.
-        if (labels[:n_new] != labels[0]).any():
+        if is_mixed := (labels[:n_new] != labels[0]).any():
             start = self.inverse_temperature
             self.inverse_temperature = _fit_temperature(logits, labels[:n_new], n_classes, start)
-            pairs += [(new, abs(new - 1)), (new, (new + rng.integers(1, n_new, n_new)) % n_new)]
-        if n_old := len(labels) - n_new:
-            pairs += [(n_new + new % n_old, new)]
-        if pairs:
-            # The kinds of pair take turns, or the last kind would count for most.
-            in_turn = np.array(pairs).transpose(2, 0, 1).reshape(-1, 2).copy()
-            _fit_bonus(shares, inputs, labels, in_turn, self.neighbour_distance, self.bonus)
-        return -np.log(shares[new, labels[:n_new]])
+        pairs = _pairs(rng.integers(1, max(2, n_new), n_new), len(labels) - n_new, is_mixed)
+        _fit_bonus(shares, inputs, labels, pairs, self.neighbour_distance, self.bonus)
+        return -np.log(shares[np.arange(n_new), labels[:n_new]])
 
 
 @inline
-def _margin(logits: Floats, top: float, label: int) -> float:
+def _margin(logits: Floats, row: int, top: float, label: int) -> float:
     """How far a class's logit is from the largest. The floor keeps every log loss finite."""
-    return max(logits[label] - top, -30.0) if label < len(logits) else _UNTRAINED_LOGIT
+    return max(logits[row, label] - top, -30.0) if label < logits.shape[1] else _UNTRAINED_LOGIT
 
 
 @inline
-def _largest(logits: Floats) -> float:
-    top: float = logits[0]
-    for label in range(1, len(logits)):
-        top = max(top, logits[label])
+def _largest(logits: Floats, row: int) -> float:
+    top: float = logits[row, 0]
+    for label in range(1, logits.shape[1]):
+        top = max(top, logits[row, label])
     return top
 
 
@@ -106,9 +101,9 @@ def _largest(logits: Floats) -> float:
 def _softmax(logits: Floats, n_classes: int, inverse_temperature: float) -> Doubles:
     out = np.empty((len(logits), n_classes))
     for row in range(len(logits)):
-        top, total = _largest(logits[row]), 0.0
+        top, total = _largest(logits, row), 0.0
         for label in range(n_classes):
-            out[row, label] = np.exp(inverse_temperature * _margin(logits[row], top, label))
+            out[row, label] = np.exp(inverse_temperature * _margin(logits, row, top, label))
             total += out[row, label]
         for label in range(n_classes):
             out[row, label] /= total
@@ -119,23 +114,28 @@ def _softmax(logits: Floats, n_classes: int, inverse_temperature: float) -> Doub
 def _fit_temperature(logits: Floats, labels: Ints, n_classes: int, inverse: float) -> float:
     """One step of gradient descent on each row's log loss, in the inverse temperature."""
     for row in range(len(labels)):
-        top, total, weighted = _largest(logits[row]), 0.0, 0.0
+        top, total, weighted = _largest(logits, row), 0.0, 0.0
         for label in range(n_classes):
-            margin = _margin(logits[row], top, label)
+            margin = _margin(logits, row, top, label)
             share = np.exp(inverse * margin)
             total, weighted = total + share, weighted + share * margin
-        gradient = weighted / total - _margin(logits[row], top, labels[row])
+        gradient = weighted / total - _margin(logits, row, top, labels[row])
         inverse = min(max(inverse - _TEMPERATURE_LEARNING_RATE * min(gradient, 3.0), 0.2), 4.0)
     return inverse
 
 
 @inline
-def _position(row: Floats, other: Floats, neighbour_distance: float) -> float:
+def _position(
+    inputs: Floats, row: int, others: Floats, other: int, neighbour_distance: float
+) -> float:
     """Where the distance between two rows falls among the knots."""
-    squares = np.float32(0)
-    for at in range(len(row)):
-        squares += (row[at] - other[at]) ** 2
-    position = np.log2(squares / neighbour_distance + 1e-9) - _FIRST_KNOT
+    # A plain loop is 2 to 4 times slower, since the compiler may not reorder the sum.
+    width, squares = inputs.shape[1], simd.splat(0)
+    for at in range(0, width, simd.LANES):
+        gap = simd.load_first(inputs, row * width + at, width - at)
+        gap -= simd.load_first(others, other * width + at, width - at)
+        squares = simd.fma(gap, gap, squares)
+    position = np.log2(simd.total(squares) / neighbour_distance + 1e-9) - _FIRST_KNOT
     return min(position, _N_KNOTS - 1.001) if position > 0 else 0.0
 
 
@@ -155,16 +155,29 @@ def _add_bonus(
     neighbour_distance: float,
     bonus: Doubles,
 ) -> None:
-    last = last_inputs[0]
+    last = 0
     for row in range(len(shares)):
         if last_label >= 0:
-            odds = _odds(bonus, _position(inputs[row], last, neighbour_distance))
+            odds = _odds(bonus, _position(inputs, row, last_inputs, last, neighbour_distance))
             total = 1 + shares[row, last_label] * (odds - 1)
             shares[row, last_label] *= odds
             for label in range(shares.shape[1]):
                 shares[row, label] = min(shares[row, label] / total, 1.0)
         if row < len(labels) and labels[row] >= 0:
-            last, last_label = inputs[row], labels[row]
+            last_inputs, last, last_label = inputs, row, labels[row]
+
+
+@kernel
+def _pairs(lags: Ints, n_old: int, is_mixed: bool) -> Ints:
+    """(row, last labelled row): neighbours, rows a lag apart, and old rows after new ones."""
+    n_new, pairs = len(lags), []
+    for row in range(n_new):
+        if is_mixed:
+            pairs.append((row, row - 1 if row else 1))
+            pairs.append((row, (row + lags[row]) % n_new))
+        if n_old:
+            pairs.append((n_new + row % n_old, row))
+    return np.array(pairs)
 
 
 @kernel
@@ -177,8 +190,9 @@ def _fit_bonus(
     bonus: Doubles,
 ) -> None:
     """One Adagrad step on the log loss of each (row, last labelled row) in `pairs`."""
-    for row, last in pairs:
-        position = _position(inputs[row], inputs[last], neighbour_distance)
+    for pair in range(len(pairs)):
+        row, last = pairs[pair, 0], pairs[pair, 1]
+        position = _position(inputs, row, inputs, last, neighbour_distance)
         share = shares[row, labels[last]]
         boosted = share * _odds(bonus, position)
         error = boosted / (1 - share + boosted) - (labels[last] == labels[row])

@@ -1,8 +1,8 @@
 """The arithmetic around the circuit in a prediction or a training step.
 
 BLAS sums in an order that depends on the size of the batch. These kernels do not, so a row's
-prediction is the same to the bit however rows are chunked. The matrix product is written in SIMD
-intrinsics because a plain loop takes 2 to 4 times as long.
+prediction is the same to the bit however rows are chunked. The matrix product and the exponential
+are written in SIMD intrinsics because plain loops take 2 to 4 times as long.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ketflow.arrays import Floats, Ints
-from ketflow.compiled import simd
+from ketflow.compiled import simd, simd_math
 from ketflow.compiled.jit import inline, kernel
 
 _NEXT: Any = np.int64(1)  # a literal 1 would compile the product once more
@@ -102,12 +102,18 @@ def cross_entropy_gradients(
     out = affine(expectations, readout)
     n_rows, n_classes = out.shape
     for row in range(n_rows):
-        top, total = out[row, 0], np.float32(0)
+        top = out[row, 0]
         for label in range(1, n_classes):
             top = max(top, out[row, label])
         for label in range(n_classes):
             # The floor keeps products clear of subnormal numbers, which are slow.
-            out[row, label] = np.exp(max(out[row, label] - top, np.float32(-20)))
+            out[row, label] = max(out[row, label] - top, np.float32(-20))
+    for at in range(0, out.size, simd.LANES):
+        left = out.size - at
+        simd.store_first(out, at, simd_math.exp(simd.load_first(out, at, left)), left)
+    for row in range(n_rows):
+        total = np.float32(0)
+        for label in range(n_classes):
             total += out[row, label]
         share = np.float32(1 / n_rows) / total
         for label in range(n_classes):
