@@ -100,10 +100,21 @@ def cell(make, group: dict[str, streams.Stream], n_seeds: int) -> str:
     return f"{mean(means):.3f} ± {stdev(means):.3f}"
 
 
+def prior_alone(name: str, stream: streams.Stream) -> tuple[str, float, float]:
+    """Macro-F1 a block late and at once, where every output of the circuit is zero."""
+    late, at_once = classical(0), classical(0)
+    late._loop.program.weights[:] = at_once._loop.program.weights[:] = 0
+    labels = pd.factorize(stream[1])[0]
+    predicted = at_once.process_many(stream[0], labels).probabilities.argmax(axis=1)
+    score = f1_score(labels[BLOCK:], predicted[BLOCK:], average="macro")
+    return name, macro_f1(late, stream), score
+
+
 def main() -> None:
     arguments = argument_parser(__doc__).parse_args()
     groups = {"Scored": streams.scored_streams(arguments.data)} if arguments.data else {}
-    groups["Held out"] = streams.held_out_streams(arguments.data)
+    held_out = streams.held_out_streams(arguments.data).items()
+    groups["Held out"] = {name: (rows[:10_000], y[:10_000]) for name, (rows, y) in held_out}
     groups["Planted drifts"] = planted_streams()
     n_seeds = 2 if arguments.quick else 5
     rows = (
@@ -111,6 +122,8 @@ def main() -> None:
         for name, make in VARIANTS.items()
     )
     print_table(["Model", *groups], rows)
+    alone = (prior_alone(*each) for each in groups.get("Scored", {}).items())
+    print_table(["The prior alone", "A block late", "At once"], alone)
 
 
 if __name__ == "__main__":

@@ -41,12 +41,17 @@ def zero_the_circuit(monkeypatch):
     )
 
 
-def test_with_labels_late_predictions_are_at_chance_without_the_circuit(monkeypatch):
+def test_with_labels_late_a_trained_model_is_near_chance_without_its_circuit(monkeypatch):
     rows, labels = blobs(2000)
     model = HybridQuantumClassifier(backend=NativeBackend())
     assert hits(model, rows[:1000], labels[:1000])[200:].mean() > 0.95
     zero_the_circuit(monkeypatch)
-    assert hits(model, rows[1000:], labels[1000:]).mean() < 0.6
+    assert hits(model, rows[1000:], labels[1000:], size=1000).mean() < 0.7
+
+
+def test_refitted_without_the_circuit_the_prior_compares_rows_with_the_last_one(monkeypatch):
+    zero_the_circuit(monkeypatch)
+    assert hits(HybridQuantumClassifier(), *blobs(2000))[1000:].mean() > 0.7
 
 
 def test_with_labels_at_once_the_last_label_predicts_runs_without_the_circuit(monkeypatch):

@@ -170,14 +170,15 @@ def _add_bonus(
 @kernel
 def _pairs(lags: Ints, n_old: int, is_mixed: bool) -> Ints:
     """(row, last labelled row): neighbours, rows a lag apart, and old rows after new ones."""
-    n_new, pairs = len(lags), []
+    n_new = len(lags)
+    pairs: list[int] = []
     for row in range(n_new):
         if is_mixed:
-            pairs.append((row, row - 1 if row else 1))
-            pairs.append((row, (row + lags[row]) % n_new))
+            pairs.extend((row, row - 1 if row else 1))
+            pairs.extend((row, (row + lags[row]) % n_new))
         if n_old:
-            pairs.append((n_new + row % n_old, row))
-    return np.array(pairs)
+            pairs.extend((n_new + row % n_old, row))
+    return np.array(pairs).reshape(len(pairs) // 2, 2)
 
 
 @kernel
