@@ -55,13 +55,13 @@ def test_a_falling_learning_rate_ends_each_training_near_the_optimum():
     rows = noise(3000)
     labels = coin_flips(1 / (1 + np.exp(-2 * rows["x0"])))
     shares = [trained(rows, labels, 2000, seed=s).predict_proba_many(rows)[True] for s in range(6)]
-    assert np.std(shares, axis=0).mean() < 0.036
+    assert np.std(shares, axis=0).mean() < 0.0315
 
 
 def test_small_blocks_train_at_a_lower_rate():
     rows = noise(1600)
     labels = coin_flips(1 / (1 + np.exp(-2 * rows["x0"])))
-    assert log_loss_after(600, rows, labels, block_size=4, n_seeds=3) < 0.515
+    assert log_loss_after(600, rows, labels, block_size=4, n_seeds=3) < 0.503
 
 
 def test_a_young_model_makes_more_passes():
@@ -70,13 +70,13 @@ def test_a_young_model_makes_more_passes():
 
 
 def test_a_model_with_many_classes_makes_more_passes():
-    assert accuracy_after(600, *blobs(1600, n_classes=100, n_features=12), n_seeds=3) > 0.94
+    assert accuracy_after(600, *blobs(1600, n_classes=100, n_features=12), n_seeds=3) > 0.953
 
 
 def test_ramps_find_a_narrow_band():
     rows = noise(3000, n_features=8)
     labels = (rows["x0"].abs() < 0.4) ^ (rows["x1"] > 0.8)
-    assert accuracy_after(1000, rows, labels) > 0.905
+    assert accuracy_after(1000, rows, labels) > 0.92
 
 
 def test_the_first_block_is_served_before_it_is_full():
@@ -149,8 +149,9 @@ def test_old_rows_that_partly_agree_are_replayed_little():
 def test_a_class_that_is_away_during_a_drift_is_still_replayed():
     rows, labels = blobs(9000, n_classes=3)
     kept = (labels < 2) | (rows.index < 1500)
-    swapped = np.where((rows.index >= 1800) & (labels < 2), 1 - labels, labels)
-    model = trained(rows[kept], swapped[kept], 6000)
+    rows["rule"] = noise(9000, seed=1)["x0"]
+    drifted = np.where((rows.index >= 1800) & (labels < 2), rows["rule"] > 0, labels)
+    model = trained(rows[kept], drifted[kept], 6000)
     assert (model.predict_many(rows[labels == 2]) == 2).mean() > 0.9
 
 
@@ -167,7 +168,7 @@ def test_an_earlier_network_serves_a_concept_that_returns(n_concepts):
     rows = noise(n_rows + 1000, n_features=12)
     concepts = [rows[f"x{at}"] * rows[f"x{at + 1}"] > 0 for at in range(0, 2 * n_concepts, 2)]
     labels = np.choose(np.arange(len(rows)) // 1600 % n_concepts, concepts)
-    assert accuracy_after(n_rows, rows, labels, n_seeds=2) > 0.93
+    assert accuracy_after(n_rows, rows, labels, n_seeds=2) > 0.955
 
 
 def test_replayed_rows_keep_the_last_label_from_misleading_about_other_rows():
