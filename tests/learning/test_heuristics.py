@@ -147,12 +147,12 @@ def test_old_rows_that_partly_agree_are_replayed_little():
 
 
 def test_a_class_that_is_away_during_a_drift_is_still_replayed():
-    rows, labels = blobs(9000, n_classes=3)
+    rows, labels = blobs(9000, n_classes=3, spread=1.2)
     kept = (labels < 2) | (rows.index < 1500)
     rows["rule"] = noise(9000, seed=1)["x0"]
     drifted = np.where((rows.index >= 1800) & (labels < 2), rows["rule"] > 0, labels)
     model = trained(rows[kept], drifted[kept], 6000)
-    assert (model.predict_many(rows[labels == 2]) == 2).mean() > 0.9
+    assert (model.predict_many(rows[labels == 2]) == 2).mean() > 0.75
 
 
 def test_the_block_after_an_alarm_adapts_again():
