@@ -1,8 +1,8 @@
 """A vector of 16 float32 lanes for numba code.
 
 LLVM maps it onto what the processor has: one AVX-512 register, two of AVX2 or four of NEON.
-Lanes never mix, except in `total`, `largest`, `any_lane` and `transpose`. Vectors take
-`+ - * /`, `abs` and comparisons, and a number in place of a vector fills every lane.
+Lanes never mix, except in `total`, `any_lane` and `transpose`. Vectors take
+`+ - * / < > >=` and `abs`, and a number in place of a vector fills every lane.
 
 Memory is a C-contiguous float32 array of any shape, or a `pointer` into one, and is indexed by
 flat element. Nothing is bounds-checked.
@@ -39,8 +39,7 @@ register_model(_Lanes)(
 )
 
 
-def _intrinsic(typer: Callable[..., Any]) -> Any:
-    return intrinsic(typer)
+_intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic  # numba's own has no types
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -84,17 +83,10 @@ def _ternary(emit: Callable[..., Any]) -> Any:
     return _intrinsic(lambda _, a, b, c: _lanewise(emit, (a, b, c)))
 
 
-def _shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(a, b, _INTS(lanes))
-
-
-def _reduction(combine: Callable[..., Any]) -> Any:
-    def emit(builder: Any, a: Any) -> Any:
-        for step in (8, 4, 2, 1):
-            a = combine(builder, a, _shuffle(builder, a, a, [i ^ step for i in range(LANES)]))
-        return builder.extract_element(a, _I32(0))
-
-    return _unary(emit, types.float32)
+def _sum_of_lanes(builder: Any, a: Any) -> Any:
+    for step in (8, 4, 2, 1):
+        a = builder.fadd(a, builder.shuffle_vector(a, a, _INTS([i ^ step for i in range(LANES)])))
+    return builder.extract_element(a, _I32(0))
 
 
 def _pick(comparison: str) -> Callable[..., Any]:
@@ -122,8 +114,7 @@ fma = _ternary(_math("fmuladd"))  # a * b + c
 minimum = _binary(_pick("<"))
 maximum = _binary(_pick(">"))
 select = _ternary(ir.IRBuilder.select)  # select(a < b, where_true, where_false)
-total = _reduction(ir.IRBuilder.fadd)
-largest = _reduction(_pick(">"))
+total = _unary(_sum_of_lanes, types.float32)
 any_lane = _unary(
     lambda builder, a: builder.icmp_unsigned(
         "!=", builder.bitcast(a, ir.IntType(LANES)), ir.IntType(LANES)(0)
@@ -131,7 +122,7 @@ any_lane = _unary(
     types.boolean,
 )
 
-# The raw material of simd_math.
+# For simd_math.
 bits_xor = _binary(_on_bits(ir.IRBuilder.xor))
 bits_to_sign = _unary(_on_bits(lambda builder, a: builder.shl(a, _INTS([31] * LANES))))
 bits_to_exponent = _unary(_on_bits(lambda builder, a: builder.shl(a, _INTS([23] * LANES))))
@@ -165,7 +156,7 @@ def _first(builder: Any, count: Any) -> Any:
 
 @_intrinsic
 def pointer(_: Any, memory: Any, at: Any) -> Any:
-    """The address of an element, of any type. The caller must keep the array alive."""
+    """The address of an element, of any type. numba frees an array after its last mention."""
     return (
         types.CPointer(memory.dtype)(memory, types.intp),
         lambda context, builder, _, args: _address(context, builder, memory, *args),
@@ -185,14 +176,8 @@ def aligned(_: Any, memory: Any) -> Any:
 
 
 @_intrinsic
-def keep_alive(_: Any, array: Any) -> Any:
-    """numba frees an array after its last mention, whatever pointers into it remain."""
-    return types.void(array), lambda context, *_: context.get_dummy_value()
-
-
-@_intrinsic
 def from_bits(_: Any, bits: Any) -> Any:
-    """Fill every lane with the float32 that an int32 spells."""
+    """Fill every lane with the float32 that has the bits of an int32."""
     return vector(types.int32), lambda _, builder, __, args: builder.bitcast(
         _broadcast(builder, args[0]), _FLOATS
     )
@@ -240,9 +225,9 @@ def transpose(_: Any, memory: Any, at: Any) -> Any:
     def emit(builder: Any, address: Any) -> None:
         places = [builder.gep(address, [_I32(i)]) for i in range(LANES)]
         rows = [builder.load(place, align=4) for place in places]
-        zips = [[half + i // 2 + i % 2 * LANES for i in range(LANES)] for half in (0, 8)]
+        zips = [_INTS([half + i // 2 + i % 2 * LANES for i in range(LANES)]) for half in (0, 8)]
         for _ in range(4):
-            rows = [_shuffle(builder, rows[i], rows[i + 8], z) for i in range(8) for z in zips]
+            rows = [builder.shuffle_vector(rows[i], rows[i + 8], z) for i in range(8) for z in zips]
         for row, place in zip(rows, places, strict=True):
             builder.store(row, place, align=4)
 
@@ -271,9 +256,7 @@ _define((operator.sub, operator.isub), _binary(ir.IRBuilder.fsub))
 _define((operator.mul, operator.imul), _binary(ir.IRBuilder.fmul))
 _define((operator.truediv, operator.itruediv), _binary(ir.IRBuilder.fdiv))
 _define((operator.lt,), _comparison("<"))
-_define((operator.le,), _comparison("<="))
 _define((operator.gt,), _comparison(">"))
 _define((operator.ge,), _comparison(">="))
-_define((operator.eq,), _comparison("=="))
 _define_unary(operator.neg, _unary(ir.IRBuilder.fneg))
 _define_unary(abs, _unary(_math("fabs")))
