@@ -16,7 +16,7 @@ def score_key(label: Label | None) -> Label | None:
 
 
 def score_keys(labels: Sequence[Label | None]) -> list[Label | None]:
-    return list(map({label: score_key(label) for label in set(labels)}.get, labels))
+    return list(map(score_key, labels))
 
 
 def class_name(label: Label) -> str:

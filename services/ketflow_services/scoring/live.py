@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 from ketflow.data.values import Label
 from ketflow.saved.container import require
@@ -36,9 +37,9 @@ class LiveScores:
     def add(self, scored: Scored, predicted: list[Label | None]) -> None:
         # Replaced whole, never edited, so that another thread may call `summary` meanwhile.
         if scored.truths:
-            self.window = (self.window + scored[-WINDOW:])[-WINDOW:]
+            self.window = Scored(*map(_latest, vars(self.window).values(), vars(scored).values()))
         if predicted:
-            self.predicted = (self.predicted + predicted[-WINDOW:])[-WINDOW:]
+            self.predicted = _latest(self.predicted, predicted)
 
     def summary(self) -> Scores:
         mix = Counter(label for label in self.predicted if label is not None)
@@ -56,3 +57,9 @@ class LiveScores:
             baseline.macro_f1,
             shares,
         )
+
+
+def _latest(old: list[Any], new: list[Any]) -> list[Any]:
+    latest = old[max(0, len(old) + len(new) - WINDOW) :]
+    latest += new[-WINDOW:]
+    return latest

@@ -76,9 +76,6 @@ class Scored:
     def __getitem__(self, rows: slice) -> "Scored":
         return Scored(*(column[rows] for column in vars(self).values()))
 
-    def __add__(self, other: "Scored") -> "Scored":
-        return Scored(*map(operator.add, vars(self).values(), vars(other).values()))
-
     def having(self, column: Sequence[Label | None]) -> "Scored":
         """The rows in which this column is not None."""
         if None not in column:

@@ -23,7 +23,7 @@ Rows: TypeAlias = Frame | Sequence[Row] | Table | Sequence[Table]
 
 _ROWS_PER_TABLE = 1024
 _ROWS_PER_SPARSE_TABLE = 32
-_CELLS_PER_TABLE = 1 << 17
+_CELLS_PER_TABLE = 1 << 15
 # Rows are sparse when a table of them would have this many cells for each that they fill.
 _SPARSE = 4
 

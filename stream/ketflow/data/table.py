@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Ints
-from ketflow.saved.container import require
 
 MAX_FEATURES = 8192
 
@@ -30,7 +29,8 @@ class Table:
     values: Doubles
 
     def __post_init__(self) -> None:
-        require(self.values.shape[1:] == (len(self.columns),), "a table needs a value per column")
+        if self.values.shape[1:] != (len(self.columns),):  # `require` would slow every slice
+            raise ValueError("a table needs a value per column")
 
     def __len__(self) -> int:
         return len(self.values)
@@ -67,8 +67,11 @@ def interleave(first: list[Table], second: list[Table], from_first: Bools) -> li
         other = other or next(lists[1], other)
         # Up to the place that needs a row from either list's next table.
         picks = from_first[: len(one) + len(other)]
-        picks = picks[(picks.cumsum() <= len(one)) & ((~picks).cumsum() <= len(other))]
-        n_first, columns = int(picks.sum()), tuple(sorted({*one.columns, *other.columns}))
+        if np.count_nonzero(picks) != len(one):
+            picks = picks[(picks.cumsum() <= len(one)) & ((~picks).cumsum() <= len(other))]
+        n_first, columns = np.count_nonzero(picks), one.columns
+        if other.columns != columns:
+            columns = tuple(sorted({*columns, *other.columns}))
         values = np.empty((len(picks), len(columns)))
         values[picks] = one[:n_first].select(columns)
         values[~picks] = other[: len(picks) - n_first].select(columns)

@@ -22,7 +22,7 @@ from ketflow.learning.loop import Loop
 from ketflow.learning.outcome import Outcome
 from ketflow.learning.parameters import Parameters, Recipe, Retrain
 from ketflow.learning.state import ModelState
-from ketflow.saved.container import PathLike, atomic_write
+from ketflow.saved.container import PathLike
 from ketflow.saved.model import MODEL
 
 
@@ -250,8 +250,7 @@ class HybridQuantumClassifier(base.Classifier):
 
     def save(self, path: PathLike) -> None:
         """Write the whole learning state. The file appears whole or not at all."""
-        with atomic_write(path) as file:
-            file.write(self.to_bytes())
+        MODEL.save(self._loop.state.to_record(record_backend(self._loop.backend)), path)
 
     @classmethod
     def load(cls, path: PathLike, backend: str | Backend | None = None) -> Self:

@@ -83,9 +83,9 @@ class Loop:
         """Take rows of known classes. Only the last may make a check or a training due."""
         state, blocks = self.state, self.state.blocks
         n_rows_due = self._n_rows_due()
-        if labelled := blocks.add(rows, labels):
+        if (labelled := blocks.add(rows, labels)) is not None:
             state.learner.note(labelled[-1:] if len(labels) > 1 else labelled, blocks.labels[-1])
-        if not blocks.unlabelled.room:
+        if labels[-1] < 0 and not blocks.unlabelled.room:
             return self._check(blocks.unlabelled.take()), None
         if len(blocks.labels) < n_rows_due:
             return None, None

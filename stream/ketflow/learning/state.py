@@ -9,7 +9,8 @@ from ketflow.learning.paper.learner import PaperLearner
 from ketflow.learning.parameters import Parameters, Recipe
 from ketflow.learning.reuploading.learner import ReuploadingLearner
 from ketflow.saved.container import recast, require
-from ketflow.saved.model import BackendRecord, ModelRecord
+from ketflow.saved.model import BackendRecord, ModelRecord, ParametersRecord
+from ketflow.saved.rows import BlocksRecord
 
 RECIPES: dict[Recipe, type[Learner]] = {"default": ReuploadingLearner, "paper": PaperLearner}
 
@@ -46,8 +47,13 @@ class ModelState:
         return cls(parameters, blocks, learner, *counts, record.drift_pending, record.backend)
 
     def to_record(self, backend: BackendRecord) -> ModelRecord:
-        learner: object = recast(self.learner, self.learner.record)
-        return recast(vars(self) | {"learner": learner, "backend": backend}, ModelRecord)
+        return ModelRecord(
+            recast(self.parameters, ParametersRecord),
+            backend,
+            recast(self.blocks, BlocksRecord),
+            recast(self.learner, self.learner.record),
+            *(self.n_blocks, self.version, self.n_drifts, self.n_failures, self.drift_pending),
+        )
 
     def for_serving(self) -> Self:
         """The same predictions, without the rows and the monitor that only learning needs."""

@@ -40,9 +40,7 @@ class Format:
 
     def dumps(self, value: object) -> bytes:
         """`value` is the record, or a working object that has the record's fields."""
-        body = msgspec.msgpack.encode(recast(value, self.record), enc_hook=_encode_array)
-        digest = hashlib.sha256(body).digest()
-        return _HEADER.pack(_MAGIC, self.kind.encode(), self.version, digest) + body
+        return b"".join(self._encode(value))
 
     def loads(self, data: bytes, into: type[T], source: str = "the data") -> T:
         """`into` is the record, a class with its fields, or a class with a `from_record`."""
@@ -71,12 +69,17 @@ class Format:
 
     def save(self, value: object, path: PathLike) -> None:
         with atomic_write(path) as file:
-            file.write(self.dumps(value))
+            file.writelines(self._encode(value))
 
     def load(self, path: PathLike, into: type[T]) -> T:
         if Path(path).stat().st_size > MAX_FILE_BYTES:
             raise FormatError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
         return self.loads(Path(path).read_bytes(), into, source=str(path))
+
+    def _encode(self, value: object) -> tuple[bytes, bytes]:
+        body = msgspec.msgpack.encode(recast(value, self.record), enc_hook=_encode_array)
+        digest = hashlib.sha256(body).digest()
+        return _HEADER.pack(_MAGIC, self.kind.encode(), self.version, digest), body
 
 
 def recast(value: object, into: type[T]) -> T:
@@ -135,5 +138,5 @@ def _encode_array(value: Any) -> object:
 def _decode_array(annotation: Any, stored: Any) -> object:
     dtype = np.dtype(get_args(get_args(annotation)[1])[0])
     stored_dtype, shape, data = stored
-    require(stored_dtype == dtype.str, f"expected an array of {dtype}")
+    require(stored_dtype == dtype.str, f"expected an array of {dtype.str}")
     return np.frombuffer(data, dtype).reshape(shape).copy()
