@@ -3,6 +3,11 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
+from ketflow.checks import require_extra
+from ketflow.errors import InputError
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -18,3 +23,8 @@ def test_the_wheel_holds_both_packages_with_their_pages_and_templates(tmp_path):
         if path.is_file() and "__pycache__" not in path.parts
     }
     assert packed == expected
+
+
+def test_a_missing_extra_is_named_with_an_install_from_the_clone():
+    with pytest.raises(InputError, match=r"--flag needs the aer extra: .* '\.\[aer\]'"):
+        require_extra("a_module_that_is_not_installed", "aer", "--flag")

@@ -78,6 +78,7 @@ def _checked(declared: Field[Any], written: object, origin: str) -> object:
 
     shown = "" if declared.metadata["secret"] else f" (it is {written!r})"
     kind: Any = declared.type
+    written = written.item() if hasattr(written, "item") else written  # numpy's numbers
     try:
         value = msgspec.convert(written, kind, strict=False, dec_hook=lambda to, text: to(text))
     except msgspec.ValidationError:

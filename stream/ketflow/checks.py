@@ -1,6 +1,7 @@
-"""Checks of the parameters that users give. Each returns a plain value, ready to be saved."""
+"""Checks of what users ask for. Those of parameters return a plain value, ready to be saved."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import TypeVar
 
 import numpy as np
@@ -34,3 +35,10 @@ def one_of(name: str, value: object, choices: Sequence[T]) -> T:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, got {value!r}")
     return choices[choices.index(value)]
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    if find_spec(module) is None:
+        raise InputError(
+            f"{purpose} needs the {extra} extra: in ketflow's folder, pip install '.[{extra}]'"
+        )

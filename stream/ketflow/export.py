@@ -7,7 +7,7 @@ from qiskit.circuit import Parameter, ParameterVector
 
 from ketflow.arrays import Floats
 from ketflow.circuits.to_qiskit import to_observable, to_qiskit
-from ketflow.data.rows import Row, Rows
+from ketflow.data.rows import Row, RowsLike
 from ketflow.learning.classifier import HybridQuantumClassifier
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class TrainedCircuit:
         self.weights: Floats = self._model.angles([{}])[0, self.n_inputs :]
         self.observables = [to_observable(mask, model.n_qubits) for mask in model.observables]
 
-    def inputs(self, rows: Rows) -> Floats:
+    def inputs(self, rows: RowsLike) -> Floats:
         """The values of `x` for each row: (rows, n_inputs)."""
         return self._model.angles(rows)[:, : self.n_inputs]
 

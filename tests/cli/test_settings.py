@@ -143,3 +143,7 @@ def test_the_manual_has_a_true_table_for_each_group():
     expected = [list(map(row_of, group)) for group in GROUPS.values()]
     assert [table.splitlines() for table in tables] == expected
     assert sum(map(len, expected)) == len(DECLARED)
+
+
+def test_numpys_numbers_are_taken_as_the_library_takes_them():
+    assert Settings(seed=np.int64(3), replay=np.float32(2)) == Settings(seed=3, replay=2.0)

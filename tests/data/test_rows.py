@@ -93,9 +93,12 @@ def test_a_counter_lacks_the_keys_that_it_does_not_hold():
     assert cells_of(read_rows(rows)) == cells_of(map(read_row, rows))
 
 
-@given(st.lists(st.tuples(st.booleans(), st.sampled_from("abc")), max_size=30), st.integers(1, 9))
+@given(
+    st.lists(st.tuples(st.booleans(), st.sampled_from(["a", "b", "cdefghijklmnopq"])), max_size=30),
+    st.integers(1, 9),
+)
 def test_interleaved_tables_hold_the_rows_in_their_first_order(places, size):
-    rows = [{name: at, "all": 1} for at, (_, name) in enumerate(places)]
+    rows = [dict.fromkeys([*names, "all"], at) for at, (_, names) in enumerate(places)]
     from_first = np.array([side for side, _ in places], bool)
     sides = ([rows[at] for at in np.flatnonzero(mask)] for mask in (from_first, ~from_first))
     first, second = (
@@ -108,3 +111,12 @@ def test_interleaved_tables_hold_the_rows_in_their_first_order(places, size):
         for cells in table.values
     ]
     assert merged == rows
+
+
+@pytest.mark.parametrize("place", [0, 2500, 5000])
+def test_one_wide_row_does_not_widen_those_that_it_is_interleaved_with(place):
+    narrow, wide = read_rows([{"a": 1, "b": 2}] * 5000), read_rows([dict.fromkeys(range(4000), 1)])
+    merged = interleave(narrow, wide, np.arange(5001) != place)
+    widths = [width for table in merged for width in (~np.isnan(table.values)).sum(axis=1)]
+    assert widths == [2] * place + [4000] + [2] * (5000 - place)
+    assert sum(table.values.size for table in merged) < 4 * sum(widths)

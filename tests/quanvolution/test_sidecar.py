@@ -8,7 +8,7 @@ from PIL import Image
 from ketflow import Quanvolution
 from ketflow.errors import InputError, KetflowError
 from ketflow.quanvolution.bank import FilterBank
-from ketflow_services.saved.sidecar import PART, PartRecord
+from ketflow_services.saved.sidecar import PART, SavedPart
 from tests.support.command import KETFLOW, ketflow
 from tests.support.images import bars, noise, run_sidecar, write_folder
 from tests.support.monitoring import Scrape, get
@@ -104,7 +104,7 @@ def test_a_resumed_job_skips_whole_parts_and_redoes_changed_or_damaged_ones(tmp_
 def test_a_part_whose_columns_do_not_match_is_made_again(source, tmp_path):
     interrupt(source, tmp_path / "out.npz", 1, chunk_images=5)
     (path,) = (tmp_path / ".out.npz.parts").glob("[0-9a-f]*")
-    part = PART.load(path, PartRecord)
+    part = PART.load(path, SavedPart)
     part.ids.pop()
     PART.save(part, path)
     progress, output = run_sidecar(source, tmp_path / "out.npz", chunk_images=5)

@@ -19,7 +19,7 @@ from ketflow_services.classifier.events import (
 )
 from ketflow_services.classifier.predictions import decode_prediction
 from ketflow_services.classifier.results import BatchResult
-from ketflow_services.saved.snapshot import RulesRecord
+from ketflow_services.saved.snapshot import SavedRules
 
 MAX_NESTING = 32
 
@@ -38,7 +38,7 @@ class Topics:
 
 
 class RecordDecoder:
-    def __init__(self, rules: RulesRecord, topics: Topics) -> None:
+    def __init__(self, rules: SavedRules, topics: Topics) -> None:
         self._rules = EventRules(rules.id, rules.label, rules.features, rules.ignore)
         self._max_bytes, self._topics = rules.max_event_bytes, topics
 

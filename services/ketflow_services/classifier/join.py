@@ -12,10 +12,10 @@ from ketflow.data.values import Label
 from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.results import Counts
 from ketflow_services.classifier.stores import BoundedStore, RecentFlags
-from ketflow_services.saved.snapshot import JoinRecord, RulesRecord, WaitingRecord
+from ketflow_services.saved.snapshot import SavedJoin, SavedRules, SavedWaiting
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_waiting = msgspec.msgpack.Decoder(WaitingRecord).decode
+_decode_waiting = msgspec.msgpack.Decoder(SavedWaiting).decode
 _decode_features = msgspec.msgpack.Decoder(dict[str, Any]).decode
 _decode_label = msgspec.msgpack.Decoder(Label).decode
 
@@ -35,13 +35,13 @@ class Matches:
 
 
 class LabelJoin:
-    def __init__(self, rules: RulesRecord, saved: JoinRecord | None = None) -> None:
+    def __init__(self, rules: SavedRules, saved: SavedJoin | None = None) -> None:
         self._ignore = rules.ignore
         self._latest = saved.latest_label if saved else None
         self._waiting = BoundedStore(rules, saved.waiting if saved else None)
         self._early = BoundedStore(rules, saved.early if saved else None)
         # Ids that take no label any more: True if they had one, False if they were evicted.
-        # Without this, such a label would pass for early and join the next event to use the id.
+        # Without this, such a label would count as early, and join the next event with its id.
         self._closed = RecentFlags(rules.max_pending, saved.closed if saved else None)
 
     @property
@@ -72,7 +72,7 @@ class LabelJoin:
                 if label is None:
                     origin = origin_of(batch.sources[at]) if origin_of else ""
                     self._wait(
-                        key, WaitingRecord(msgspec.Raw(batch.packed[at]), latest, origin), counts
+                        key, SavedWaiting(msgspec.Raw(batch.packed[at]), latest, origin), counts
                     )
                 else:
                     self._close(key, counts)
@@ -102,11 +102,11 @@ class LabelJoin:
                 "if they are late labels, --ignore their other fields"
             )
 
-    def to_record(self) -> JoinRecord:
+    def to_record(self) -> SavedJoin:
         stores = self._waiting.to_record(), self._early.to_record()
-        return JoinRecord(*stores, self._closed.to_record(), self._latest)
+        return SavedJoin(*stores, self._closed.to_record(), self._latest)
 
-    def _wait(self, key: str, event: WaitingRecord, counts: Counts) -> None:
+    def _wait(self, key: str, event: SavedWaiting, counts: Counts) -> None:
         for evicted in self._waiting.put(key, _encode(event)):
             self._closed.put(evicted, False)
             counts["waiting", "evicted"] += 1
@@ -116,7 +116,7 @@ class LabelJoin:
             counts["waiting", "replaced"] += 1
         self._closed.put(key, True)
 
-    def _take_event(self, key: str, label: Label | None, counts: Counts) -> WaitingRecord | None:
+    def _take_event(self, key: str, label: Label | None, counts: Counts) -> SavedWaiting | None:
         """The event that this label completes. Without one, the label may wait for it."""
         if (stored := self._waiting.pop(key)) is not None:
             self._closed.put(key, True)
@@ -130,7 +130,7 @@ class LabelJoin:
             counts["label", "repeated" if had_label else "expired"] += 1
         return None
 
-    def _features_of(self, event: WaitingRecord) -> dict[str, Any]:
+    def _features_of(self, event: SavedWaiting) -> dict[str, Any]:
         features = _decode_features(event.features)
         for name in self._ignore:  # the rules may have changed while it waited
             features.pop(name, None)

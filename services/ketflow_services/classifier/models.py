@@ -6,19 +6,13 @@ from ketflow.backends.base import Backend
 from ketflow.backends.registry import make_backend
 from ketflow.errors import InputError
 from ketflow.learning.classifier import HybridQuantumClassifier
-from ketflow_services.settings import Settings
+from ketflow_services.settings import GROUPS, Settings
 
 # Settings that are fixed when a model is made, and the parameter that each one sets.
 _PARAMETERS = {
-    "seed": "seed",
-    "qubits": "n_qubits",
-    "layers": "n_layers",
-    "block_size": "block_size",
-    "retrain": "retrain",
-    "false_alarm_rate": "false_alarm_rate",
-    "epochs": "epochs",
-    "replay": "replay",
-    "recipe": "recipe",
+    each.name: each.metadata["parameter"] or each.name
+    for each in GROUPS["model"]
+    if each.name not in ("model", "freeze")
 }
 
 # Restored and newly published models take over the backend, and with it what is left of its budget.

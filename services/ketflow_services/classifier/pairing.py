@@ -13,7 +13,7 @@ from ketflow_services.classifier.join import Matches
 from ketflow_services.classifier.predictions import decode_prediction
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.classifier.stores import BoundedStore
-from ketflow_services.saved.snapshot import PairingRecord, RulesRecord
+from ketflow_services.saved.snapshot import SavedPairing, SavedRules
 from ketflow_services.scoring.classes import score_key, score_keys
 from ketflow_services.scoring.scores import Scored
 
@@ -26,7 +26,7 @@ _decode_truth = msgspec.json.Decoder(_Truth).decode
 class Pairing:
     """Keeps a prediction until its label comes, and on a learner the other way round too."""
 
-    def __init__(self, rules: RulesRecord, saved: PairingRecord | None = None) -> None:
+    def __init__(self, rules: SavedRules, saved: SavedPairing | None = None) -> None:
         self._predictions = BoundedStore(rules, saved.predictions if saved else None)
         self._truths = BoundedStore(rules, saved.truths if saved else None)
 
@@ -72,8 +72,8 @@ class Pairing:
                 _score(kept, *arrival, scored)
         return scored
 
-    def to_record(self) -> PairingRecord:
-        return PairingRecord(self._predictions.to_record(), self._truths.to_record())
+    def to_record(self) -> SavedPairing:
+        return SavedPairing(self._predictions.to_record(), self._truths.to_record())
 
 
 def _labels(batch: EventBatch, matches: Matches) -> Iterator[tuple[int, str, _Truth | bytes]]:

@@ -27,11 +27,11 @@ from ketflow_services.classifier.predictions import Predictions
 from ketflow_services.classifier.results import Alert, BatchResult, Counts
 from ketflow_services.saved.snapshot import (
     SNAPSHOT,
-    JoinRecord,
-    LiveScoresRecord,
-    PairingRecord,
-    RulesRecord,
-    SnapshotRecord,
+    SavedJoin,
+    SavedLiveScores,
+    SavedPairing,
+    SavedRules,
+    SavedSnapshot,
 )
 from ketflow_services.scoring.live import LiveScores
 from ketflow_services.settings import Settings
@@ -104,7 +104,7 @@ class Pipeline:
         prediction_topic: str | None = None,
     ) -> "Pipeline":
         """It keeps the snapshot's rules, so that input replays exactly, until `reconfigure`."""
-        stored = SNAPSHOT.loads(snapshot, SnapshotRecord, source="the stored state")
+        stored = SNAPSHOT.loads(snapshot, SavedSnapshot, source="the stored state")
         model = model_from_bytes(stored.model, settings)
         pipeline = cls(
             settings, model, role=role, label_topic=label_topic, prediction_topic=prediction_topic
@@ -117,9 +117,9 @@ class Pipeline:
     def snapshot(self) -> bytes:
         counts = sorted((kind, outcome, n) for (kind, outcome), n in self.counts.items())
         stores = self._join.to_record(), self._pairing.to_record()
-        scores = recast(self.scores, LiveScoresRecord)
+        scores = recast(self.scores, SavedLiveScores)
         return SNAPSHOT.dumps(
-            SnapshotRecord(self.model.to_bytes(), self._rules, *stores, scores, counts)
+            SavedSnapshot(self.model.to_bytes(), self._rules, *stores, scores, counts)
         )
 
     def reconfigure(self, settings: Settings) -> bool:
@@ -180,18 +180,18 @@ class Pipeline:
 
     def _adopt(
         self,
-        rules: RulesRecord,
-        join: JoinRecord | None = None,
-        pairing: PairingRecord | None = None,
+        rules: SavedRules,
+        join: SavedJoin | None = None,
+        pairing: SavedPairing | None = None,
     ) -> None:
         self._rules, self._decoder = rules, RecordDecoder(rules, self._topics)
         self._join, self._pairing = LabelJoin(rules, join), Pairing(rules, pairing)
 
 
-def rules_of(settings: Settings) -> RulesRecord:
-    return msgspec.convert(settings, RulesRecord, from_attributes=True)
+def rules_of(settings: Settings) -> SavedRules:
+    return msgspec.convert(settings, SavedRules, from_attributes=True)
 
 
 def model_in_snapshot(snapshot: bytes) -> bytes:
     """What `HybridQuantumClassifier.save` would have written when the snapshot was taken."""
-    return SNAPSHOT.loads(snapshot, SnapshotRecord, source="the stored state").model
+    return SNAPSHOT.loads(snapshot, SavedSnapshot, source="the stored state").model

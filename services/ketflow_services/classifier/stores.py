@@ -2,13 +2,13 @@
 
 from collections import OrderedDict
 
-from ketflow_services.saved.snapshot import FlagsRecord, RulesRecord, StoreRecord
+from ketflow_services.saved.snapshot import SavedFlags, SavedRules, SavedStore
 
 
 class BoundedStore:
-    """Bytes by key. Past either limit, the oldest entries make room."""
+    """Bytes by key. Past either limit, the oldest entries are dropped."""
 
-    def __init__(self, rules: RulesRecord, saved: StoreRecord | None) -> None:
+    def __init__(self, rules: SavedRules, saved: SavedStore | None) -> None:
         """A store that is over a lowered limit shrinks when it next takes an entry."""
         self._max_entries, self._max_bytes = rules.max_pending, rules.max_pending_bytes
         # A plain dict finds its oldest entry ever more slowly as its front empties.
@@ -41,14 +41,14 @@ class BoundedStore:
             self._n_bytes -= len(key) + len(value)
         return value
 
-    def to_record(self) -> StoreRecord:
-        return StoreRecord(self._entries)
+    def to_record(self) -> SavedStore:
+        return SavedStore(self._entries)
 
 
 class RecentFlags:
     """A flag for each of the last `size / 2` to `size` keys, at the cost of one dict insert."""
 
-    def __init__(self, size: int, saved: FlagsRecord | None) -> None:
+    def __init__(self, size: int, saved: SavedFlags | None) -> None:
         self._size = size
         self._newer, self._older = (saved.newer, saved.older) if saved else ({}, {})
 
@@ -60,5 +60,5 @@ class RecentFlags:
     def get(self, key: str) -> bool | None:
         return self._newer.get(key, self._older.get(key))
 
-    def to_record(self) -> FlagsRecord:
-        return FlagsRecord(self._newer, self._older)
+    def to_record(self) -> SavedFlags:
+        return SavedFlags(self._newer, self._older)

@@ -22,11 +22,11 @@ def inspect(
     """Show what a saved model holds, and draw its circuit."""
     from ketflow.circuits.drawing import draw
     from ketflow.learning.classifier import HybridQuantumClassifier
-    from ketflow.saved.model import MODEL, ModelRecord
+    from ketflow.saved.model import MODEL, SavedModel
 
     # Its own backend may be a device, or not installed here, and nothing is run.
     model = HybridQuantumClassifier.load(path, backend="native")
-    saved = MODEL.load(path, ModelRecord).backend
+    saved = MODEL.load(path, SavedModel).backend
     description = model.describe() | {"backend": saved.name, "shots": saved.shots}
     if as_json:
         typer.echo(json.dumps(description, indent=2))

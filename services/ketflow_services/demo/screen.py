@@ -7,7 +7,7 @@ from itertools import takewhile
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from ketflow_services.demo.story import WINDOW, Kind, Moment, Point, Story
+from ketflow_services.demo.story import WINDOW, AccuracyPoint, Kind, Moment, Story
 
 _MARKS: dict[Kind, tuple[str, str]] = {
     "drift": ("▼", "bold yellow"),
@@ -102,12 +102,12 @@ def conclusion(story: Story) -> str:
     )
 
 
-def _accuracy_cell(point: Point, row: int, height: int) -> tuple[str, str]:
+def _accuracy_cell(point: AccuracyPoint, row: int, height: int) -> tuple[str, str]:
     """The frozen copy's area is shaded, so that it shows without colour too."""
     eighths = max(0, min(8, round((point.accuracy * height - row) * 8)))
     is_frozen = eighths == 8 and (point.frozen or 0) * height - row >= 0.5
     return "░" if is_frozen else _BLOCKS[eighths], "cyan"
 
 
-def _level_cell(point: Point) -> tuple[str, str]:
+def _level_cell(point: AccuracyPoint) -> tuple[str, str]:
     return _BLOCKS[max(1, min(8, round(point.level * 8)))], "red" if point.level >= 1 else "magenta"

@@ -28,7 +28,7 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class Point:
+class AccuracyPoint:
     event: int
     accuracy: float
     frozen: float | None
@@ -43,7 +43,7 @@ class Story:
     def __init__(self, settings: Settings, era_length: int) -> None:
         self.pipeline = Pipeline(settings)
         self.n_events = 0
-        self.points: deque[Point] = deque(maxlen=2 * era_length // _POINT_EVERY)
+        self.points: deque[AccuracyPoint] = deque(maxlen=2 * era_length // _POINT_EVERY)
         self.moments: deque[Moment] = deque(maxlen=100)
         self.before: float | None = None
         """Accuracy as the latest drift began."""
@@ -100,7 +100,7 @@ class Story:
     def _add_point(self) -> list[Moment]:
         accuracy = _share(self._hits)
         frozen = _share(self._copy_hits) if self._copy else None
-        self.points.append(Point(self.n_events, accuracy, frozen, self._level))
+        self.points.append(AccuracyPoint(self.n_events, accuracy, frozen, self._level))
         if self.before is None or self._has_recovered:
             return []
         self.lowest = min(self.lowest, accuracy)

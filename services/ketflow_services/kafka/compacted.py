@@ -9,7 +9,7 @@ from itertools import chain
 from ketflow.errors import FormatError
 from ketflow_services.kafka.consuming import WaitHook, read_until
 from ketflow_services.kafka.port import Cluster, ConsumerRecord, Message, Partition
-from ketflow_services.saved.manifest import MANIFEST, ManifestRecord
+from ketflow_services.saved.manifest import MANIFEST, SavedManifest
 
 CHUNK_BYTES = 512 << 10
 
@@ -72,7 +72,7 @@ class Blob:
         generation = secrets.token_hex(8)
         count = len(data) // CHUNK_BYTES
         digest = hashlib.sha256(data).digest()
-        manifest = ManifestRecord(generation, count, digest, data[count * CHUNK_BYTES :], note)
+        manifest = SavedManifest(generation, count, digest, data[count * CHUNK_BYTES :], note)
         old_keys, self._chunk_keys = self._chunk_keys, _chunk_keys(self._name, manifest)
         chunks = (data[i * CHUNK_BYTES : (i + 1) * CHUNK_BYTES] for i in range(count))
         return chain(
@@ -87,7 +87,7 @@ def read_blob(name: str, values: Mapping[bytes, bytes], topic: str) -> bytes | N
     source = f"the {name} in topic {topic}"
     if (stored := values.get(name.encode())) is None:
         return None
-    manifest = MANIFEST.loads(stored, ManifestRecord, source)
+    manifest = MANIFEST.loads(stored, SavedManifest, source)
     chunks = [values.get(key, b"") for key in _chunk_keys(name, manifest)]
     data = b"".join([*chunks, manifest.tail])
     if hashlib.sha256(data).digest() != manifest.sha256:
@@ -97,8 +97,8 @@ def read_blob(name: str, values: Mapping[bytes, bytes], topic: str) -> bytes | N
 
 def read_note(name: str, values: Mapping[bytes, bytes]) -> bytes:
     """Of a blob that `read_blob` has found."""
-    return MANIFEST.loads(values[name.encode()], ManifestRecord).note
+    return MANIFEST.loads(values[name.encode()], SavedManifest).note
 
 
-def _chunk_keys(name: str, manifest: ManifestRecord) -> list[bytes]:
+def _chunk_keys(name: str, manifest: SavedManifest) -> list[bytes]:
     return [f"{name}/{manifest.generation}/{i}".encode() for i in range(manifest.chunks)]

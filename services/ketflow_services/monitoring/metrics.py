@@ -94,7 +94,7 @@ def _stream(activity: Activity) -> Iterator[Metric]:
         "store",
     )
     evicted = {kind: counts[kind, outcome] for kind, outcome in EFFECTS if outcome == "evicted"}
-    yield counter("pending_evictions", "Pending entries dropped to make room.", evicted, "store")
+    yield counter("pending_evictions", "Pending entries dropped at a limit.", evicted, "store")
     yield gauge("consumer_lag_records", "Records not yet read, over all partitions.", activity.lag)
     yield _histogram("latency_seconds", "From a record's timestamp to commit.", activity.latency)
 

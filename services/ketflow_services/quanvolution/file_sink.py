@@ -10,7 +10,7 @@ from ketflow.errors import FormatError, InputError
 from ketflow_services.quanvolution.formats import OutputContents, output_format
 from ketflow_services.quanvolution.images import RawImage, SkippedImage
 from ketflow_services.quanvolution.task import ChunkResult, Task
-from ketflow_services.saved.sidecar import PART, PartRecord
+from ketflow_services.saved.sidecar import PART, SavedPart
 
 
 class FileSink:
@@ -47,7 +47,7 @@ class FileSink:
 
     def write(self, number: int, result: ChunkResult) -> None:
         if number not in self._rows:
-            part = PartRecord(result.ids, result.labels, result.digests, result.features)
+            part = SavedPart(result.ids, result.labels, result.digests, result.features)
             PART.save(part, self._paths[number])
             self._rows[number] = part.ids, part.labels
 
@@ -82,8 +82,8 @@ class FileSink:
             raise InputError(f"{self._path} already holds {holds}; --force replaces it")
 
 
-def _load_part(path: Path) -> PartRecord:
-    part = PART.load(path, PartRecord)
+def _load_part(path: Path) -> SavedPart:
+    part = PART.load(path, SavedPart)
     lengths = {len(part.ids), len(part.labels), len(part.digests)}
     if part.features.ndim != 4 or lengths != {len(part.features)}:
         raise FormatError(f"{path} is not a valid feature part: its columns do not match")

@@ -4,6 +4,7 @@ import json
 import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ketflow.arrays import Floats
+from ketflow.checks import require_extra
 from ketflow.data.values import Label
 from ketflow.errors import InputError
 from ketflow.saved.container import atomic_write
-from ketflow_services.quanvolution.extras import import_extra
 from ketflow_services.quanvolution.task import Task
 
 FORMAT_VERSION = 1
@@ -92,7 +93,8 @@ class _Npz:
 
 class _Zarr:
     def __init__(self) -> None:
-        self._zarr = import_extra("zarr", "zarr", "a .zarr output")
+        require_extra("zarr", "zarr", "a .zarr output")
+        self._zarr = import_module("zarr")
 
     def write(self, path: Path, contents: OutputContents, parts: Iterable[Floats]) -> None:
         group = self._zarr.create_group(path, attributes=contents.attributes())

@@ -20,7 +20,7 @@ from ketflow_services.kafka.topics import (
 from ketflow_services.kafka.transaction import commit
 from ketflow_services.quanvolution.images import RawImage, SkippedImage
 from ketflow_services.quanvolution.task import ChunkResult, Task
-from ketflow_services.saved.sidecar import RECEIPT, ReceiptRecord
+from ketflow_services.saved.sidecar import RECEIPT, SavedReceipt
 from ketflow_services.settings import Settings
 
 BANK_HEADER = "ketflow-bank"
@@ -55,7 +55,7 @@ class TopicSink:
         if result.ids:
             events = list(self._messages(result))
             key = _short_hash(f"{self._task.identity} {result.digests[0].hex()}").encode()
-            receipt = RECEIPT.dumps(ReceiptRecord(self._task.identity, result.digests))
+            receipt = RECEIPT.dumps(SavedReceipt(self._task.identity, result.digests))
             commit(self._producer, {self._events: events, self._receipts: [(key, receipt, ())]})
 
     def finish(self, skipped: list[SkippedImage]) -> None:
@@ -65,7 +65,7 @@ class TopicSink:
         stored = read_compacted(self._cluster, self._receipts)
         source = f"a record in topic {self._receipts}"
         receipts = {
-            key: RECEIPT.loads(value, ReceiptRecord, source) for key, value in stored.items()
+            key: RECEIPT.loads(value, SavedReceipt, source) for key, value in stored.items()
         }
         ends = self._cluster.end_offsets(partitions_of(self._cluster, self._events))
         # A topic that has never held a record has been created again, so the receipts are void.

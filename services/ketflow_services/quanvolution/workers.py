@@ -4,11 +4,12 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Protocol
+from importlib import import_module
+from typing import Any, Protocol
 
+from ketflow.checks import require_extra
 from ketflow.errors import KetflowError
 from ketflow.quanvolution.extractor import Extractor
-from ketflow_services.quanvolution.extras import import_extra
 from ketflow_services.quanvolution.images import RawImage
 from ketflow_services.quanvolution.task import ChunkResult, Task, process, process_in_worker
 
@@ -63,7 +64,8 @@ class DaskWorkers:
 
     def __init__(self, task: Task, scheduler: str) -> None:
         self._task = task
-        distributed = import_extra("distributed", "dask", "--scheduler")
+        require_extra("distributed", "dask", "--scheduler")
+        distributed: Any = import_module("distributed")
         try:
             self._client = distributed.Client(
                 scheduler, timeout=_CONNECT_SECONDS, set_as_default=False

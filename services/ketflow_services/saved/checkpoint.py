@@ -7,7 +7,7 @@ from msgspec import Struct
 from ketflow.saved.container import Format
 
 
-class InputsRecord(Struct):
+class SavedInputs(Struct):
     """The role and the topics that fed the pipeline. A replay must use the same."""
 
     role: Literal["all", "learner", "scorer"]
@@ -16,7 +16,7 @@ class InputsRecord(Struct):
     predictions: str | None
 
 
-class EngineRecord(Struct):
+class SavedEngine(Struct):
     """The settings of the native engine while the journal was written."""
 
     shots: int | None
@@ -24,13 +24,13 @@ class EngineRecord(Struct):
     gradient: str | None
 
 
-class CheckpointRecord(Struct, rename={"inputs": "wiring"}):
+class SavedCheckpoint(Struct, rename={"inputs": "wiring"}):
     serial: int
-    inputs: InputsRecord
-    engine: EngineRecord
+    inputs: SavedInputs
+    engine: SavedEngine
     positions: list[tuple[tuple[str, int], int]]
     origins: list[bytes]
     rollback: bytes
 
 
-CHECKPOINT = Format("checkpoint", 1, CheckpointRecord)
+CHECKPOINT = Format("checkpoint", 1, SavedCheckpoint)

@@ -5,7 +5,7 @@ from msgspec import Struct
 from ketflow.saved.container import Format
 
 
-class JournalEntryRecord(Struct):
+class SavedJournalEntry(Struct):
     """A run of records from one partition. It starts where that partition's last entry ended."""
 
     partition: tuple[str, int]
@@ -15,10 +15,10 @@ class JournalEntryRecord(Struct):
     """Of the records' values, so that a replay knows whether it has read the same ones."""
 
 
-class JournalPageRecord(Struct, rename={"entries": "spans"}):
+class SavedJournalPage(Struct, rename={"entries": "spans"}):
     snapshot: int
     """The serial number of the snapshot that it follows. Pages of older ones are ignored."""
-    entries: list[JournalEntryRecord]
+    entries: list[SavedJournalEntry]
 
 
-JOURNAL_PAGE = Format("journal", 1, JournalPageRecord)
+JOURNAL_PAGE = Format("journal", 1, SavedJournalPage)

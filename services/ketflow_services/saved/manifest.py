@@ -5,7 +5,7 @@ from msgspec import Struct
 from ketflow.saved.container import Format
 
 
-class ManifestRecord(Struct):
+class SavedManifest(Struct):
     generation: str
     """Part of every chunk's key, so that the chunks of two values are never mixed."""
     chunks: int
@@ -15,4 +15,4 @@ class ManifestRecord(Struct):
     note: bytes
 
 
-MANIFEST = Format("manifest", 1, ManifestRecord)
+MANIFEST = Format("manifest", 1, SavedManifest)

@@ -6,14 +6,14 @@ from ketflow.arrays import Floats
 from ketflow.saved.container import Format
 
 
-class ReceiptRecord(Struct):
+class SavedReceipt(Struct):
     """The images whose events are on a topic, and the bank and preparation that made them."""
 
     identity: str
     digests: list[bytes]
 
 
-class PartRecord(Struct):
+class SavedPart(Struct):
     """Features that wait on disk until the output file can be written whole."""
 
     ids: list[str]
@@ -22,5 +22,5 @@ class PartRecord(Struct):
     features: Floats
 
 
-RECEIPT = Format("sidecar receipt", 1, ReceiptRecord)
-PART = Format("feature part", 1, PartRecord)
+RECEIPT = Format("sidecar receipt", 1, SavedReceipt)
+PART = Format("feature part", 1, SavedPart)

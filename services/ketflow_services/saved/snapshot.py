@@ -7,7 +7,7 @@ from ketflow.saved.container import Format
 _Label = bool | int | float | str
 
 
-class RulesRecord(Struct, frozen=True):
+class SavedRules(Struct, frozen=True):
     """The settings that decide what input does to the state. A replay must use the same ones."""
 
     id: str
@@ -20,7 +20,7 @@ class RulesRecord(Struct, frozen=True):
     max_pending_bytes: int
 
 
-class WaitingRecord(Struct, array_like=True, gc=False):
+class SavedWaiting(Struct, array_like=True, gc=False):
     """An event that has had its prediction and not its label. It is a value in a store."""
 
     features: Raw
@@ -30,47 +30,47 @@ class WaitingRecord(Struct, array_like=True, gc=False):
     """On a learner, its partition and offset, which a scorer's prediction names too."""
 
 
-class StoreRecord(Struct):
+class SavedStore(Struct):
     entries: dict[str, bytes]
     """Oldest first."""
 
 
-class FlagsRecord(Struct):
+class SavedFlags(Struct):
     newer: dict[str, bool]
     older: dict[str, bool]
 
 
-class JoinRecord(Struct):
-    waiting: StoreRecord
-    early: StoreRecord
-    closed: FlagsRecord
+class SavedJoin(Struct):
+    waiting: SavedStore
+    early: SavedStore
+    closed: SavedFlags
     latest_label: _Label | None
 
 
-class PairingRecord(Struct):
-    predictions: StoreRecord
-    truths: StoreRecord
+class SavedPairing(Struct):
+    predictions: SavedStore
+    truths: SavedStore
 
 
-class ScoredRecord(Struct):
+class SavedScored(Struct):
     truths: list[_Label]
     predicted: list[_Label | None]
     probabilities: list[float]
     baselines: list[_Label | None]
 
 
-class LiveScoresRecord(Struct):
-    window: ScoredRecord
+class SavedLiveScores(Struct):
+    window: SavedScored
     predicted: list[_Label | None]
 
 
-class SnapshotRecord(Struct):
+class SavedSnapshot(Struct):
     model: bytes
-    rules: RulesRecord
-    join: JoinRecord
-    pairing: PairingRecord
-    scores: LiveScoresRecord
+    rules: SavedRules
+    join: SavedJoin
+    pairing: SavedPairing
+    scores: SavedLiveScores
     counts: list[tuple[str, str, int]]
 
 
-SNAPSHOT = Format("snapshot", 2, SnapshotRecord)
+SNAPSHOT = Format("snapshot", 2, SavedSnapshot)

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from ketflow_services.kafka.consuming import WaitHook, read_until
 from ketflow_services.kafka.port import Cluster, ConsumerRecord, Message, Partition, Positions
-from ketflow_services.saved.journal import JOURNAL_PAGE, JournalEntryRecord, JournalPageRecord
+from ketflow_services.saved.journal import JOURNAL_PAGE, SavedJournalEntry, SavedJournalPage
 from ketflow_services.serve.positions import report_gap
 
 _PAGE_ENTRIES = 32
@@ -19,7 +19,7 @@ class Journal:
     """Pages are written again as they fill, under keys that the next snapshot's journal reuses."""
 
     def __init__(self, snapshot: int) -> None:
-        self.entries: list[JournalEntryRecord] = []
+        self.entries: list[SavedJournalEntry] = []
         self.records = 0
         self.bytes = 0
         self._snapshot = snapshot
@@ -45,22 +45,22 @@ class Journal:
             for at in range(first_page * _PAGE_ENTRIES, len(self.entries), _PAGE_ENTRIES)
         ]
 
-    def _extend(self, partition: Partition, end: int) -> JournalEntryRecord:
+    def _extend(self, partition: Partition, end: int) -> SavedJournalEntry:
         if not self.entries or self.entries[-1].partition != partition:
-            self.entries.append(JournalEntryRecord(partition, end, 0, 0))
+            self.entries.append(SavedJournalEntry(partition, end, 0, 0))
         self.entries[-1].end = end
         return self.entries[-1]
 
     def _page(self, at: int) -> bytes:
         entries = self.entries[at : at + _PAGE_ENTRIES]
-        return JOURNAL_PAGE.dumps(JournalPageRecord(self._snapshot, entries))
+        return JOURNAL_PAGE.dumps(SavedJournalPage(self._snapshot, entries))
 
 
-def read_journal(values: Mapping[bytes, bytes], snapshot: int) -> list[JournalEntryRecord]:
+def read_journal(values: Mapping[bytes, bytes], snapshot: int) -> list[SavedJournalEntry]:
     """The journal that follows a snapshot, from the contents of the state topic."""
-    entries: list[JournalEntryRecord] = []
+    entries: list[SavedJournalEntry] = []
     for stored in takewhile(bool, (values.get(_key(number), b"") for number in count())):
-        page = JOURNAL_PAGE.loads(stored, JournalPageRecord, "the stored journal")
+        page = JOURNAL_PAGE.loads(stored, SavedJournalPage, "the stored journal")
         if page.snapshot != snapshot:
             break
         entries += page.entries
@@ -70,7 +70,7 @@ def read_journal(values: Mapping[bytes, bytes], snapshot: int) -> list[JournalEn
 def replay(
     cluster: Cluster,
     starts: Positions,
-    entries: Sequence[JournalEntryRecord],
+    entries: Sequence[SavedJournalEntry],
     accept_gaps: bool,
     on_wait: WaitHook,
 ) -> Iterator[ConsumerRecord]:

@@ -14,7 +14,7 @@ from ketflow_services.kafka.port import ConsumerRecord, Positions, Producer, Ret
 from ketflow_services.kafka.topics import cleanup_policy, partitions_of
 from ketflow_services.kafka.transaction import commit
 from ketflow_services.logs import fields
-from ketflow_services.saved.checkpoint import CHECKPOINT, CheckpointRecord, EngineRecord
+from ketflow_services.saved.checkpoint import CHECKPOINT, SavedCheckpoint, SavedEngine
 from ketflow_services.serve.batcher import Batcher
 from ketflow_services.serve.context import Every, ServiceContext
 from ketflow_services.serve.control import ControlTopic
@@ -175,9 +175,9 @@ class _Leader:
     def _snapshot(self) -> Outputs:
         state, settings = self._state, self._context.settings
         state.serial += 1
-        engine = EngineRecord(settings.shots, settings.seed, settings.gradient)
+        engine = SavedEngine(settings.shots, settings.seed, settings.gradient)
         positions = state.positions | self._batcher.positions
-        checkpoint = CheckpointRecord(
+        checkpoint = SavedCheckpoint(
             state.serial,
             state.inputs,
             engine,

@@ -11,7 +11,7 @@ from ketflow_services.kafka.compacted import Blob, read_compacted
 from ketflow_services.kafka.port import FatalError, Positions
 from ketflow_services.kafka.topics import partitions_of
 from ketflow_services.logs import fields
-from ketflow_services.saved.checkpoint import CheckpointRecord, InputsRecord
+from ketflow_services.saved.checkpoint import SavedCheckpoint, SavedInputs
 from ketflow_services.serve.context import ServiceContext
 from ketflow_services.serve.positions import read_progress, report_gap
 from ketflow_services.serve.state_topic import SNAPSHOT_BLOB, StoredState, pipeline_options
@@ -24,7 +24,7 @@ MODEL_BLOB = "model"
 @dataclass
 class LearnerState:
     pipeline: Pipeline
-    inputs: InputsRecord
+    inputs: SavedInputs
     serial: int
     """Of the last snapshot."""
     positions: Positions
@@ -44,7 +44,7 @@ def restore(context: ServiceContext) -> LearnerState:
     cluster, names, settings = context.cluster, context.names, context.settings
     split = settings.role == "learner"
     predictions = names.predictions if split else None
-    inputs = InputsRecord(settings.role, names.events, names.labels, predictions)
+    inputs = SavedInputs(settings.role, names.events, names.labels, predictions)
     values = read_compacted(cluster, names.state, context.on_wait)
     stored, snapshots = StoredState.from_values(values, names.state), Blob(SNAPSHOT_BLOB, values)
     del values  # A second copy of the snapshot.
@@ -76,7 +76,7 @@ def restore(context: ServiceContext) -> LearnerState:
     )
 
 
-def _rebuild(context: ServiceContext, stored: StoredState, inputs: InputsRecord) -> Pipeline:
+def _rebuild(context: ServiceContext, stored: StoredState, inputs: SavedInputs) -> Pipeline:
     settings, checkpoint = context.settings, stored.checkpoint
     with context.computing():
         pipeline = stored.rebuild(context.cluster, settings, context.on_wait)
@@ -91,7 +91,7 @@ def _rebuild(context: ServiceContext, stored: StoredState, inputs: InputsRecord)
 
 
 def _check_agrees(
-    context: ServiceContext, checkpoint: CheckpointRecord, origins: list[bytes]
+    context: ServiceContext, checkpoint: SavedCheckpoint, origins: list[bytes]
 ) -> None:
     settings, stored_topic = context.settings, checkpoint.inputs.events
     if stored_topic != context.names.events:

@@ -12,8 +12,8 @@ from ketflow_services.classifier.pipeline import Pipeline, model_in_snapshot
 from ketflow_services.kafka.compacted import read_blob, read_compacted, read_note
 from ketflow_services.kafka.consuming import WaitHook
 from ketflow_services.kafka.port import Cluster, Partition, Positions
-from ketflow_services.saved.checkpoint import CHECKPOINT, CheckpointRecord, InputsRecord
-from ketflow_services.saved.journal import JournalEntryRecord
+from ketflow_services.saved.checkpoint import CHECKPOINT, SavedCheckpoint, SavedInputs
+from ketflow_services.saved.journal import SavedJournalEntry
 from ketflow_services.serve.journal import read_journal, replay
 from ketflow_services.settings import Settings
 
@@ -23,8 +23,8 @@ SNAPSHOT_BLOB = "snapshot"
 @dataclass(frozen=True)
 class StoredState:
     snapshot: bytes
-    checkpoint: CheckpointRecord
-    journal: list[JournalEntryRecord]
+    checkpoint: SavedCheckpoint
+    journal: list[SavedJournalEntry]
 
     @classmethod
     def from_values(cls, values: Mapping[bytes, bytes], topic: str) -> "StoredState | None":
@@ -35,7 +35,7 @@ class StoredState:
                 raise FormatError(f"topic {topic} holds records, but no snapshot")
             return None
         note = read_note(SNAPSHOT_BLOB, values)
-        checkpoint = CHECKPOINT.loads(note, CheckpointRecord, f"the snapshot in topic {topic}")
+        checkpoint = CHECKPOINT.loads(note, SavedCheckpoint, f"the snapshot in topic {topic}")
         return cls(data, checkpoint, read_journal(values, checkpoint.serial))
 
     @property
@@ -79,7 +79,7 @@ def read_stored_state(cluster: Cluster, topic: str) -> StoredState:
     return stored
 
 
-def pipeline_options(inputs: InputsRecord) -> dict[str, Any]:
+def pipeline_options(inputs: SavedInputs) -> dict[str, Any]:
     return {
         "role": inputs.role,
         "label_topic": inputs.labels,

@@ -1,9 +1,9 @@
 """Makes a backend from its name."""
 
-import importlib.util
 from typing import Any
 
 from ketflow.backends.base import DEFAULT_TIMEOUT, Backend, Gradient
+from ketflow.checks import require_extra
 from ketflow.errors import InputError
 
 
@@ -39,14 +39,14 @@ def make_backend(
 
             return NativeBackend(**options)
         case ["aer", *device] if len(device) <= 1:
-            _require("qiskit_aer", "aer")
+            require_extra("qiskit_aer", "aer", "this backend")
             if device:
-                _require("qiskit_ibm_runtime", "ibm")
+                require_extra("qiskit_ibm_runtime", "ibm", "this backend")
             from ketflow.backends.qiskit.aer import AerBackend
 
             return AerBackend(*device, timeout=timeout, **options)
         case ["ibm", device_name] if device_name:
-            _require("qiskit_ibm_runtime", "ibm")
+            require_extra("qiskit_ibm_runtime", "ibm", "this backend")
             from ketflow.backends.qiskit.ibm import IBMBackend
 
             return IBMBackend(device_name, timeout=timeout, **options)
@@ -56,8 +56,3 @@ def make_backend(
                 "and is never saved: pass it again, or choose a backend such as native"
             )
     raise InputError(f"unknown backend {backend!r}: use native, aer, aer:FAKE_DEVICE or ibm:DEVICE")
-
-
-def _require(module: str, extra: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise InputError(f"this backend needs {module}: pip install 'ketflow[{extra}]'")

@@ -5,17 +5,17 @@ from typing import cast
 from ketflow.backends.base import Backend, Gradient, Usage
 from ketflow.backends.registry import make_backend
 from ketflow.errors import InputError
-from ketflow.saved.model import BackendRecord
+from ketflow.saved.model import SavedBackend
 
 
-def record_backend(backend: Backend) -> BackendRecord:
+def record_backend(backend: Backend) -> SavedBackend:
     # Usage is kept only under a budget, since predictions count too and must not change a model.
     spent = Usage() if backend.budget is None else backend.usage
     options = backend.name, backend.shots, backend.gradient, backend.budget, backend.seed
-    return BackendRecord(*options, spent.circuits, spent.shots)
+    return SavedBackend(*options, spent.circuits, spent.shots)
 
 
-def reopen_backend(saved: BackendRecord, chosen: str | Backend | None) -> Backend:
+def reopen_backend(saved: SavedBackend, chosen: str | Backend | None) -> Backend:
     """The chosen backend, or else the saved one. A restart does not refill the budget."""
     if chosen is None and saved.name.startswith("ibm:"):
         raise InputError(

@@ -14,18 +14,16 @@ import numpy as np
 
 from ketflow.arrays import Doubles
 from ketflow.data.frames import Frame, frame_kind
-from ketflow.data.table import MAX_FEATURES, Column, Columns, Table, empty_table
+from ketflow.data.table import MAX_FEATURES, SPARSE, Column, Columns, Table, empty_table
 from ketflow.data.values import read_cell
 from ketflow.errors import InputError
 
 Row = Mapping[Any, Any]
-Rows: TypeAlias = Frame | Sequence[Row] | Table | Sequence[Table]
+RowsLike: TypeAlias = Frame | Sequence[Row] | Table | Sequence[Table]
 
 _ROWS_PER_TABLE = 1024
 _ROWS_PER_SPARSE_TABLE = 32
 _CELLS_PER_TABLE = 1 << 15
-# Rows are sparse when a table of them would have this many cells for each that they fill.
-_SPARSE = 4
 
 
 def read_row(row: Row) -> Table:
@@ -47,7 +45,7 @@ def read_row(row: Row) -> Table:
     return Table(_as_columns(tuple(order)), np.array([[found[column] for column in order]]))
 
 
-def read_rows(rows: Rows) -> list[Table]:
+def read_rows(rows: RowsLike) -> list[Table]:
     """The rows in order, as tables with sorted columns. Bad input raises before any is used."""
     if isinstance(rows, Table):
         return [rows]
@@ -92,7 +90,7 @@ def _read_mappings(rows: Sequence[Row]) -> Iterator[Table]:
         yield table
         return
     keys = set().union(*rows)
-    is_sparse = len(keys) * len(rows) > _SPARSE * sum(map(len, rows))
+    is_sparse = len(keys) * len(rows) > SPARSE * sum(map(len, rows))
     if len(keys) > MAX_FEATURES or (is_sparse and len(rows) > _ROWS_PER_SPARSE_TABLE):
         # Rows with few keys in common would make one table grow with the square of their count.
         yield from _read_mappings(rows[: len(rows) // 2])

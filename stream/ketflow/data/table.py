@@ -9,6 +9,8 @@ import numpy as np
 from ketflow.arrays import Bools, Doubles, Ints
 
 MAX_FEATURES = 8192
+SPARSE = 4
+"""Rows are sparse when one table of them would have this many cells for each that they fill."""
 
 
 class Column(NamedTuple):
@@ -63,22 +65,31 @@ def interleave(first: list[Table], second: list[Table], from_first: Bools) -> li
     merged, lists = [], (iter(first), iter(second))
     one = other = empty_table()
     while len(from_first):
-        one = one or next(lists[0], one)
-        other = other or next(lists[1], other)
+        one, other = one or next(lists[0], one), other or next(lists[1], other)
         # Up to the place that needs a row from either list's next table.
         picks = from_first[: len(one) + len(other)]
         if np.count_nonzero(picks) != len(one):
             picks = picks[(picks.cumsum() <= len(one)) & ((~picks).cumsum() <= len(other))]
-        n_first, columns = np.count_nonzero(picks), one.columns
-        if other.columns != columns:
-            columns = tuple(sorted({*columns, *other.columns}))
-        values = np.empty((len(picks), len(columns)))
-        values[picks] = one[:n_first].select(columns)
-        values[~picks] = other[: len(picks) - n_first].select(columns)
-        merged.append(Table(columns, values))
-        one, other = one[n_first:], other[len(picks) - n_first :]
-        from_first = from_first[len(picks) :]
+        merged.append(_merge(one, other, picks))
+        n_rows = len(merged[-1])
+        n_first = np.count_nonzero(picks[:n_rows])
+        one, other, from_first = one[n_first:], other[n_rows - n_first :], from_first[n_rows:]
     return merged
+
+
+def _merge(one: Table, other: Table, picks: Bools) -> Table:
+    """The picked rows in one table or, if that would be sparse, their first run from one side."""
+    n_first, columns = np.count_nonzero(picks), one.columns
+    one, other = one[:n_first], other[: len(picks) - n_first]
+    if other.columns != columns:
+        union = {*columns, *other.columns}
+        if len(union) * len(picks) > SPARSE * (one.values.size + other.values.size):
+            n_rows = int((picks != picks[0]).argmax()) or len(picks)
+            return (one if picks[0] else other)[:n_rows]
+        columns = tuple(sorted(union))
+    values = np.empty((len(picks), len(columns)))
+    values[picks], values[~picks] = one.select(columns), other.select(columns)
+    return Table(columns, values)
 
 
 @lru_cache(maxsize=16)

@@ -33,7 +33,7 @@ class BlockMonitor:
     false_alarm_rate: float = 0.001
     n_rows: int = 0
     levels: Floats = field(default_factory=lambda: np.zeros(LEVELS, np.float32))
-    """The SWAP tests' results. They are reused, so their shot noise cannot pass for drift."""
+    """The SWAP tests' results. They are reused, so their shot noise is not taken for drift."""
     measured_on: tuple[str, int | None] | None = None
     labelled: FeatureDetector = field(default_factory=FeatureDetector)
     unlabelled: FeatureDetector = field(default_factory=FeatureDetector)

@@ -32,7 +32,7 @@ class VarianceInflation:
     """The sums are (sums, channels).
 
     While a channel looks as if it were drifting its windows are `pending`, so that a change does
-    not pass for noise and hide itself. They are `accepted` if it turns out not to drift.
+    not count as noise and go unseen. They are `accepted` if it turns out not to drift.
     """
 
     accepted: Doubles = field(default_factory=lambda: np.zeros((N_SUMS, 0)))

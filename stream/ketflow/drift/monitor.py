@@ -16,19 +16,19 @@ from ketflow.checks import whole_number
 from ketflow.data.blocks import MAX_BLOCK_SIZE, BlockFiller
 from ketflow.data.classes import MAX_CLASSES
 from ketflow.data.frames import label_list
-from ketflow.data.rows import Row, Rows, read_row, read_rows
+from ketflow.data.rows import Row, RowsLike, read_row, read_rows
 from ketflow.data.table import Table
 from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.drift.predictions import log_loss, prediction_list
 from ketflow.drift.reading import Alarm, Reading
 from ketflow.errors import InputError
 from ketflow.saved.container import PathLike, require
-from ketflow.saved.model import MONITOR, BackendRecord
+from ketflow.saved.model import MONITOR, SavedBackend
 
 
 @dataclass
 class _MonitorState:
-    backend: BackendRecord
+    backend: SavedBackend
     blocks: BlockFiller
     monitor: BlockMonitor
     losses: list[float] = field(default_factory=list)
@@ -107,7 +107,7 @@ class DriftMonitor(base.DriftDetector):
         self._start_update()
         self._add(row, [label], [loss] if label >= 0 else [])
 
-    def update_many(self, X: Rows, y: Any = None, y_pred: Any = None) -> list[Alarm]:
+    def update_many(self, X: RowsLike, y: Any = None, y_pred: Any = None) -> list[Alarm]:
         """The same as `update` on each row. Returns the alarms; on bad input nothing changes.
 
         `y_pred` is a series of labels, a frame from `predict_proba_many`, or a list of either.

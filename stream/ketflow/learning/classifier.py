@@ -14,7 +14,7 @@ from ketflow.backends.registry import make_backend
 from ketflow.backends.saved import is_plain, record_backend, reopen_backend
 from ketflow.circuits.circuit import Circuit
 from ketflow.data.frames import frame_like, label_list, series_like
-from ketflow.data.rows import Row, Rows, read_row, read_rows
+from ketflow.data.rows import Row, RowsLike, read_row, read_rows
 from ketflow.data.table import empty_table
 from ketflow.data.values import Label
 from ketflow.errors import InputError
@@ -133,7 +133,7 @@ class HybridQuantumClassifier(base.Classifier):
         else:
             self.learn_many(row, [y])
 
-    def learn_many(self, X: Rows, y: Any) -> None:
+    def learn_many(self, X: RowsLike, y: Any) -> None:
         """The same as `learn_one` on each row. On bad input, none of them is learned."""
         tables, labels = read_rows(X), self._loop.index(label_list(y)).without_refusals()
         self._loop.run(tables, labels, predict=False)
@@ -142,7 +142,7 @@ class HybridQuantumClassifier(base.Classifier):
         """Give an unlabelled row to the drift monitor."""
         self.observe_many(read_row(x))
 
-    def observe_many(self, X: Rows) -> None:
+    def observe_many(self, X: RowsLike) -> None:
         """Give unlabelled rows to the drift monitor."""
         tables = read_rows(X)
         self._loop.run(tables, self._loop.index([None] * sum(map(len, tables))), predict=False)
@@ -151,21 +151,23 @@ class HybridQuantumClassifier(base.Classifier):
         shares = self._loop.predict(read_row(x)).tolist()[0]
         return dict(zip(self._loop.classes.labels, shares, strict=True))
 
-    def predict_proba_many(self, X: Rows) -> Any:
+    def predict_proba_many(self, X: RowsLike) -> Any:
         outcome = self.predict_outcome(X)
         return frame_like(X, outcome.probabilities, outcome.classes)
 
-    def predict_many(self, X: Rows) -> Any:
+    def predict_many(self, X: RowsLike) -> Any:
         outcome = self.predict_outcome(X)
         if not outcome.classes:
             return series_like(X, [None], outcome.n_classes)
         return series_like(X, outcome.classes, outcome.probabilities.argmax(axis=1))
 
-    def predict_outcome(self, rows: Rows) -> Outcome:
+    def predict_outcome(self, rows: RowsLike) -> Outcome:
         """The predictions as arrays."""
         return self._loop.predict_all(read_rows(rows))
 
-    def process_many(self, rows: Rows, labels: Sequence[Any], *, frozen: bool = False) -> Outcome:
+    def process_many(
+        self, rows: RowsLike, labels: Sequence[Any], *, frozen: bool = False
+    ) -> Outcome:
         """Predict each row and then learn it, as a loop over single rows would, but faster.
 
         A row whose label is None, and every row if `frozen`, is only watched for drift.
@@ -212,7 +214,7 @@ class HybridQuantumClassifier(base.Classifier):
         """How many of the circuit's first angles depend on the row. The others are weights."""
         return self._loop.state.learner.n_row_angles(self._loop.state.parameters)
 
-    def angles(self, rows: Rows) -> Floats:
+    def angles(self, rows: RowsLike) -> Floats:
         """The angles that the trained circuit turns by: (rows, slots)."""
         learner = self._loop.state.learner
         if not learner.n_trained_classes:
@@ -221,7 +223,7 @@ class HybridQuantumClassifier(base.Classifier):
             [learner.angles(table) for table in read_rows(rows) or [empty_table()]]
         )
 
-    def expectations(self, rows: Rows) -> Floats:
+    def expectations(self, rows: RowsLike) -> Floats:
         """What the trained circuit measures: (rows, observables)."""
         return self._loop.program.expectations(self.angles(rows))
 

@@ -9,8 +9,8 @@ from ketflow.learning.paper.learner import PaperLearner
 from ketflow.learning.parameters import Parameters, Recipe
 from ketflow.learning.reuploading.learner import ReuploadingLearner
 from ketflow.saved.container import recast, require
-from ketflow.saved.model import BackendRecord, ModelRecord, ParametersRecord
-from ketflow.saved.rows import BlocksRecord
+from ketflow.saved.model import SavedBackend, SavedModel, SavedParameters
+from ketflow.saved.rows import SavedBlocks
 
 RECIPES: dict[Recipe, type[Learner]] = {"default": ReuploadingLearner, "paper": PaperLearner}
 
@@ -26,7 +26,7 @@ class ModelState:
     n_failures: int = 0
     drift_pending: bool = False
     """An alarm that no training has answered yet."""
-    saved_backend: BackendRecord | None = None
+    saved_backend: SavedBackend | None = None
     """What it ran on, if it was loaded."""
 
     @classmethod
@@ -35,7 +35,7 @@ class ModelState:
         return cls(parameters, BlockFiller.empty(parameters.block_size), learner)
 
     @classmethod
-    def from_record(cls, record: ModelRecord) -> Self:
+    def from_record(cls, record: SavedModel) -> Self:
         parameters = recast(record.parameters, Parameters)
         recipe, blocks = RECIPES[parameters.recipe], recast(record.blocks, BlockFiller)
         require(isinstance(record.learner, recipe.record), "its weights are another recipe's")
@@ -46,11 +46,11 @@ class ModelState:
         counts = record.n_blocks, record.version, record.n_drifts, record.n_failures
         return cls(parameters, blocks, learner, *counts, record.drift_pending, record.backend)
 
-    def to_record(self, backend: BackendRecord) -> ModelRecord:
-        return ModelRecord(
-            recast(self.parameters, ParametersRecord),
+    def to_record(self, backend: SavedBackend) -> SavedModel:
+        return SavedModel(
+            recast(self.parameters, SavedParameters),
             backend,
-            recast(self.blocks, BlocksRecord),
+            recast(self.blocks, SavedBlocks),
             recast(self.learner, self.learner.record),
             *(self.n_blocks, self.version, self.n_drifts, self.n_failures, self.drift_pending),
         )

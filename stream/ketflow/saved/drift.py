@@ -3,52 +3,52 @@
 from msgspec import Struct
 
 from ketflow.arrays import Bools, Doubles, Floats, Ints
-from ketflow.saved.rows import ColumnRecord, TableRecord
+from ketflow.saved.rows import SavedColumn, SavedTable
 
 
-class CentroidsRecord(Struct):
+class SavedCentroids(Struct):
     medians: Doubles
     scales: Doubles
 
 
-class InflationRecord(Struct):
+class SavedInflation(Struct):
     accepted: Doubles
     pending: Doubles
     last_totals: Doubles
 
 
-class MeanTestsRecord(Struct):
+class SavedMeanTests(Struct):
     baseline: Doubles
     statistics: Doubles
-    inflation: InflationRecord
+    inflation: SavedInflation
     log_penalty: Doubles
     repeat_countdown: Doubles
 
 
-class TrendsRecord(Struct):
+class SavedTrends(Struct):
     trend_share: Doubles
     repeat_share: Doubles
     steps_expected: Bools
     ranges: Doubles
 
 
-class FeatureDetectorRecord(Struct):
-    columns: list[ColumnRecord]
+class SavedFeatureDetector(Struct):
+    columns: list[SavedColumn]
     last_seen: Ints
-    centroids: CentroidsRecord
-    tests: MeanTestsRecord
-    trends: TrendsRecord
+    centroids: SavedCentroids
+    tests: SavedMeanTests
+    trends: SavedTrends
     typical_inflation: float
     n_windows: int
 
 
-class ClassShareDetectorRecord(Struct):
-    tests: MeanTestsRecord
+class SavedClassShareDetector(Struct):
+    tests: SavedMeanTests
 
 
-class LossDetectorRecord(Struct):
+class SavedLossDetector(Struct):
     statistics: Doubles
-    inflation: InflationRecord
+    inflation: SavedInflation
     n_rows: float
     total: float
     squares: float
@@ -56,29 +56,29 @@ class LossDetectorRecord(Struct):
     chance_changes: float
 
 
-class WindowRecord(Struct):
-    rows: TableRecord
+class SavedWindow(Struct):
+    rows: SavedTable
     labels: Ints
     losses: Doubles
     n_blocks: int
 
 
-class BlockMonitorRecord(Struct):
+class SavedBlockMonitor(Struct):
     false_alarm_rate: float
     n_rows: int
     levels: Floats
     measured_on: tuple[str, int | None] | None
-    labelled: FeatureDetectorRecord
-    unlabelled: FeatureDetectorRecord
-    class_shares: ClassShareDetectorRecord
-    loss: LossDetectorRecord
-    waiting_labelled: list[WindowRecord]
-    waiting_unlabelled: list[WindowRecord]
+    labelled: SavedFeatureDetector
+    unlabelled: SavedFeatureDetector
+    class_shares: SavedClassShareDetector
+    loss: SavedLossDetector
+    waiting_labelled: list[SavedWindow]
+    waiting_unlabelled: list[SavedWindow]
     reset_deferred: bool
-    recent_labelled: list[TableRecord]
+    recent_labelled: list[SavedTable]
 
 
-class ClassTestRecord(Struct):
+class SavedClassTest(Struct):
     label: int
     centroid: tuple[float, float]
     mean_sse: float
@@ -86,7 +86,7 @@ class ClassTestRecord(Struct):
     statistics: Doubles
 
 
-class PaperMonitorRecord(Struct):
+class SavedPaperMonitor(Struct):
     features: list[str]
     n_rows: int
-    tests: list[ClassTestRecord]
+    tests: list[SavedClassTest]

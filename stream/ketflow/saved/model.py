@@ -4,12 +4,12 @@ from msgspec import Struct
 
 from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.saved.container import Format
-from ketflow.saved.drift import BlockMonitorRecord, PaperMonitorRecord
-from ketflow.saved.reuploading import ReuploadingRecord
-from ketflow.saved.rows import BlocksRecord, ColumnRecord, TableRecord
+from ketflow.saved.drift import SavedBlockMonitor, SavedPaperMonitor
+from ketflow.saved.reuploading import SavedReuploading
+from ketflow.saved.rows import SavedBlocks, SavedColumn, SavedTable
 
 
-class BackendRecord(Struct):
+class SavedBackend(Struct):
     """It holds no credential."""
 
     name: str
@@ -21,17 +21,17 @@ class BackendRecord(Struct):
     spent_shots: int
 
 
-class PaperRecord(Struct, tag="paper"):
-    monitor: PaperMonitorRecord
-    selected: list[ColumnRecord]
+class SavedPaper(Struct, tag="paper"):
+    monitor: SavedPaperMonitor
+    selected: list[SavedColumn]
     lows: Doubles
     spans: Doubles
     weights: Floats
-    previous: TableRecord
+    previous: SavedTable
     previous_labels: Ints
 
 
-class ParametersRecord(Struct):
+class SavedParameters(Struct):
     n_qubits: int
     n_layers: int
     block_size: int
@@ -44,11 +44,11 @@ class ParametersRecord(Struct):
     recipe: str
 
 
-class ModelRecord(Struct):
-    parameters: ParametersRecord
-    backend: BackendRecord
-    blocks: BlocksRecord
-    learner: ReuploadingRecord | PaperRecord
+class SavedModel(Struct):
+    parameters: SavedParameters
+    backend: SavedBackend
+    blocks: SavedBlocks
+    learner: SavedReuploading | SavedPaper
     n_blocks: int
     version: int
     n_drifts: int
@@ -56,13 +56,13 @@ class ModelRecord(Struct):
     drift_pending: bool
 
 
-class MonitorRecord(Struct):
-    backend: BackendRecord
-    blocks: BlocksRecord
-    monitor: BlockMonitorRecord
+class SavedMonitor(Struct):
+    backend: SavedBackend
+    blocks: SavedBlocks
+    monitor: SavedBlockMonitor
     losses: list[float]
     n_alarms: int
 
 
-MODEL = Format("model", 2, ModelRecord)
-MONITOR = Format("drift monitor", 2, MonitorRecord)
+MODEL = Format("model", 2, SavedModel)
+MONITOR = Format("drift monitor", 2, SavedMonitor)

@@ -3,22 +3,22 @@
 from msgspec import Struct
 
 from ketflow.arrays import Doubles, Floats, Ints
-from ketflow.saved.drift import BlockMonitorRecord
-from ketflow.saved.rows import ColumnRecord, TableRecord
+from ketflow.saved.drift import SavedBlockMonitor
+from ketflow.saved.rows import SavedColumn, SavedTable
 
 
-class EncoderRecord(Struct):
-    inputs: list[tuple[ColumnRecord, int, int, float, float]]
+class SavedEncoder(Struct):
+    inputs: list[tuple[SavedColumn, int, int, float, float]]
     """Each input's column, kind, variant, centre and gain."""
 
 
-class NetworkRecord(Struct):
-    encoder: EncoderRecord
+class SavedNetwork(Struct):
+    encoder: SavedEncoder
     to_angles: Floats
     readout: Floats
 
 
-class CalibrationRecord(Struct):
+class SavedCalibration(Struct):
     inverse_temperature: float
     neighbour_distance: float
     bonus: Doubles
@@ -26,20 +26,20 @@ class CalibrationRecord(Struct):
     last_label: int
 
 
-class ReplayRecord(Struct):
-    rows: TableRecord
+class SavedReplay(Struct):
+    rows: SavedTable
     labels: Ints
     arrivals: Ints
     trust: Doubles
     n_seen: int
 
 
-class ReuploadingRecord(Struct, tag="default"):
-    monitor: BlockMonitorRecord
-    network: NetworkRecord | None
-    calibration: CalibrationRecord
-    replay: ReplayRecord
+class SavedReuploading(Struct, tag="default"):
+    monitor: SavedBlockMonitor
+    network: SavedNetwork | None
+    calibration: SavedCalibration
+    replay: SavedReplay
     n_rows: int
     fitted_at: int
-    earlier_networks: list[NetworkRecord]
+    earlier_networks: list[SavedNetwork]
     since_drift: int

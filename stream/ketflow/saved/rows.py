@@ -4,27 +4,27 @@ from msgspec import Struct
 
 from ketflow.arrays import Doubles
 
-ColumnRecord = tuple[str, bool]
+SavedColumn = tuple[str, bool]
 """Its name, and whether it holds categories."""
 
 
-class TableRecord(Struct):
-    columns: list[ColumnRecord]
+class SavedTable(Struct):
+    columns: list[SavedColumn]
     values: Doubles
 
 
-class BufferRecord(Struct):
+class SavedBuffer(Struct):
     capacity: int
     n_rows: int
-    table: TableRecord
+    table: SavedTable
 
 
-class ClassesRecord(Struct):
+class SavedClasses(Struct):
     labels: list[bool | int | float | str]
 
 
-class BlocksRecord(Struct):
-    labelled: BufferRecord
-    unlabelled: BufferRecord
+class SavedBlocks(Struct):
+    labelled: SavedBuffer
+    unlabelled: SavedBuffer
     labels: list[int]
-    classes: ClassesRecord
+    classes: SavedClasses

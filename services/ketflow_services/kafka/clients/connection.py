@@ -1,8 +1,8 @@
 """Checks the connection settings, and opens a `Cluster` with the chosen client."""
 
 import ssl
-from importlib.util import find_spec
 
+from ketflow.checks import require_extra
 from ketflow.errors import InputError
 from ketflow_services.kafka.port import Cluster
 from ketflow_services.settings import Settings
@@ -31,8 +31,7 @@ def connect(settings: Settings) -> Cluster:
         from ketflow_services.kafka.clients.kafka_python.cluster import PythonCluster
 
         return PythonCluster(settings)
-    if not find_spec("confluent_kafka"):
-        raise InputError("--client confluent needs an extra: pip install 'ketflow[confluent]'")
+    require_extra("confluent_kafka", "confluent", "--client confluent")
     from ketflow_services.kafka.clients.confluent.cluster import ConfluentCluster
 
     return ConfluentCluster(settings)

@@ -14,7 +14,7 @@ from ketflow.drift.paper import PaperMonitor
 from ketflow.learning.learner import Block, DivergedError
 from ketflow.learning.parameters import Parameters
 from ketflow.saved.container import require
-from ketflow.saved.model import PaperRecord
+from ketflow.saved.model import SavedPaper
 
 _RATE = 0.3
 _BATCH = 32
@@ -25,7 +25,7 @@ _SMALLEST_PROBABILITY = 1e-3
 class PaperLearner:
     """The first class is the paper's +1, and the second its -1."""
 
-    record: ClassVar[type] = PaperRecord
+    record: ClassVar[type] = SavedPaper
     max_classes: ClassVar[int] = 2
     trains_early: ClassVar[bool] = False
 

@@ -23,7 +23,7 @@ from ketflow.learning.reuploading.encoding import Encoder
 from ketflow.learning.reuploading.network import Network
 from ketflow.learning.reuploading.replay import Replay
 from ketflow.saved.container import require
-from ketflow.saved.reuploading import ReuploadingRecord
+from ketflow.saved.reuploading import SavedReuploading
 
 _MAX_OBSERVABLES = 255
 _MAX_EARLIER_NETWORKS = 4
@@ -40,7 +40,7 @@ _TRAININGS_AFTER_DRIFT = 3
 
 @dataclass
 class ReuploadingLearner:
-    record: ClassVar[type] = ReuploadingRecord
+    record: ClassVar[type] = SavedReuploading
     max_classes: ClassVar[int] = MAX_CLASSES
     trains_early: ClassVar[bool] = True
 
