@@ -1,7 +1,7 @@
 """The arithmetic around the circuit in a prediction or a training step.
 
 BLAS sums in an order that depends on the size of the batch. These kernels do not, so a row's
-prediction is the same to the bit however rows are chunked. The matrix product and the exponential
+prediction is the same to the bit however rows are chunked. Products, sums and the exponential
 are written in SIMD intrinsics because plain loops take 2 to 4 times as long.
 """
 
@@ -136,7 +136,11 @@ def adam_step(
     (n_rows, n_inputs), width = inputs.shape, upstream.shape[1]
     gradient = np.zeros((n_inputs + 1, width), np.float32)
     _add_product(inputs, _NEXT, n_inputs, n_rows, upstream, gradient[:-1])
-    _add_product(np.ones((1, n_rows), np.float32), n_rows, _NEXT, n_rows, upstream, gradient[-1:])
+    for at in range(0, width, simd.LANES):
+        total = simd.splat(0)
+        for row in range(n_rows):
+            total += simd.load_first(upstream, row * width + at, width - at)
+        simd.store_first(gradient, n_inputs * width + at, total, width - at)
     weights, momentum, variance = layer[0].ravel(), layer[1].ravel(), layer[2].ravel()
     rate, slopes = np.float32(learning_rate), gradient.ravel()
     for at in range(len(weights)):
