@@ -27,10 +27,11 @@ from ketflow.saved.model import MODEL
 
 
 class HybridQuantumClassifier(base.Classifier):
-    """An online classifier whose predictions come from a variational quantum circuit.
+    """An online classifier built on a variational quantum circuit.
 
     Labelled rows fill blocks. Each full block is checked for drift, by SWAP tests against class
     centroids and by its prediction loss, and then trains the circuit along with replayed rows.
+    A classical prior favours the latest label, on streams where neighbouring rows share theirs.
     Features may be numbers, booleans, categories or missing, and need no scaling.
 
     Parameters
