@@ -43,7 +43,7 @@ class EventBatch:
         record_of: Callable[[int], RecordLike],
         can_wait: bool = True,
     ) -> Self:
-        """From events beside their sources. Only one is held as a dictionary at a time."""
+        """From events beside their sources. Their features are packed into tables as they come."""
         sources, ids, labels, is_event, packed = [], [], [], [], {}
         rows = TableBuilder()
         for at, (source, event) in enumerate(events):

@@ -15,6 +15,7 @@ import numpy as np
 from ketflow.arrays import Bools
 from ketflow.data.table import interleave
 from ketflow.learning.classifier import HybridQuantumClassifier
+from ketflow.learning.outcome import Outcome
 from ketflow.saved.container import recast
 from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.dead_letters import DeadLetter
@@ -79,11 +80,12 @@ class Pipeline:
         else:
             is_learner = self.role == "learner"
             matches = self._join.match(batch, result.counts, batch.origin if is_learner else None)
-            labels, predictions = matches.labels, self._learn(batch, matches, result)
+            labels = matches.labels
+            outcome, events = self._learn(batch, matches, result)
             if is_learner:
                 result.scored = self._pairing.score_scorers(batch, matches, result)
             else:
-                result.predictions = predictions
+                result.predictions = Predictions.of(batch, outcome, events)
                 result.scored = self._pairing.score_own(batch, matches, result)
         n_unlabelled = list(compress(labels, batch.is_event)).count(None)
         result.counts["event", "unlabelled"] += n_unlabelled
@@ -150,8 +152,13 @@ class Pipeline:
     def labels_left_out(self) -> Iterator[str]:
         return self._join.left_out(self.counts)
 
-    def _learn(self, batch: EventBatch, matches: Matches, result: BatchResult) -> Predictions:
-        """The model gets a row for each event, and once more when a late label completes it."""
+    def _learn(
+        self, batch: EventBatch, matches: Matches, result: BatchResult
+    ) -> tuple[Outcome, Bools | slice]:
+        """The model gets a row for each event, and once more when a late label completes it.
+
+        Returns its outcome, and which rows of that stand for the batch's events.
+        """
         is_row, rows = batch.is_event, batch.rows
         events: Bools | slice = slice(None)
         # While frozen, only the drift monitor takes rows, and it has seen the late ones already.
@@ -176,7 +183,7 @@ class Pipeline:
         n_used = len(matches.labels) - matches.labels.count(None) - len(outcome.refused)
         result.counts["truth", "frozen" if self.frozen else "learned"] += n_used
         result.counts["truth", "refused"] += len(outcome.refused)
-        return Predictions.of(batch, outcome, events)
+        return outcome, events
 
     def _adopt(
         self,

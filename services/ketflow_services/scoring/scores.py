@@ -66,7 +66,7 @@ class Scored:
         truth: Label | None,
         predicted: Label | None,
         probability: float,
-        baseline: Label | None = None,
+        baseline: Label | None,
     ) -> None:
         self.truths.append(truth)
         self.predicted.append(predicted)

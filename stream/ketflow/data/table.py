@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Ints
+from ketflow.saved.container import require
 
 MAX_FEATURES = 8192
 SPARSE = 4
@@ -31,8 +32,7 @@ class Table:
     values: Doubles
 
     def __post_init__(self) -> None:
-        if self.values.shape[1:] != (len(self.columns),):  # `require` would slow every slice
-            raise ValueError("a table needs a value per column")
+        require(self.values.shape[1:] == (len(self.columns),), "a table needs a value per column")
 
     def __len__(self) -> int:
         return len(self.values)
