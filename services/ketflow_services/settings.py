@@ -250,6 +250,9 @@ class ServiceSettings(Group):
         0.05, "Seconds that an event may wait for its batch to fill.", low=0.001, high=60
     )
     batch_size: int = setting(5000, "The most records in one transaction.", low=1, high=100_000)
+    state_dir: Path | None = setting(
+        None, "Holds the local copy of the waiting events. Default: ~/.cache/ketflow/state."
+    )
     snapshot_records: int = setting(200_000, "Records between snapshots.", low=1)
     snapshot_interval: float = setting(60.0, "Seconds between snapshots.", low=0)
     session_timeout: float = setting(
