@@ -9,6 +9,8 @@ BENCHMARKS = (
     "engine",
     "learning",
     "learning_speed",
+    "events",
+    "events_speed",
     "ablation",
     "drift",
     "paper",

@@ -113,7 +113,7 @@ def prior_alone(name: str, stream: streams.Stream) -> tuple[str, float, float]:
 def main() -> None:
     arguments = argument_parser(__doc__).parse_args()
     groups = {"Scored": streams.scored_streams(arguments.data)} if arguments.data else {}
-    held_out = streams.held_out_streams(arguments.data).items()
+    held_out = streams.held_out_streams().items()
     groups["Held out"] = {name: (rows[:10_000], y[:10_000]) for name, (rows, y) in held_out}
     groups["Planted drifts"] = planted_streams()
     n_seeds = 2 if arguments.quick else 5

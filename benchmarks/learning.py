@@ -25,6 +25,10 @@ AT_ONCE = Protocol(warm_up=200)
 # Labels that are late but not in step with the model's own blocks.
 SLIDING = Protocol(label_delay=200, warm_up=200)
 
+LARGE = {"large-development": streams.LARGE_DEVELOPMENT, "large-held-out": streams.LARGE_HELD_OUT}
+# Where nothing drifts, forgetting old rows only costs.
+WHOLE_HISTORY = "LightGBM-all"
+
 PEERS = {
     "ARF": lambda: make_baseline("arf", 0),
     "AMF": lambda: _Numeric(forest.AMFClassifier(seed=0)),
@@ -32,6 +36,7 @@ PEERS = {
     "Hoeffding": lambda: _Numeric(tree.HoeffdingTreeClassifier()),
     "Softmax": lambda: _Numeric(preprocessing.StandardScaler() | linear_model.SoftmaxRegression()),
     "LightGBM": lambda: _Numeric(_RefittedLightGBM()),
+    WHOLE_HISTORY: lambda: _Numeric(_RefittedLightGBM(window=None)),
     "Last label": lambda: make_baseline("no-change", 0),
 }
 # A peer with this after its name also gets the previous row's label as a feature.
@@ -64,10 +69,10 @@ class _Numeric(RiverContender):
 
 
 class _RefittedLightGBM:
-    """Default LightGBM on the last 4,000 rows, refitted after blocks 1 to 5, then every fifth."""
+    """Default LightGBM on the latest rows, refitted after blocks 1 to 5, then every fifth."""
 
-    def __init__(self) -> None:
-        self.window, self.n_rows, self.model = deque(maxlen=4000), 0, None
+    def __init__(self, window: int | None = 4000) -> None:
+        self.window, self.n_rows, self.model = deque(maxlen=window), 0, None
 
     def learn_one(self, x: dict, y: int) -> None:
         self.window.append((x, y))
@@ -120,21 +125,27 @@ def table_rows(
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument(
-        "--streams", choices=["scored", "development", "held-out"], default="scored"
-    )
+    groups = ["scored", "development", "held-out", *LARGE]
+    parser.add_argument("--streams", choices=groups, default="scored")
     names = list(dict.fromkeys(BLOCK_LATE_LEARNERS + AT_ONCE_LEARNERS))
-    parser.add_argument("--learners", nargs="+", choices=names, help="score only these")
+    parser.add_argument(
+        "--learners", nargs="+", choices=[*names, WHOLE_HISTORY], help="score only these"
+    )
     arguments = parser.parse_args()
     wanted = arguments.learners or (["ketflow", "ARF"] if arguments.quick else names)
     tables = [(BLOCK_LATE, BLOCK_LATE_LEARNERS)]
-    if arguments.streams == "scored":
-        if not arguments.data:
-            parser.error("the scored streams need --data")
+    if arguments.streams in ("scored", *LARGE) and not arguments.data:
+        parser.error(f"--streams {arguments.streams} needs --data")
+    if arguments.streams in LARGE:
+        large = LARGE[arguments.streams]
+        chosen = {name: streams.read_stream(arguments.data, name) for name in large}
+        wanted = arguments.learners or ["ketflow", "LightGBM", WHOLE_HISTORY]
+        tables = [(BLOCK_LATE, [*BLOCK_LATE_LEARNERS, WHOLE_HISTORY])]
+    elif arguments.streams == "scored":
         chosen = streams.scored_streams(arguments.data)
         tables += [(AT_ONCE, AT_ONCE_LEARNERS), (SLIDING, ["ketflow", "ARF"])]
     elif arguments.streams == "held-out":
-        chosen = streams.held_out_streams(arguments.data)
+        chosen = streams.held_out_streams()
     else:
         chosen = {name: make() for name, make in streams.DEVELOPMENT.items()}
     for protocol, shown in tables:

@@ -51,13 +51,6 @@ def _shuffled(load: Callable) -> Stream:
     return pd.DataFrame(rows[order]), pd.Series(labels[order])
 
 
-def _read_with_categories(folder: Path, name: str, n_rows: int | None = None) -> Stream:
-    """Times and ids are left out: most peers need an indicator for each value of a text column."""
-    frame = pd.read_csv(folder / f"{name}.csv.gz", nrows=n_rows)
-    n_values = frame.select_dtypes(exclude="number").nunique()
-    return frame.drop(columns=["label", *n_values.index[n_values > 200]]), frame["label"]
-
-
 def _yeast() -> Stream:
     return _take((row, labels["Class1"]) for row, labels in datasets.Yeast())
 
@@ -82,19 +75,16 @@ DEVELOPMENT: dict[str, Callable[[], Stream]] = {
     "hyperplane": lambda: _take(synth.Hyperplane(0, n_drift_features=5, mag_change=0.002)),
     "led": lambda: _take(synth.LED(0, noise_percentage=0.1, irrelevant_features=True)),
 }
+# Large and stationary. `benchmarks.public_sets` writes these, shuffled.
+LARGE_DEVELOPMENT = ("letter", "magic", "protein")
+LARGE_HELD_OUT = ("pen_digits", "grid_stability", "sylva", "diamonds", "films", "labour_supply")
 
 
-def held_out_streams(folder: Path | None) -> dict[str, Stream]:
-    """Real streams on which no default was chosen. Four of them need the data folder."""
-    found = {
+def held_out_streams() -> dict[str, Stream]:
+    """Real streams on which no default was chosen. River and scikit-learn bring them."""
+    return {
         "breast_cancer": _shuffled(sklearn_datasets.load_breast_cancer),
         "shuttle": _take(datasets.Shuttle(), 20_000),
         "yeast_class_1": _yeast(),
         "solar_flare": _flares(),
     }
-    if folder:
-        found["covertype_20k"] = _read_with_categories(folder, "covertype_20k")
-        found["bank_marketing"] = _read_with_categories(folder, "bank_marketing")
-        found["nyc_flights"] = _read_with_categories(folder, "nyc_flights", 20_000)
-        found["talkingdata_clicks"] = _read_with_categories(folder, "talkingdata_clicks")
-    return found
