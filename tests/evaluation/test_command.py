@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from ketflow import HybridQuantumClassifier
 from tests.support.browser import browser as browser
 from tests.support.command import error_of, ketflow
 
@@ -76,6 +77,28 @@ def test_the_protocol_says_that_the_files_labels_are_late():
     events = [{"id": 1, "x": 1}, {"x": 2, "id": 2}, {"id": 1, "label": "a"}, {"x": 3, "label": "a"}]
     result = ketflow("evaluate", "-", "--baselines=none", input="\n".join(map(json.dumps, events)))
     assert "labels no sooner than the file gives them" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("labels", "flags", "status", "message"),
+    [
+        (["up.", "1."], [], 0, ""),
+        (["up", "1."], ["--freeze"], 0, ""),
+        (["up.", "no"], ["--freeze"], 1, "'no', 'up.' are not the model's, which are 'up', '1'"),
+        (["up", "up."], ["--freeze"], 0, "so these rows count as wrong: 1"),
+        (["up.", "no"], [], 0, "so they are learned as new classes"),
+    ],
+)
+def test_labels_that_a_loaded_model_lacks_are_named(labels, flags, status, message, tmp_path):
+    model = HybridQuantumClassifier()
+    model.learn_many([{"x": 0}, {"x": 1}], ["up", 1])
+    model.save(tmp_path / "model")
+    content = "x,label\n" + "".join(f"1,{label}\n" for label in labels)
+    arguments = ["-", "--baselines=none", "--model", tmp_path / "model", *flags]
+    result = ketflow("evaluate", *arguments, input=content)
+    assert result.returncode == status
+    assert message in result.stderr
+    assert ("not the model's" in result.stderr) == bool(message)
 
 
 def test_the_report_draws_its_charts_and_keeps_text_as_text(table, summary, browser):

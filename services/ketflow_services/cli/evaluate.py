@@ -12,6 +12,9 @@ from ketflow_services.cli.terminal import note, printable
 from ketflow_services.settings import Settings
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from ketflow.data.values import Label
     from ketflow_services.evaluation.evaluation import Evaluation
     from ketflow_services.evaluation.stream import FileStream
     from ketflow_services.evaluation.summary import Summary
@@ -62,6 +65,7 @@ def evaluate(
 
     ketflow = PipelineContender(Pipeline(settings))
     model = ketflow.pipeline.model
+    known_classes = model.classes
     contenders: dict[str, Contender] = {"ketflow": ketflow}
     for name in baselines.lower().replace(",", " ").split():
         if name != "none":
@@ -73,6 +77,8 @@ def evaluate(
 
     _feed(stream, evaluation)
     _require_scores(evaluation, settings)
+    if known_classes:
+        _compare_labels(evaluation, known_classes, is_frozen=settings.freeze)
     name = printable(name_of(Path(file.name)))
     summary = Summary.of(name, evaluation, ketflow, stream.n_unusable)
     if as_json:
@@ -124,6 +130,27 @@ def _require_scores(evaluation: "Evaluation", settings: Settings) -> None:
             f"none of the {evaluation.n_rows:,} rows is scored: scoring starts once a label has "
             f"been given, and the protocol is {evaluation.describe()}"
         )
+
+
+def _compare_labels(
+    evaluation: "Evaluation", classes: "Sequence[Label]", *, is_frozen: bool
+) -> None:
+    """Say why a loaded model scores badly on labels that are spelled otherwise than its classes."""
+    from ketflow_services.files.notes import listed
+    from ketflow_services.scoring.classes import class_name, score_keys
+
+    known, confusion = set(score_keys(classes)), evaluation.timelines["ketflow"].confusion
+    unknown = [(label, n) for (label, _), n in confusion.items() if label not in known]
+    n_rows = sum(n for _, n in unknown)
+    theirs = listed(sorted({class_name(label) for label, _ in unknown if label is not None}), 20)
+    ours = listed(list(map(class_name, classes)), 20)
+    message = f"the file's labels {theirs} are not the model's, which are {ours}"
+    if n_rows == evaluation.n_scored and is_frozen:
+        raise InputError(f"{message}, so no prediction can be right; spell them alike")
+    if n_rows == evaluation.n_scored:
+        note(f"{message}, so they are learned as new classes")
+    elif n_rows and is_frozen:
+        note(f"{message}, so these rows count as wrong: {n_rows:,}")
 
 
 def _print_table(summary: "Summary") -> None:
