@@ -29,6 +29,17 @@ class Cells:
         """(columns, rows)"""
         return values.reshape(len(self.names), -1)
 
+    def keep_as_text(self, columns: list[int]) -> None:
+        """These are then read as an event's text is, with no units or thousands."""
+        n_rows = len(self.lines)
+        for column in columns:
+            cells = slice(column * n_rows, (column + 1) * n_rows)
+            self.with_point[cells] = self.with_comma[cells] = np.nan
+        if columns:
+            self.units = {
+                at: unit for at, unit in self.units.items() if at // n_rows not in columns
+            }
+
     def first(self, mask: Bools) -> tuple[int, str] | None:
         """The earliest row with such a cell, and the cell's description."""
         if not mask.any():

@@ -1,12 +1,12 @@
 """Which column of a table is the label, which the id, and which are features."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ketflow.data.table import MAX_FEATURES
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import MAX_NAME_LENGTH
+from ketflow_services.classifier.names import fold, matches, tidy
 from ketflow_services.files.notes import Notes, listed, quoted
 from ketflow_services.files.read_options import ReadOptions
 
@@ -18,15 +18,8 @@ class ColumnRoles:
     features: dict[int, str]
     label: int | None
     id: int | None
-
-
-def tidy(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip()
-
-
-def fold(name: str) -> str:
-    """Equal for names that differ only in case or spacing."""
-    return " ".join(tidy(name).casefold().split())
+    types: dict[int, str]
+    """The declared types, by position among the features."""
 
 
 def assign_roles(header: Sequence[str], options: ReadOptions, notes: Notes) -> ColumnRoles:
@@ -59,14 +52,31 @@ def assign_roles(header: Sequence[str], options: ReadOptions, notes: Notes) -> C
     if absent := [name for name in options.known_features if name not in positions]:
         message = f"the model's features {listed(absent, 20)} are not here, and count as missing"
         notes.add("absent", message)
-    return ColumnRoles({at: name for name, at in positions.items()}, label, row_id)
+    features = {at: name for name, at in positions.items()}
+    return ColumnRoles(features, label, row_id, _declared_types(list(positions), options))
+
+
+def _declared_types(features: list[str], options: ReadOptions) -> dict[int, str]:
+    types: dict[int, str] = {}
+    for name, kind in options.fields.items():
+        found = matches(features, name)
+        if not found and name not in options.known_features:
+            raise InputError(
+                f"--field {quoted(name)} is not a feature; the features are {listed(features)}"
+            )
+        if len(found) > 1:
+            names = listed([features[at] for at in found])
+            raise InputError(f"--field {quoted(name)} could be any of {names}; spell it exactly")
+        if found and types.setdefault(found[0], kind) != kind:
+            raise InputError(f"--field gives two types to column {quoted(features[found[0]])}")
+    return types
 
 
 def _find_one(
     names: list[str], chosen: str | None, default: str, taken: set[int] | set[int | None]
 ) -> int | None:
     if chosen is None:
-        found = [at for at in _matches(names, default) if at not in taken]
+        found = [at for at in matches(names, default) if at not in taken]
     else:
         found = _find(names, chosen, f"--{default}")
     if len(found) > 1:
@@ -75,16 +85,9 @@ def _find_one(
 
 
 def _find(names: list[str], wanted: str, flag: str) -> list[int]:
-    if found := _matches(names, wanted):
+    if found := matches(names, wanted):
         return found
     raise InputError(f"{flag} {quoted(wanted)} is not a column; the columns are {listed(names)}")
-
-
-def _matches(names: list[str], wanted: str) -> list[int]:
-    exact, folded = tidy(wanted), fold(wanted)
-    return [at for at, name in enumerate(names) if name == exact] or [
-        at for at, name in enumerate(names) if fold(name) == folded
-    ]
 
 
 def _duplicate(name: str, first: int, second: int) -> InputError:

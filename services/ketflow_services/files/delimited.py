@@ -1,14 +1,16 @@
 """CSV and its relatives: chunks of lines in, batches of rows out."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
+from operator import itemgetter
 
 from ketflow.errors import InputError
 from ketflow_services.files.batches import TableBatch
-from ketflow_services.files.cells import read_cells
+from ketflow_services.files.cells import Cells, read_cells
 from ketflow_services.files.chunks import LineChunk
 from ketflow_services.files.columns import assign_roles
+from ketflow_services.files.date_order import DateOrderFinder
 from ketflow_services.files.decimal_mark import DecimalMarkFinder
 from ketflow_services.files.feature_columns import FeatureBuilder
 from ketflow_services.files.header import HeaderLine, find_header
@@ -21,8 +23,23 @@ _TOTALS = r"(?i)^\s*(?:grand |sub)?totals?:?\s*$"
 
 
 def read_delimited(
-    chunks: Iterator[LineChunk], options: ReadOptions, notes: Notes
+    chunks: Iterator[LineChunk],
+    options: ReadOptions,
+    notes: Notes,
+    read_again: Callable[[], Iterator[LineChunk]] | None,
 ) -> Iterator[TableBatch]:
+    """`read_again` gives the same content from its start, where the source allows that."""
+    header, parts = _split(chunks, options, notes)
+    whole_file = (lambda: _split(read_again(), options, notes)[1]) if read_again else None
+    reader = _RowReader(header, options, notes, whole_file)
+    for rows in parts:
+        yield from reader.read(rows)
+    yield from reader.finish()
+
+
+def _split(
+    chunks: Iterator[LineChunk], options: ReadOptions, notes: Notes
+) -> tuple[HeaderLine, Iterator[SplitRows]]:
     texts = _decode(chunks)
     head: list[str] = []
 
@@ -36,11 +53,8 @@ def read_delimited(
     if title := "".join(head[: header.first_line - 1]).strip():
         message = f"the header is on line {header.first_line}; skipped {quoted(title)} above it"
         notes.add("title", message)
-    reader = _RowReader(header, options, notes)
     below = chain(["".join(head[header.last_line :])], texts)
-    for rows in Splitter(header, notes).split(below):
-        yield from reader.read(rows)
-    yield from reader.finish()
+    return header, Splitter(header, notes).split(below)
 
 
 def _decode(chunks: Iterator[LineChunk]) -> Iterator[str]:
@@ -58,27 +72,31 @@ def _decode(chunks: Iterator[LineChunk]) -> Iterator[str]:
 
 
 class _RowReader:
-    """Makes batches of split rows. Rows wait here while the decimal mark is in doubt."""
+    """Makes batches of split rows. Rows wait while a decimal mark or a date is in doubt."""
 
-    def __init__(self, header: HeaderLine, options: ReadOptions, notes: Notes) -> None:
+    def __init__(
+        self,
+        header: HeaderLine,
+        options: ReadOptions,
+        notes: Notes,
+        whole_file: Callable[[], Iterator[SplitRows]] | None,
+    ) -> None:
         self._notes = notes
         self._roles = assign_roles(header.names, options, notes)
         self._marks = DecimalMarkFinder(options.decimal, header.separator)
-        self._features = FeatureBuilder(len(self._roles.features), notes)
+        all_cells = (lambda: map(self._cells, whole_file())) if whole_file else None
+        self._dates = DateOrderFinder(self._roles.types, all_cells)
+        self._features = FeatureBuilder(len(self._roles.features), self._roles.types, notes)
         self._ids_and_labels = IdLabelReader(options, notes, is_typed=False)
         self._waiting: SplitRows | None = None
 
     def read(self, rows: SplitRows, *, is_last: bool = False) -> Iterator[TableBatch]:
         if self._waiting:
             rows = self._waiting + rows
-        roles, columns = self._roles, rows.cells.get_columns()
-        cells = read_cells(
-            [columns[at].alias(name) for at, name in roles.features.items()],
-            rows.lines,
-            point_is_decimal=self._marks.mark == "point",
-        )
+        roles, columns, cells = self._roles, rows.cells.get_columns(), self._cells(rows)
         self._features.keep_one_unit(cells)
-        n_rows, error = self._marks.settle(cells, is_last=is_last)
+        stops = [each.settle(cells, is_last=is_last) for each in (self._marks, self._dates)]
+        n_rows, error = min(stops, key=itemgetter(0))
         ids, labels = (
             None if at is None else columns[at][:n_rows] for at in (roles.id, roles.label)
         )
@@ -97,6 +115,16 @@ class _RowReader:
         if waiting := self._waiting:
             self._waiting = None
             yield from self.read(waiting, is_last=True)
+
+    def _cells(self, rows: SplitRows) -> Cells:
+        roles, columns = self._roles, rows.cells.get_columns()
+        cells = read_cells(
+            [columns[at].alias(name) for at, name in roles.features.items()],
+            rows.lines,
+            point_is_decimal=self._marks.mark == "point",
+        )
+        cells.keep_as_text([at for at, kind in roles.types.items() if kind in ("category", "text")])
+        return cells
 
     def _note_totals(self, rows: SplitRows) -> None:
         found = rows.cells.to_series().str.contains(_TOTALS).arg_true()

@@ -1,6 +1,7 @@
 """Turns cells into feature columns, and notes text that may have been meant as a number."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -14,11 +15,12 @@ from ketflow_services.files.notes import NEARLY_A_NUMBER, Notes, quoted
 class FeatureBuilder:
     """Remembers what each column has held, so that the result is the same however rows arrive."""
 
-    def __init__(self, n_columns: int, notes: Notes) -> None:
-        self._notes = notes
+    def __init__(self, n_columns: int, types: Mapping[int, str], notes: Notes) -> None:
+        self._notes, self._types = notes, types
         self._has_value = np.zeros(n_columns, bool)
         self._has_number = np.zeros(n_columns, bool)
         self._is_noted = np.zeros(n_columns, bool)
+        self._is_noted[[at for at, kind in types.items() if kind != "number"]] = True
         self._units: dict[int, str] = {}
         self._first_text: dict[int, str] = {}
 
@@ -50,10 +52,14 @@ class FeatureBuilder:
                 self._look_at_text(cells, at, text, is_text[at])
         for at, where in self._first_text.items():
             if self._has_number[at] and not self._is_noted[at]:
-                self._note(at, f"{where} is text among numbers, and is read as a category")
+                self._note(at, f"{where} is text among numbers, and {self._fate(at)}")
         return pl.DataFrame(columns)
 
     def _look_at_text(self, cells: Cells, column: int, text: pl.Series, is_text: Bools) -> None:
+        if column in self._types:  # declared a number, so 007 is 7
+            is_text = is_text & ~text.str.contains(f"^{CODE}$").to_numpy()
+            if not is_text.any():
+                return
         self._first_text.setdefault(column, cells.describe(column, int(is_text.argmax())))
         suspects = text.str.contains(NEARLY_A_NUMBER).to_numpy() & is_text
         if suspects.any():
@@ -61,10 +67,13 @@ class FeatureBuilder:
             if re.fullmatch(CODE, text[row]):
                 reason = "has a leading zero, so it is read as a code"
             elif unit := self._units.get(column):
-                reason = f"is not in the column's unit, {quoted(unit)}, so it is read as a category"
+                reason = f"is not in the column's unit, {quoted(unit)}, so it {self._fate(column)}"
             else:
-                reason = "is not a plain number, so it is read as a category"
+                reason = f"is not a plain number, so it {self._fate(column)}"
             self._note(column, f"{cells.describe(column, row)} {reason}")
+
+    def _fate(self, column: int) -> str:
+        return "counts as missing" if column in self._types else "is read as a category"
 
     def _note(self, column: int, message: str) -> None:
         self._is_noted[column] = True

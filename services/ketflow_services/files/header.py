@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ketflow.errors import InputError
-from ketflow_services.files.columns import fold
+from ketflow_services.classifier.names import fold
 from ketflow_services.files.notes import quoted
 from ketflow_services.files.read_options import ReadOptions
 

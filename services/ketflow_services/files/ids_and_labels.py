@@ -16,7 +16,7 @@ from ketflow.data.values import (
 )
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import MAX_ID_LENGTH
-from ketflow_services.files.columns import tidy
+from ketflow_services.classifier.names import tidy
 from ketflow_services.files.notes import Notes, quoted
 from ketflow_services.files.read_options import ReadOptions
 

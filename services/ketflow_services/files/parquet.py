@@ -34,6 +34,8 @@ def _read(table: pl.LazyFrame, options: ReadOptions, notes: Notes) -> Iterator[T
     extras = [_plain(at, names[at], types[at]) for at in (roles.label, roles.id) if at is not None]
     n_rows = table.select(pl.len()).collect().item()
     reader = IdLabelReader(options, notes, is_typed=True)
+    feature_names = list(roles.features.values())
+    declared = [feature_names[at] for at, kind in roles.types.items() if kind != "number"]
     first = 0
     for frame in _frames(table.select(*columns, *extras), n_rows, len(columns) + len(extras)):
         rows = range(first + 1, first + len(frame) + 1)
@@ -42,7 +44,7 @@ def _read(table: pl.LazyFrame, options: ReadOptions, notes: Notes) -> Iterator[T
         values = frame[:, : len(features)]
         values.columns = list(features.values())
         if not first:
-            _note_numbers_in_text(values, notes)
+            _note_numbers_in_text([each for each in values if each.name not in declared], notes)
         first += len(frame)
         if row_ids:
             batch = TableBatch(values, row_ids, row_labels, rows, first / n_rows)
@@ -51,9 +53,9 @@ def _read(table: pl.LazyFrame, options: ReadOptions, notes: Notes) -> Iterator[T
             raise error
 
 
-def _note_numbers_in_text(features: pl.DataFrame, notes: Notes) -> None:
+def _note_numbers_in_text(features: list[pl.Series], notes: Notes) -> None:
     """Text stays as the file typed it, but a conversion from CSV may have left numbers in it."""
-    for text in features.select(pl.col(pl.String)):
+    for text in (each for each in features if each.dtype == pl.String):
         is_plain = text.str.strip_chars().cast(pl.Float64, strict=False).is_not_null()
         for cell in text.filter(text.str.contains(NEARLY_A_NUMBER) & ~is_plain).head(1):
             message = f"column {quoted(text.name)} is text, so {quoted(cell)} is read as a category"

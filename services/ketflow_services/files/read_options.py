@@ -1,6 +1,7 @@
 """How to read a file. `--help` imports this module, so it imports nothing heavy."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 DecimalMark = Literal["point", "comma"]
@@ -20,3 +21,5 @@ class ReadOptions:
     known_features: tuple[str, ...] = ()
     """A loaded model's features. A header that differs only in case takes the model's spelling."""
     na_label: Literal["class", "missing"] | None = None
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """Declared types. In a table each must name a feature, unless it is among the known ones."""

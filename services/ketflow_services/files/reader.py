@@ -6,17 +6,20 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from ketflow.errors import InputError
 from ketflow_services.files.batches import FileBatch
-from ketflow_services.files.chunks import CHUNK_BYTES, ChunkReader, open_chunks
+from ketflow_services.files.chunks import CHUNK_BYTES, ChunkReader, LineChunk, open_chunks
 from ketflow_services.files.json_lines import read_json_lines
 from ketflow_services.files.notes import Notes, name_of
 from ketflow_services.files.read_options import ReadOptions
 
+_GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 _JSON_LINES_SUFFIXES = {".jsonl", ".ndjson"}
 _JSON_DOCUMENT = re.compile(rb'\s*(\[\s*(\{|$)|\{[ \t]*\n(\s*"|$))')
 _OTHER_FORMATS = {
@@ -41,7 +44,7 @@ def read_batches(
             yield from _read_any(source, path, options, Notes(path))
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except _GZIP_ERRORS as error:
         raise InputError(f"{name}: the gzip file is damaged or cut short ({error})") from None
     except OSError as error:
         raise InputError(f"{name}: {error.strerror or error}") from None
@@ -83,7 +86,14 @@ def _read_text(
     from ketflow_services.files.delimited import read_delimited
 
     whole = first._replace(data=b"\n" * n_blank + first.data, first_line=1)
-    return read_delimited(chain([whole], chunks), options, notes)
+    again = None if source.is_pipe or str(path) == "-" else partial(_chunks_of, path)
+    return read_delimited(chain([whole], chunks), options, notes, again)
+
+
+def _chunks_of(path: Path) -> Iterator[LineChunk]:
+    """For a search ahead, which ends at any damage. The reader reports that when it gets there."""
+    with suppress(*_GZIP_ERRORS), open_chunks(path) as source:
+        yield from source.chunks()
 
 
 def _read_parquet(

@@ -1,0 +1,26 @@
+"""How a name that the user typed is matched to the names of columns and fields."""
+
+import unicodedata
+from collections.abc import Sequence
+
+
+def tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def fold(name: str) -> str:
+    """Equal for names that differ only in case or spacing."""
+    return " ".join(tidy(name).casefold().split())
+
+
+def matches(names: Sequence[str], wanted: str) -> list[int]:
+    """The positions of the names that equal it, or else of those that do once folded."""
+    exact, folded = tidy(wanted), fold(wanted)
+    return [at for at, name in enumerate(names) if name == exact] or [
+        at for at, name in enumerate(names) if fold(name) == folded
+    ]
+
+
+def spelling_in(names: Sequence[str], wanted: str) -> str:
+    """The first name that matches, or else the wanted one."""
+    return next((names[at] for at in matches(names, wanted)), wanted)
