@@ -246,6 +246,9 @@ class ServiceSettings(Group):
     role: Literal["all", "learner", "scorer"] = setting(
         "all", "Predict and learn, only learn, or only predict."
     )
+    start_from: str = setting(
+        "earliest", "Where a new application begins to read: earliest, latest or a time."
+    )
     commit_interval: float = setting(
         0.05, "Seconds that an event may wait for its batch to fill.", low=0.001, high=60
     )

@@ -10,7 +10,6 @@ import pytest
 from ketflow import HybridQuantumClassifier
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.kafka.compacted import read_blob, read_note
-from ketflow_services.saved.checkpoint import CHECKPOINT
 from ketflow_services.saved.journal import JOURNAL_PAGE
 from ketflow_services.saved.manifest import MANIFEST
 from ketflow_services.serve.state_topic import StoredState
@@ -74,10 +73,9 @@ def test_a_blob_in_several_chunks_opens():
     ("kind", "data"),
     [
         (MANIFEST, STATE_TOPIC[b"snapshot"]),
-        (CHECKPOINT, read_note("snapshot", STATE_TOPIC)),
         (JOURNAL_PAGE, STATE_TOPIC[b"journal/0"]),
     ],
-    ids=["manifest", "checkpoint", "journal"],
+    ids=["manifest", "journal"],
 )
 def test_the_kinds_that_are_still_at_version_1_keep_their_bytes(kind, data):
     assert kind.dumps(kind.loads(data, kind.record)) == data

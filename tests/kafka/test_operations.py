@@ -29,7 +29,8 @@ def test_export_then_roll_back_after_bad_labels(app):
     assert saved.read_bytes() == good.to_bytes()
     app.send([event | {"label": "poison"} for event in EVENTS[900:]])
     assert app.predictions(1500)[-1]["prediction"] == "poison"
-    assert "rolled back" in app.command("rollback", saved).stderr
+    good.version = app.pipeline().model.version + 1
+    assert f"version is {good.version}" in app.command("rollback", saved).stderr
     assert app.pipeline().model.to_bytes() == good.to_bytes()
     app.send([{"features": EVENTS[0]["features"]}])
     assert app.predictions(1501)[-1]["prediction"] == good.predict_one(EVENTS[0]["features"])

@@ -39,14 +39,17 @@ def rollback(
     and_freeze: Annotated[
         bool, typer.Option("--and-freeze", help="Stop learning in the same step.")
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if its features or classes are not the stream's.")
+    ] = False,
     wait: _Wait = 30,
 ) -> None:
     """Replace the served model with a saved one."""
     from ketflow import HybridQuantumClassifier
 
-    version = HybridQuantumClassifier.load(file, backend="native").version
-    done = f"rolled back to {file}, version {version}" + (", and frozen" if and_freeze else "")
-    _request(settings, wait, done, frozen=and_freeze or None, model=file.read_bytes())
+    HybridQuantumClassifier.load(file, backend="native")  # A bad file is refused here and now.
+    done = f"rolled back to {file}" + (", and frozen" if and_freeze else "")
+    _request(settings, wait, done, and_freeze or None, file.read_bytes(), force)
 
 
 @with_settings("kafka")
@@ -76,13 +79,22 @@ def resend(settings: Settings) -> None:
 
 
 def _request(
-    settings: Settings, wait: float, done: str, frozen: bool | None, model: bytes | None = None
+    settings: Settings,
+    wait: float,
+    done: str,
+    frozen: bool | None,
+    model: bytes | None = None,
+    forced: bool = False,
 ) -> None:
     from ketflow_services.serve.control import request
 
     with _application(settings) as (cluster, names):
-        confirmed = request(cluster, names.control, frozen, model, wait)
-    note(done if confirmed else "queued: the active instance, or the next to start, will do it")
+        version = request(cluster, names.control, frozen, model, forced, wait)
+    if version is not None:
+        note(f"{done}; the model's version is {version}")
+    else:
+        checked = ", unless the model does not fit the stream" if model and not forced else ""
+        note(f"queued: the active instance, or the next to start, will do it{checked}")
 
 
 @contextmanager

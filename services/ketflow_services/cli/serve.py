@@ -22,10 +22,12 @@ def serve(settings: Settings) -> None:
     from ketflow_services.monitoring.server import serve_http
     from ketflow_services.monitoring.telemetry import Telemetry
     from ketflow_services.serve.service import run_service
+    from ketflow_services.serve.start import start_timestamp
 
     # Bad settings are refused now, and not when a standby takes over.
     names = ApplicationNames.of(settings)
     Pipeline(settings)
+    start_timestamp(settings)
     start_logging(settings)
     telemetry = Telemetry(settings.role)
     with serve_http(telemetry, settings.http_host, settings.http_port) as url:

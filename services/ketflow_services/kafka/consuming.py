@@ -24,12 +24,13 @@ def read_until(
     record's offset. An open transaction before an end is waited for.
     """
     moved = checked = time.monotonic()
-    while any(consumer.position(each) < end for each, end in ends.items()):
+    positions = {each: consumer.position(each) for each in ends}
+    while any(positions[each] < end for each, end in ends.items()):
         on_wait()
-        records = consumer.poll(500, 0.02)
-        yield from records
+        yield from consumer.poll(500, 0.02)
+        before, positions = positions, {each: consumer.position(each) for each in ends}
         now = time.monotonic()
-        if records:
+        if positions != before:
             moved = checked = now
         elif now - moved > _LONGEST_WAIT_SECONDS:
             raise RetriableError(

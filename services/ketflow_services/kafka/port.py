@@ -20,6 +20,14 @@ class FatalError(KetflowError):
     """A person has to act: a wrong password, a missing right, lost data."""
 
 
+class RefusedTopicError(FatalError):
+    """The cluster will not have a topic with these settings, or with this many replicas."""
+
+
+class TooLargeError(FatalError):
+    """A record is over its topic's limit."""
+
+
 class Partition(NamedTuple):
     topic: str
     partition: int
@@ -32,6 +40,17 @@ Positions = dict[Partition, int]
 """For each partition, the offset of the next record."""
 
 
+TopicIds = dict[str, str]
+"""By name. A topic that is deleted and created again gets another id."""
+
+
+class TopicDescription(NamedTuple):
+    id: str
+    """Empty where the cluster has no topic ids, as before Kafka 2.8."""
+    replicas: list[int]
+    """How many each partition has."""
+
+
 class ConsumerRecord(msgspec.Struct, gc=False):
     """A client may return its own type instead, if that has these fields."""
 
@@ -41,6 +60,7 @@ class ConsumerRecord(msgspec.Struct, gc=False):
     key: bytes | None
     value: bytes | None
     headers: Sequence[Header]
+    """None are given if the name of one is not UTF-8."""
     timestamp: int
     """Milliseconds since the epoch."""
 
@@ -103,15 +123,33 @@ class Cluster(Protocol):
     def partition_count(self, topic: str) -> int:
         """Zero if there is no such topic."""
 
-    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
-        """With the broker's default replication. A topic that exists is left as it is."""
+    def describe_topics(self, topics: Collection[str]) -> dict[str, TopicDescription]:
+        """Those that exist."""
+
+    def broker_count(self) -> int:
+        """Of those that are running."""
+
+    def create_topic(
+        self,
+        topic: str,
+        partitions: int,
+        replicas: int,
+        config: Mapping[str, str],
+        validate_only: bool = False,
+    ) -> None:
+        """Raises `RefusedTopicError`. A topic that exists is left as it is."""
 
     def topic_config(self, topic: str) -> dict[str, str]: ...
+
+    def set_topic_config(self, topic: str, name: str, value: str) -> None: ...
 
     def first_offsets(self, partitions: Collection[Partition]) -> Positions: ...
 
     def end_offsets(self, partitions: Collection[Partition]) -> Positions:
         """Past every record, those of open transactions too."""
+
+    def offsets_at(self, partitions: Collection[Partition], timestamp: int) -> Positions:
+        """Of the first record stamped then or later, in milliseconds. -1 if there is none."""
 
     def member_client_ids(self, group: str) -> list[str]: ...
 

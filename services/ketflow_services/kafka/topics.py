@@ -1,20 +1,32 @@
 """The names of an application's topics and groups, and the creation of topics."""
 
+import logging
 import re
 import time
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from ketflow.errors import InputError
-from ketflow_services.kafka.port import Cluster, FatalError, Partition, RetriableError
+from ketflow_services.kafka.creation import Preferences, create_topic
+from ketflow_services.kafka.port import Cluster, FatalError, Partition, RetriableError, TopicIds
+from ketflow_services.logs import fields
 from ketflow_services.settings import Settings
 
-# Only closed segments are compacted, so they are kept small and short-lived.
-COMPACTED = {
-    "cleanup.policy": "compact",
-    "segment.bytes": str(8 << 20),
-    "segment.ms": str(2 * 60 * 1000),
-    "min.cleanable.dirty.ratio": "0.1",
+log = logging.getLogger(__name__)
+
+COMPACTED = {"cleanup.policy": "compact"}
+_MINUTE_MS = 60_000
+_MARKER_RETENTION = "delete.retention.ms"
+_KAFKAS_MARKER_RETENTION_MS = 24 * 60 * _MINUTE_MS
+# Only closed segments are compacted, so they are kept small and short-lived. The later values are
+# the least that managed services allow.
+_PROMPT_COMPACTION: Preferences = {
+    "segment.bytes": (8 << 20, 50 << 20),
+    "segment.ms": (2 * _MINUTE_MS, 10 * _MINUTE_MS, 240 * _MINUTE_MS),
+    "min.cleanable.dirty.ratio": (0.1,),
 }
+# The largest prediction, of 1,000 classes with the longest names, beside a key and headers.
+_PREDICTION_SIZE: Preferences = {"max.message.bytes": (2 << 20,)}
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 
@@ -74,7 +86,8 @@ class ApplicationNames:
 
 def ensure_topics(cluster: Cluster, names: ApplicationNames, partitions: int) -> None:
     for topic in names.streams:
-        ensure_topic(cluster, topic, partitions)
+        preferences = _PREDICTION_SIZE if topic == names.predictions else {}
+        ensure_topic(cluster, topic, partitions, preferences=preferences)
     for topic in (names.alerts, names.dead_letters):
         ensure_topic(cluster, topic)
     for topic in names.internal:
@@ -82,19 +95,16 @@ def ensure_topics(cluster: Cluster, names: ApplicationNames, partitions: int) ->
 
 
 def ensure_topic(
-    cluster: Cluster, topic: str, partitions: int = 1, config: dict[str, str] | None = None
+    cluster: Cluster,
+    topic: str,
+    partitions: int = 1,
+    config: Mapping[str, str] = {},
+    preferences: Mapping[str, Sequence[object]] = {},
 ) -> None:
     """Create the topic if it is missing, and wait until it can be used."""
     if cluster.partition_count(topic):
         return
-    try:
-        cluster.create_topic(topic, partitions, config or {})
-    except FatalError as error:
-        options = "".join(f" --config {name}={value}" for name, value in (config or {}).items())
-        raise FatalError(
-            f"topic {topic} is missing and could not be created ({error}); create it with: "
-            f"kafka-topics.sh --create --topic {topic} --partitions {partitions}{options}"
-        ) from None
+    create_topic(cluster, topic, partitions, config, preferences)
     for _ in range(200):
         try:
             if created := partitions_of(cluster, topic):
@@ -106,9 +116,14 @@ def ensure_topic(
     raise RetriableError(f"topic {topic} was created, but has not become available")
 
 
-def ensure_compacted(cluster: Cluster, topic: str) -> None:
-    """One partition that keeps each key's latest value for ever."""
-    ensure_topic(cluster, topic, 1, COMPACTED)
+def ensure_compacted(cluster: Cluster, topic: str, tombstone_ms: int = 2 * _MINUTE_MS) -> None:
+    """One partition that keeps each key's latest value for ever.
+
+    Tombstones stay for `tombstone_ms`, so a reader that is further behind can miss a deletion.
+    The marker of every transaction stays as long, and whoever reads the topic reads them all.
+    """
+    preferences = {**_PROMPT_COMPACTION, _MARKER_RETENTION: (tombstone_ms,)}
+    ensure_topic(cluster, topic, 1, COMPACTED, preferences)
     if (count := cluster.partition_count(topic)) > 1:
         raise FatalError(f"topic {topic} has {count} partitions and must have one; create it again")
     if (policy := cleanup_policy(cluster, topic)) != "compact":
@@ -116,12 +131,38 @@ def ensure_compacted(cluster: Cluster, topic: str) -> None:
             f"topic {topic} has cleanup.policy={policy}, under which Kafka would delete what "
             "ketflow keeps there; set cleanup.policy=compact"
         )
+    _set_marker_retention(cluster, topic, tombstone_ms)
+
+
+def _set_marker_retention(cluster: Cluster, topic: str, milliseconds: int) -> None:
+    """For a topic that was created without it. A value that someone has chosen is left."""
+    current = int(cluster.topic_config(topic).get(_MARKER_RETENTION) or 0)
+    if current != _KAFKAS_MARKER_RETENTION_MS or current == milliseconds:
+        return
+    try:
+        cluster.set_topic_config(topic, _MARKER_RETENTION, str(milliseconds))
+    except FatalError as error:
+        remedy = (
+            f"kafka-configs.sh --alter --topic {topic} "
+            f"--add-config {_MARKER_RETENTION}={milliseconds}"
+        )
+        about = fields(topic=topic, cause=str(error), remedy=remedy)
+        log.warning(
+            "a topic keeps a day of transaction markers, which slows a restore", extra=about
+        )
 
 
 def cleanup_policy(cluster: Cluster, topic: str) -> str:
     if policy := cluster.topic_config(topic).get("cleanup.policy"):
         return policy
     raise FatalError(f"cannot read the settings of topic {topic}: allow DescribeConfigs on it")
+
+
+def topic_ids(cluster: Cluster, topics: Collection[str]) -> TopicIds:
+    found = cluster.describe_topics(topics)
+    if missing := [topic for topic in topics if topic not in found]:
+        raise RetriableError(f"topic {missing[0]} has been deleted")
+    return {topic: each.id for topic, each in found.items()}
 
 
 def partitions_of(cluster: Cluster, *topics: str) -> list[Partition]:

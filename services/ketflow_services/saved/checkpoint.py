@@ -31,6 +31,8 @@ class SavedCheckpoint(Struct, rename={"inputs": "wiring"}):
     positions: list[tuple[tuple[str, int], int]]
     origins: list[bytes]
     rollback: bytes
+    topic_ids: dict[str, str]
+    """Of the topics in which the positions were reached."""
 
 
-CHECKPOINT = Format("checkpoint", 1, SavedCheckpoint)
+CHECKPOINT = Format("checkpoint", 2, SavedCheckpoint)

@@ -5,10 +5,17 @@ from collections.abc import Collection, Sequence
 
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import BatchResult
-from ketflow_services.kafka.port import ConsumerRecord, Partition, Positions, RetriableError
+from ketflow_services.kafka.port import (
+    ConsumerRecord,
+    Partition,
+    Positions,
+    RetriableError,
+    TopicIds,
+)
+from ketflow_services.kafka.topics import topic_ids
 from ketflow_services.serve.context import Every, ServiceContext
 from ketflow_services.serve.merge import MergedConsumer
-from ketflow_services.serve.positions import starting_positions
+from ketflow_services.serve.positions import is_recreated, starting_positions
 
 MAX_BATCH_BYTES = 8 << 20
 _POLL_RECORDS = 1000
@@ -21,12 +28,17 @@ class Batcher:
     """Holds one batch and the client's bounded prefetch. Any more input waits in Kafka, as lag."""
 
     def __init__(
-        self, context: ServiceContext, partitions: Collection[Partition], stored: Positions
+        self,
+        context: ServiceContext,
+        partitions: Collection[Partition],
+        stored: Positions,
+        topic_ids: TopicIds,
     ) -> None:
+        """`topic_ids` are those of the topics in which `stored` was reached."""
         ends = context.cluster.end_offsets(partitions)
-        self.positions = starting_positions(context, ends, stored)
+        self.positions = starting_positions(context, ends, stored, topic_ids)
         """Past everything that `take` has returned."""
-        self._context = context
+        self._context, self._topic_ids = context, topic_ids
         self._limit = min(_SMALLEST_LIMIT, context.settings.batch_size)
         self._closed_at = time.monotonic()
         self._gather_seconds = 0.0
@@ -46,6 +58,8 @@ class Batcher:
             moved |= self._past_markers()
             self.positions |= moved
             self._check_lag()
+        if moved:
+            self._check_topics({each.topic for each in moved})
         return records, moved
 
     def process(self, pipeline: Pipeline, records: Sequence[ConsumerRecord]) -> BatchResult:
@@ -84,6 +98,12 @@ class Batcher:
         self._closed_at = time.monotonic()
         self._gather_seconds = self._closed_at - started
         return records
+
+    def _check_topics(self, topics: Collection[str]) -> None:
+        """A client goes on at its old offset in a new topic of the same name, without a word."""
+        for topic, id in topic_ids(self._context.cluster, topics).items():
+            if is_recreated(self._topic_ids[topic], id):
+                raise RetriableError(f"topic {topic} has been created again")
 
     def _check_lag(self) -> None:
         """On a quiet topic, this is also what notices that the broker has gone."""

@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import replace
 
 from ketflow.errors import KetflowError
-from ketflow_services.classifier.models import model_from_bytes
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.kafka.port import ConsumerRecord, Positions, Producer, RetriableError
 from ketflow_services.kafka.topics import cleanup_policy, partitions_of
@@ -21,8 +20,9 @@ from ketflow_services.serve.control import ControlTopic
 from ketflow_services.serve.journal import Journal
 from ketflow_services.serve.membership import Membership
 from ketflow_services.serve.outputs import Outputs, outputs_of
-from ketflow_services.serve.positions import progress_messages
+from ketflow_services.serve.progress import progress_messages
 from ketflow_services.serve.restore import restore
+from ketflow_services.serve.rollback import model_to_roll_back_to
 
 log = logging.getLogger(__name__)
 
@@ -85,14 +85,15 @@ class _Leader:
         self._group_metadata = cluster.group_metadata(group)
         self._topics = [*filter(None, (names.events, names.labels, state.inputs.predictions))]
         self._compacted = any("compact" in cleanup_policy(cluster, each) for each in self._topics)
-        self._batcher = Batcher(context, partitions_of(cluster, *self._topics), state.positions)
+        partitions = partitions_of(cluster, *self._topics)
+        self._batcher = Batcher(context, partitions, state.positions, state.topic_ids)
 
     def step(self) -> None:
         """Take a batch, process it, and commit it with what a restore needs to get here again."""
         records, moved = self._batcher.take()
         batch = self._batcher.process(self._state.pipeline, records)
         names = self._context.names
-        outputs = outputs_of(batch, records, names, answered=self._state.answered)
+        outputs = outputs_of(batch, records, self._context, answered=self._state.answered)
         if moved:
             outputs[names.state] = self._journal.append(records, moved)
         self._unpublished |= bool(batch.counts["truth", "learned"])
@@ -119,7 +120,10 @@ class _Leader:
         elif frozen and not control.frozen:
             refusal = "it was started with --freeze"
         self._unpublished = True
-        outputs = {**self._snapshot(), control.topic: control.reply(refusal)}
+        outputs = {
+            **self._snapshot(),
+            control.topic: control.reply(refusal, pipeline.model.version),
+        }
         self._commit(outputs, self._batcher.positions)
         context.telemetry.watch(pipeline)
 
@@ -139,7 +143,8 @@ class _Leader:
         # Offsets never go back behind what scorers have answered.
         offsets = {each: max(at, self._state.answered.get(each, 0)) for each, at in moved.items()}
         if self._answers:
-            outputs[self._context.names.progress] = progress_messages(offsets)
+            ids, version = self._state.topic_ids, self._state.pipeline.model.version
+            outputs[self._context.names.progress] = progress_messages(offsets, ids, version)
         commit(self._producer, outputs, offsets, self._group_metadata)
 
     def _roll_back(self, control: ControlTopic) -> str:
@@ -148,7 +153,8 @@ class _Leader:
         state.rollback_id = control.rollback_id
         try:
             data = control.rollback_model()
-            state.pipeline.replace_model(model_from_bytes(data, self._context.settings))
+            model = model_to_roll_back_to(self._context, data, state.pipeline.model, control.forced)
+            state.pipeline.replace_model(model)
         except KetflowError as error:
             log.error("rollback refused", extra=fields(cause=str(error)))
             return str(error)
@@ -184,6 +190,7 @@ class _Leader:
             [*positions.items()],
             state.origins,
             state.rollback_id,
+            state.topic_ids,
         )
         data = state.pipeline.snapshot()
         self._journal, self._saved_at = Journal(state.serial), time.monotonic()

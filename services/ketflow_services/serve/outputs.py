@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from ketflow_services.classifier.events import SOURCE_HEADER, source_of
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.kafka.port import ConsumerRecord, Message, Partition
-from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.logs import fields
+from ketflow_services.serve.context import ServiceContext
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ Outputs = dict[str, Iterable[Message]]
 def outputs_of(
     batch: BatchResult,
     records: Sequence[ConsumerRecord],
-    names: ApplicationNames,
+    context: ServiceContext,
     *,
     name_sources: bool = False,
     answered: Mapping[Partition, int] = {},
@@ -32,6 +32,7 @@ def outputs_of(
     def is_answered(record: ConsumerRecord) -> bool:
         return record.offset < answered.get(Partition(record.topic, record.partition), 0)
 
+    names = context.names
     sources = [records[i] for i in batch.predictions.sources]
     pairs = list(zip(sources, batch.predictions.messages(), strict=True))
     if answered:

@@ -1,33 +1,14 @@
-"""Where reading starts: the progress topic, and gaps between a stored position and a partition."""
+"""Where reading goes on, and the gaps between a stored position and its partition."""
 
 import logging
+from collections.abc import Collection
 
-from ketflow_services.kafka.compacted import read_compacted
-from ketflow_services.kafka.consuming import WaitHook
-from ketflow_services.kafka.port import Cluster, FatalError, Message, Partition, Positions
-from ketflow_services.kafka.topics import ApplicationNames
+from ketflow_services.kafka.port import FatalError, Partition, Positions, TopicIds
 from ketflow_services.serve.context import ServiceContext
+from ketflow_services.serve.progress import read_progress
+from ketflow_services.serve.start import read_start
 
 log = logging.getLogger(__name__)
-
-
-def progress_messages(positions: Positions) -> list[Message]:
-    """Kafka forgets an idle group's offsets after a week. The progress topic never does."""
-    return [
-        (f"{each.topic}/{each.partition}".encode(), str(offset).encode(), ())
-        for each, offset in positions.items()
-    ]
-
-
-def read_progress(
-    cluster: Cluster, names: ApplicationNames, on_wait: WaitHook = lambda: None
-) -> Positions:
-    """It waits for open transactions, so an earlier owner's last commit cannot be missed."""
-    positions = {}
-    for key, offset in read_compacted(cluster, names.progress, on_wait).items():
-        topic, _, partition = key.decode().rpartition("/")
-        positions[Partition(topic, int(partition))] = int(offset)
-    return positions
 
 
 def report_gap(problem: str, accepted: bool) -> None:
@@ -36,13 +17,52 @@ def report_gap(problem: str, accepted: bool) -> None:
     log.warning("%s; going on without them", problem)
 
 
-def starting_positions(context: ServiceContext, ends: Positions, stored: Positions) -> Positions:
-    """Where to read from. A partition that has never been read starts at its first record."""
+def is_recreated(then: str, now: str) -> bool:
+    """By a topic's ids, if both are known."""
+    return bool(then and now and then != now)
+
+
+def recreated_topics(context: ServiceContext, then: TopicIds, now: TopicIds) -> set[str]:
+    """Those whose stored positions are void. Unless gaps are accepted, there must be none."""
+    recreated = {topic for topic in now if is_recreated(then.get(topic, ""), now[topic])}
+    for topic in sorted(recreated):
+        problem = (
+            f"topic {topic} has been deleted and created again (its id has changed), so its "
+            "offsets start anew and any records that were still unread are lost"
+        )
+        report_gap(problem, _accepts_gaps(context, topic))
+    return recreated
+
+
+def answered_positions(
+    context: ServiceContext, partitions: Collection[Partition], topic_ids: TopicIds
+) -> Positions:
+    """From the progress topic, for those of these partitions that have been answered."""
+    progress = read_progress(context.cluster, context.names, context.on_wait)
+    known = [each for each in partitions if each in progress.positions]
+    void = {
+        each: then
+        for each in known
+        if is_recreated(then := progress.topic_ids[each], topic_ids[each.topic])
+    }
+    recreated_topics(context, {each.topic: then for each, then in void.items()}, topic_ids)
+    return {each: progress.positions[each] for each in known if each not in void}
+
+
+def starting_positions(
+    context: ServiceContext, ends: Positions, stored: Positions, topic_ids: TopicIds
+) -> Positions:
+    """A partition that has never been read starts at --start-from, or else its first record."""
+    if ends.keys() - stored.keys() and (start := read_start(context)):
+        stored = {
+            Partition(topic, number): offset
+            for (topic, number), offset in start.positions
+            if not is_recreated(start.topic_ids[topic], topic_ids.get(topic, ""))
+        } | stored
     positions = {}
     for partition, first in context.cluster.first_offsets(ends).items():
         position, end = stored.get(partition, first), ends[partition]
-        # Without the scorers' predictions, only the live scores are incomplete.
-        accepted = context.settings.accept_gaps or partition.topic == context.names.predictions
+        accepted = _accepts_gaps(context, partition.topic)
         if position < first:
             problem = f"offsets {position} to {first - 1} of {partition} were deleted unread"
             report_gap(problem, accepted)
@@ -54,3 +74,8 @@ def starting_positions(context: ServiceContext, ends: Positions, stored: Positio
             report_gap(problem, accepted)
         positions[partition] = position if first <= position <= end else first
     return positions
+
+
+def _accepts_gaps(context: ServiceContext, topic: str) -> bool:
+    """Without the scorers' predictions, only the live scores are incomplete."""
+    return context.settings.accept_gaps or topic == context.names.predictions

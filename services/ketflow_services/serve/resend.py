@@ -8,9 +8,10 @@ from ketflow.errors import InputError
 from ketflow_services.classifier.dead_letters import DeadLetterMessage
 from ketflow_services.kafka.consuming import read_until
 from ketflow_services.kafka.port import Cluster, Consumer, ConsumerRecord, Message, Partition
-from ketflow_services.kafka.topics import ApplicationNames, partitions_of
+from ketflow_services.kafka.topics import ApplicationNames, partitions_of, topic_ids
 from ketflow_services.kafka.transaction import commit
-from ketflow_services.serve.positions import progress_messages, read_progress
+from ketflow_services.serve.positions import is_recreated
+from ketflow_services.serve.progress import progress_messages, read_progress
 
 
 def resend_dead_letters(cluster: Cluster, names: ApplicationNames) -> Counter[str]:
@@ -21,19 +22,23 @@ def resend_dead_letters(cluster: Cluster, names: ApplicationNames) -> Counter[st
         closing(cluster.consumer()) as letters,
         closing(cluster.consumer()) as originals,
     ):
-        progress = read_progress(cluster, names)
+        progress, ids = read_progress(cluster, names), topic_ids(cluster, [names.dead_letters])
         # Events that fail again are written after these ends, and wait for the next run.
         ends = cluster.end_offsets(partitions_of(cluster, names.dead_letters))
         for partition, first in cluster.first_offsets(ends).items():
-            end = ends[partition]
-            letters.assign({partition: min(max(first, progress.get(partition, 0)), end)})
+            end, done = ends[partition], progress.positions.get(partition, 0)
+            if is_recreated(progress.topic_ids.get(partition, ""), ids[partition.topic]):
+                done = 0
+            letters.assign({partition: min(max(first, done), end)})
             incoming = read_until(cluster, letters, {partition: end})
             pending = takewhile(lambda record: record.offset < end, incoming)  # noqa: B023
             while records := list(islice(pending, 100)):
                 outputs: dict[str, list[Message]] = {}
                 for record in records:
                     outcomes[_add_original(cluster, names, originals, record, outputs)] += 1
-                outputs[names.progress] = progress_messages({partition: records[-1].offset + 1})
+                outputs[names.progress] = progress_messages(
+                    {partition: records[-1].offset + 1}, ids
+                )
                 commit(producer, outputs)
     return outcomes
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from ketflow.errors import InputError
 from ketflow_services.classifier.models import model_from_bytes
 from ketflow_services.classifier.pipeline import Pipeline
-from ketflow_services.kafka.compacted import Blob, read_compacted
-from ketflow_services.kafka.port import FatalError, Positions
-from ketflow_services.kafka.topics import partitions_of
+from ketflow_services.kafka.compacted import Blob, read_blob, read_compacted
+from ketflow_services.kafka.port import FatalError, Positions, TopicIds
+from ketflow_services.kafka.topics import partitions_of, topic_ids
 from ketflow_services.logs import fields
 from ketflow_services.saved.checkpoint import SavedCheckpoint, SavedInputs
 from ketflow_services.serve.context import ServiceContext
-from ketflow_services.serve.positions import read_progress, report_gap
+from ketflow_services.serve.positions import answered_positions, recreated_topics, report_gap
+from ketflow_services.serve.rollback import continue_versions
 from ketflow_services.serve.state_topic import SNAPSHOT_BLOB, StoredState, pipeline_options
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class LearnerState:
     """Of the last request for a rollback that has been dealt with."""
     snapshots: Blob
     models: Blob
+    topic_ids: TopicIds
 
 
 def restore(context: ServiceContext) -> LearnerState:
@@ -49,12 +51,15 @@ def restore(context: ServiceContext) -> LearnerState:
     stored, snapshots = StoredState.from_values(values, names.state), Blob(SNAPSHOT_BLOB, values)
     del values  # A second copy of the snapshot.
     published = read_compacted(cluster, names.models, context.on_wait)
-    progress = {} if split else read_progress(cluster, names, context.on_wait)
+    ids = topic_ids(cluster, [*filter(None, (names.events, names.labels, predictions))])
+    progress = {} if split else answered_positions(context, partitions_of(cluster, *ids), ids)
     origins = [hashlib.sha256(settings.model.read_bytes()).digest()] if settings.model else []
 
     if stored:
         last = stored.checkpoint
         _check_agrees(context, last, origins)
+        stored = stored.without(recreated_topics(context, last.topic_ids, ids))
+        ids = last.topic_ids | ids
         pipeline, positions = _rebuild(context, stored, inputs), stored.positions
         serial, origins, rollback_id = last.serial, last.origins, last.rollback
         if split and last.inputs.role == "all":
@@ -68,11 +73,12 @@ def restore(context: ServiceContext) -> LearnerState:
     else:
         pipeline, positions = Pipeline(settings, **pipeline_options(inputs)), progress
         serial, rollback_id = 0, b""
+        continue_versions(context, pipeline.model, read_blob(MODEL_BLOB, published, names.models))
         log.info("no stored state", extra=fields(model=str(settings.model or "new")))
 
     answered, models = _answered(context, progress, positions), Blob(MODEL_BLOB, published)
     return LearnerState(
-        pipeline, inputs, serial, positions, answered, origins, rollback_id, snapshots, models
+        pipeline, inputs, serial, positions, answered, origins, rollback_id, snapshots, models, ids
     )
 
 

@@ -7,13 +7,15 @@ from ketflow_services.classifier.models import model_from_bytes
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.kafka.compacted import CompactedTopic, read_blob
 from ketflow_services.kafka.port import RetriableError
+from ketflow_services.kafka.topics import topic_ids
 from ketflow_services.kafka.transaction import commit
 from ketflow_services.logs import fields
 from ketflow_services.serve.batcher import Batcher
 from ketflow_services.serve.context import Every, ServiceContext
 from ketflow_services.serve.membership import Assignment, Membership, client_id
-from ketflow_services.serve.outputs import outputs_of
-from ketflow_services.serve.positions import progress_messages, read_progress
+from ketflow_services.serve.outputs import Outputs, outputs_of
+from ketflow_services.serve.positions import answered_positions
+from ketflow_services.serve.progress import progress_messages
 from ketflow_services.serve.restore import MODEL_BLOB
 
 log = logging.getLogger(__name__)
@@ -63,14 +65,18 @@ class _Scorer:
     def answer(self, membership: Membership, assignment: Assignment) -> None:
         """Take, predict and commit batches for as long as the assignment lasts."""
         context, cluster, names = self._context, self._context.cluster, self._context.names
-        progress = read_progress(cluster, names, context.on_wait)
+        ids = topic_ids(cluster, [names.events])
+        progress = answered_positions(context, assignment.partitions, ids)
         self._models.catch_up(context.on_wait)
         self._load_model()
         context.telemetry.watch(self._pipeline)
         with (
             closing(cluster.producer(self.transactional_id)) as producer,
-            closing(Batcher(context, assignment.partitions, progress)) as batcher,
+            closing(Batcher(context, assignment.partitions, progress, ids)) as batcher,
         ):
+            if batcher.positions != progress:  # A gap that has been accepted must stay so.
+                outputs: Outputs = {names.progress: progress_messages(batcher.positions, ids)}
+                commit(producer, outputs, batcher.positions, assignment.group_metadata)
             log.info("assigned", extra=fields(partitions=sorted(map(str, assignment.partitions))))
             context.enter("active")
             while membership.assignment is assignment and not context.stop.is_set():
@@ -80,8 +86,8 @@ class _Scorer:
                     self._load_model()
                 if moved:
                     batch = batcher.process(self._pipeline, records)
-                    outputs = outputs_of(batch, records, names, name_sources=True)
-                    outputs[names.progress] = progress_messages(moved)
+                    outputs = outputs_of(batch, records, context, name_sources=True)
+                    outputs[names.progress] = progress_messages(moved, ids)
                     commit(producer, outputs, moved, assignment.group_metadata)
                     context.report(records, batch)
 

@@ -16,6 +16,7 @@ from ketflow_services.monitoring.telemetry import Telemetry
 from ketflow_services.serve.context import ServiceContext, Stopped
 from ketflow_services.serve.learner import run_learner
 from ketflow_services.serve.scorer import run_scorer
+from ketflow_services.serve.start import ensure_start
 from ketflow_services.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,9 @@ def run_service(settings: Settings, telemetry: Telemetry, stop: threading.Event)
         try:
             with closing(connect(settings)) as cluster, suppress(Stopped):
                 ensure_topics(cluster, names, settings.partitions)
-                run_role(ServiceContext(settings, names, cluster, telemetry, stop, instance))
+                context = ServiceContext(settings, names, cluster, telemetry, stop, instance)
+                ensure_start(context)
+                run_role(context)
         # A stray BrokenPipeError would otherwise end the process silently, as it should `run`.
         except (RetriableError, ConnectionError, BackendError) as error:
             if time.monotonic() - started > _SETTLED_SECONDS:

@@ -1,10 +1,11 @@
 """Reads the state topic: a snapshot of the pipeline, and the journal that follows it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+import msgspec
 from msgspec.structs import asdict
 
 from ketflow.errors import FormatError, InputError
@@ -43,6 +44,13 @@ class StoredState:
         """Where the last committed transaction left each partition."""
         ends = self.checkpoint.positions + [(each.partition, each.end) for each in self.journal]
         return {Partition(*partition): end for partition, end in ends}
+
+    def without(self, topics: Collection[str]) -> "StoredState":
+        """As if it had no positions in these topics."""
+        positions = [each for each in self.checkpoint.positions if each[0][0] not in topics]
+        checkpoint = msgspec.structs.replace(self.checkpoint, positions=positions)
+        journal = [each for each in self.journal if each.partition[0] not in topics]
+        return replace(self, checkpoint=checkpoint, journal=journal)
 
     def rebuild(
         self, cluster: Cluster, settings: Settings, on_wait: WaitHook = lambda: None

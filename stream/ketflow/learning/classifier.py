@@ -185,8 +185,12 @@ class HybridQuantumClassifier(base.Classifier):
 
     @property
     def version(self) -> int:
-        """The number of trainings so far."""
+        """Each training adds one. A service sets it when it replaces one model with another."""
         return self._loop.state.version
+
+    @version.setter
+    def version(self, version: int) -> None:
+        self._loop.state.version = version
 
     @property
     def classes(self) -> tuple[Label, ...]:

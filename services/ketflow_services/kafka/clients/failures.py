@@ -1,6 +1,6 @@
 """The messages for the failures that both clients meet."""
 
-from ketflow_services.kafka.port import FatalError, RetriableError
+from ketflow_services.kafka.port import FatalError, RetriableError, TooLargeError
 from ketflow_services.settings import Settings
 
 
@@ -25,5 +25,5 @@ def untrusted(settings: Settings, cause: object) -> FatalError:
     )
 
 
-def too_large(topic: str) -> FatalError:
-    return FatalError(f"a record is too large for topic {topic}: raise its max.message.bytes")
+def too_large(topic: str) -> TooLargeError:
+    return TooLargeError(f"a record is too large for topic {topic}: raise its max.message.bytes")

@@ -44,6 +44,10 @@ def _snapshot_from_1(body: Body) -> Body:
     return body | state
 
 
+def _checkpoint_from_1(body: Body) -> Body:
+    return body | {"topic_ids": {}}
+
+
 def _blocks_from_1(body: Body) -> Body:
     return {name: body[name] for name in ("labelled", "unlabelled", "labels", "classes")}
 
@@ -52,5 +56,6 @@ MIGRATIONS: dict[tuple[str, int], Callable[[Body], Body]] = {
     ("model", 1): _model_from_1,
     ("drift monitor", 1): _monitor_from_1,
     ("snapshot", 1): _snapshot_from_1,
+    ("checkpoint", 1): _checkpoint_from_1,
 }
 """By kind and by the version that is read. Fields that the next format lacks are passed over."""

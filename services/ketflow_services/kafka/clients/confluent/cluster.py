@@ -1,11 +1,24 @@
 """Topics, offsets and groups through the admin client of confluent-kafka."""
 
-from collections.abc import Collection, Mapping
-from contextlib import closing
+import struct
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka import (
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    OffsetSpec,
+)
 from confluent_kafka.cimpl import NewTopic
 
 from ketflow_services.kafka.clients import failures
@@ -15,7 +28,13 @@ from ketflow_services.kafka.clients.confluent.endpoints import (
     ConfluentProducer,
 )
 from ketflow_services.kafka.clients.confluent.factory import ConfluentFactory
-from ketflow_services.kafka.port import Partition, Positions, RetriableError, Subscription
+from ketflow_services.kafka.port import (
+    Partition,
+    Positions,
+    RetriableError,
+    Subscription,
+    TopicDescription,
+)
 from ketflow_services.settings import Settings
 
 
@@ -47,23 +66,65 @@ class ConfluentCluster:
             raise self._factory.explain(found.error)
         return len(found.partitions)
 
-    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
-        wanted = NewTopic(topic, partitions, config=dict(config))
+    def describe_topics(self, topics: Collection[str]) -> dict[str, TopicDescription]:
+        wanted, described = TopicCollection(list(topics)), {}
+        for topic, future in self._admin.describe_topics(
+            wanted, request_timeout=self._timeout
+        ).items():
+            with self._unless(KafkaError.UNKNOWN_TOPIC_OR_PART):
+                found = future.result()
+                halves = (
+                    found.topic_id.get_most_significant_bits(),
+                    found.topic_id.get_least_significant_bits(),
+                )
+                id = struct.pack(">qq", *halves).hex() if any(halves) else ""
+                replicas = [len(each.replicas) for each in found.partitions]
+                described[topic] = TopicDescription(id, replicas)
+        return described
+
+    def broker_count(self) -> int:
+        with self._factory.port_errors():
+            return len(self._admin.describe_cluster(request_timeout=self._timeout).result().nodes)
+
+    def create_topic(
+        self,
+        topic: str,
+        partitions: int,
+        replicas: int,
+        config: Mapping[str, str],
+        validate_only: bool = False,
+    ) -> None:
+        wanted = [NewTopic(topic, partitions, replicas, config=dict(config))]
+        with self._unless(KafkaError.TOPIC_ALREADY_EXISTS):
+            self._admin.create_topics(
+                wanted, request_timeout=self._timeout, validate_only=validate_only
+            )[topic].result()
+
+    @contextmanager
+    def _unless(self, expected: int) -> Iterator[None]:
         try:
-            self._admin.create_topics([wanted], request_timeout=self._timeout)[topic].result()
+            yield
         except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+            if error.args[0].code() != expected:
                 raise self._factory.explain(error.args[0]) from None
 
     def topic_config(self, topic: str) -> dict[str, str]:
         [found] = self._ask(self._admin.describe_configs, [ConfigResource("topic", topic)]).values()
         return {name: entry.value for name, entry in found.items()}
 
+    def set_topic_config(self, topic: str, name: str, value: str) -> None:
+        entry = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+        wanted = ConfigResource("topic", topic, incremental_configs=[entry])
+        self._ask(self._admin.incremental_alter_configs, [wanted])
+
     def first_offsets(self, partitions: Collection[Partition]) -> Positions:
         return self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
 
     def end_offsets(self, partitions: Collection[Partition]) -> Positions:
         return self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+
+    def offsets_at(self, partitions: Collection[Partition], timestamp: int) -> Positions:
+        return self._offsets(partitions, OffsetSpec.for_timestamp(timestamp))
 
     def _offsets(self, partitions: Collection[Partition], which: object) -> Positions:
         wanted = {TopicPartition(*each): which for each in partitions}

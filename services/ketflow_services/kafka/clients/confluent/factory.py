@@ -10,23 +10,25 @@ from confluent_kafka import KafkaError, KafkaException
 from ketflow.errors import InputError
 from ketflow_services.kafka.clients import failures
 from ketflow_services.kafka.clients.properties import COMMON, Config
-from ketflow_services.kafka.port import FatalError, RetriableError
+from ketflow_services.kafka.port import FatalError, RefusedTopicError, RetriableError
 from ketflow_services.settings import Settings
 
 # Failures reach the user as errors of the port, so the client's own log is silent by default.
 _LOG = logging.getLogger("confluent_kafka")
 _LOG.addHandler(logging.NullHandler())
 
+_REFUSED_TOPIC = {
+    KafkaError.INVALID_CONFIG,
+    KafkaError.INVALID_REPLICATION_FACTOR,
+    KafkaError.POLICY_VIOLATION,
+}
 _FATAL = {
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.INCONSISTENT_GROUP_PROTOCOL,
-    KafkaError.INVALID_CONFIG,
     KafkaError.INVALID_RECORD,
-    KafkaError.INVALID_REPLICATION_FACTOR,
     KafkaError.INVALID_SESSION_TIMEOUT,
     KafkaError.INVALID_TRANSACTION_TIMEOUT,
-    KafkaError.POLICY_VIOLATION,
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.TOPIC_EXCEPTION,
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
@@ -79,5 +81,7 @@ class ConfluentFactory:
             return failures.untrusted(self.settings, error.str())
         if error.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._SSL):
             return failures.unreachable(self.settings, error.str())
-        kind = FatalError if error.code() in _FATAL else RetriableError
-        return kind(f"Kafka: {error.name()}: {error.str()}")
+        cause = f"Kafka: {error.name()}: {error.str()}"
+        if error.code() in _REFUSED_TOPIC:
+            return RefusedTopicError(cause)
+        return FatalError(cause) if error.code() in _FATAL else RetriableError(cause)

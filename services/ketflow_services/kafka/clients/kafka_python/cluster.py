@@ -1,6 +1,7 @@
 """Topics, offsets and groups through the admin client of kafka-python."""
 
 from collections.abc import Collection, Mapping
+from uuid import UUID
 
 import kafka
 from kafka import errors
@@ -11,8 +12,8 @@ from ketflow_services.kafka.clients.kafka_python.endpoints import (
     PythonMember,
     PythonProducer,
 )
-from ketflow_services.kafka.clients.kafka_python.factory import PythonFactory
-from ketflow_services.kafka.port import Partition, Positions, Subscription
+from ketflow_services.kafka.clients.kafka_python.factory import PythonFactory, port_error
+from ketflow_services.kafka.port import Partition, Positions, Subscription, TopicDescription
 from ketflow_services.settings import Settings
 
 
@@ -22,13 +23,33 @@ class PythonCluster:
         self._admin = self._factory.make(kafka.KafkaAdminClient, {})
 
     def partition_count(self, topic: str) -> int:
-        [found] = self._factory.call(self._admin.describe_topics, [topic])
-        self._raise_unless(errors.UnknownTopicOrPartitionError, found["error_code"], topic)
-        return len(found["partitions"])
+        found = self.describe_topics([topic])
+        return len(found[topic].replicas) if found else 0
 
-    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
-        wanted = {topic: {"num_partitions": partitions, "configs": config}}
-        [made] = self._factory.call(self._admin.create_topics, wanted, raise_errors=False)["topics"]
+    def describe_topics(self, topics: Collection[str]) -> dict[str, TopicDescription]:
+        described = {}
+        for found in self._factory.call(self._admin.describe_topics, list(topics)):
+            name, id = found["name"], found.get("topic_id")
+            self._raise_unless(errors.UnknownTopicOrPartitionError, found["error_code"], name)
+            if replicas := [len(each["replica_nodes"]) for each in found["partitions"]]:
+                described[name] = TopicDescription(UUID(str(id)).hex if id else "", replicas)
+        return described
+
+    def broker_count(self) -> int:
+        brokers = self._factory.call(self._admin.describe_cluster)["brokers"]
+        return sum(not each.get("is_fenced") for each in brokers)
+
+    def create_topic(
+        self,
+        topic: str,
+        partitions: int,
+        replicas: int,
+        config: Mapping[str, str],
+        validate_only: bool = False,
+    ) -> None:
+        layout = {"num_partitions": partitions, "replication_factor": replicas, "configs": config}
+        options = {"validate_only": validate_only, "raise_errors": False}
+        [made] = self._factory.call(self._admin.create_topics, {topic: layout}, **options)["topics"]
         code, detail = made["error_code"], made["error_message"]
         self._raise_unless(errors.TopicAlreadyExistsError, code, detail)
 
@@ -42,11 +63,20 @@ class PythonCluster:
         found = self._factory.call(self._admin.describe_configs, wanted, config_filter="all")
         return {name: entry["value"] for name, entry in found["topic"][topic].items()}
 
+    def set_topic_config(self, topic: str, name: str, value: str) -> None:
+        wanted = [ConfigResource("topic", topic, {name: value})]
+        done = self._factory.call(self._admin.alter_configs, wanted, raise_on_unknown=False)
+        if (outcome := done["topic"][topic]) != "OK":
+            raise port_error(outcome)
+
     def first_offsets(self, partitions: Collection[Partition]) -> Positions:
         return self._offsets(partitions, kafka.OffsetSpec.EARLIEST)
 
     def end_offsets(self, partitions: Collection[Partition]) -> Positions:
         return self._offsets(partitions, kafka.OffsetSpec.LATEST)
+
+    def offsets_at(self, partitions: Collection[Partition], timestamp: int) -> Positions:
+        return self._offsets(partitions, timestamp)
 
     def _offsets(self, partitions: Collection[Partition], which: object) -> Positions:
         wanted = {kafka.TopicPartition(*each): which for each in partitions}
@@ -54,8 +84,11 @@ class PythonCluster:
         return {Partition(*each): answer.offset for each, answer in found.items()}
 
     def member_client_ids(self, group: str) -> list[str]:
-        found = self._factory.call(self._admin.describe_groups, [group])
-        return [member["client_id"] for member in found[group]["members"]]
+        found = self._factory.call(self._admin.describe_groups, [group])[group]
+        # A coordinator that is still loading its groups gives an error here, and no members.
+        if found["error"] and errors.GroupIdNotFoundError.__name__ not in found["error"]:
+            raise port_error(found["error"])
+        return [member["client_id"] for member in found["members"]]
 
     def group_metadata(self, group: str) -> object:
         return group

@@ -16,23 +16,25 @@ from ketflow.errors import InputError
 from ketflow_services.kafka.clients import failures
 from ketflow_services.kafka.clients.deadline import within
 from ketflow_services.kafka.clients.properties import COMMON, Config
-from ketflow_services.kafka.port import FatalError, RetriableError
+from ketflow_services.kafka.port import FatalError, RefusedTopicError, RetriableError
 from ketflow_services.settings import Settings
 
 T = TypeVar("T")
 
 _KINDS = (kafka.KafkaAdminClient, kafka.KafkaConsumer, kafka.KafkaProducer)
+_REFUSED_TOPIC = (
+    errors.InvalidConfigurationError,
+    errors.InvalidReplicationFactorError,
+    errors.PolicyViolationError,
+)
 _FATAL = (
     errors.AuthorizationError,
     errors.IncompatibleBrokerVersion,
     errors.InconsistentGroupProtocolError,
-    errors.InvalidConfigurationError,
     errors.InvalidRecordError,
-    errors.InvalidReplicationFactorError,
     errors.InvalidSessionTimeoutError,
     errors.InvalidTopicError,
     errors.InvalidTransactionTimeoutError,
-    errors.PolicyViolationError,
 )
 _LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 
@@ -91,10 +93,7 @@ class PythonFactory:
         except _LOGIN_ERRORS as error:
             raise failures.login_refused(self.settings, error) from None
         except errors.KafkaError as error:
-            # A transaction that has failed reports its cause only in the text.
-            named = any(kind.__name__ in str(error) for kind in _FATAL)
-            fatal = named or isinstance(error, _FATAL)
-            raise (FatalError if fatal else RetriableError)(f"Kafka: {error}") from None
+            raise port_error(error) from None
 
     def call(self, function: Callable[..., T], *arguments: object, **keywords: object) -> T:
         """Call with a time limit, which the client's transaction and admin calls lack."""
@@ -112,6 +111,14 @@ class PythonFactory:
         if len({id(cause) for cause in causes if _came_during_login(cause)}) > 1:
             return failures.login_refused(self.settings, "the broker hangs up on every attempt")
         return failures.unreachable(self.settings, causes[-1] if causes else "no answer")
+
+
+def port_error(error: Exception | str) -> Exception:
+    """A failed transaction, and some admin calls, report their cause only as text."""
+    for causes, kind in ((_REFUSED_TOPIC, RefusedTopicError), (_FATAL, FatalError)):
+        if isinstance(error, causes) or any(each.__name__ in str(error) for each in causes):
+            return kind(f"Kafka: {error}")
+    return RetriableError(f"Kafka: {error}")
 
 
 def _came_during_login(error: BaseException) -> bool:
