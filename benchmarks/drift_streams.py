@@ -7,7 +7,9 @@ import numpy as np
 from scipy.signal import lfilter
 
 from ketflow.backends.registry import make_backend
-from ketflow.data.table import Column, Table
+from ketflow.data.columns import Column, Kind
+from ketflow.data.dense import DenseTable
+from ketflow.data.table import Table
 from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.drift.reading import Alarm
 
@@ -27,10 +29,14 @@ class Stream:
 
     def blocks(self, size: int) -> Iterator[tuple[Table, np.ndarray, np.ndarray]]:
         width = self.values.shape[1]
-        columns = tuple(Column(f"x{i:03}", i in self.categories) for i in range(width))
+        columns = tuple(Column(f"x{i:03}", Kind(i in self.categories)) for i in range(width))
         for start in range(0, len(self.values) - size + 1, size):
             rows = slice(start, start + size)
-            yield Table(columns, self.values[rows]), self.labels[rows], self.losses[rows]
+            yield (
+                Table.of_dense(DenseTable(columns, self.values[rows])),
+                self.labels[rows],
+                self.losses[rows],
+            )
 
 
 def alarms(stream, size=200, labelled=True, backend=None, rate=0.001) -> list[Alarm]:

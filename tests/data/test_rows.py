@@ -12,20 +12,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ketflow.data import buffer
 from ketflow.data.buffer import RowBuffer
+from ketflow.data.fields import Fields
 from ketflow.data.rows import read_row, read_rows
 from ketflow.data.table import interleave
-from ketflow.data.values import read_cell
 from ketflow.errors import InputError
 
 
 def cells_of(tables):
     return [
-        {column: value for column, value in zip(table.columns, row, strict=True) if value == value}
+        [(table.column(key), value) for key, value in zip(keys.tolist(), values, strict=True)]
         for table in tables
-        for row in table.values.tolist()
+        for keys, values in ((table.keys[a:b], table.values[a:b]) for a, b in table.spans)
     ]
+
+
+def kinds_of(value, declared=None):
+    row = Fields({"x": declared} if declared else {}).apply(read_row({"x": value}))
+    return " ".join(column.kind.name.lower() for column, _ in cells_of([row])[0])
 
 
 @given(
@@ -51,6 +55,11 @@ def test_a_batch_reads_as_its_rows_do(rows):
         ["Udine", None, "12.5"],
         [Decimal("1.5"), None, Decimal("2.5")],
         [datetime.date(2024, 1, 2), None, datetime.date(2024, 1, 3)],
+        [datetime.datetime(2024, 1, 2, 3, 4, 5), None, datetime.datetime(2024, 1, 3)],
+        [datetime.datetime(2024, 1, 2, 3, tzinfo=datetime.UTC), None, None],
+        [datetime.time(3, 4), None, datetime.time(23, 59, 59)],
+        [datetime.timedelta(1), None, datetime.timedelta(seconds=1.5)],
+        ["Please refund me", "2024-01-02", "007"],
     ],
 )
 @pytest.mark.parametrize(
@@ -68,9 +77,53 @@ def test_reading_leaves_the_frame_alone():
     assert frame["a"][0] == math.inf
 
 
-def test_numeric_text_is_a_number_but_a_code_is_not():
-    assert read_cell("x", " 1e3 ") == (1000.0, False)
-    assert read_cell("x", "00100")[1]
+@pytest.mark.parametrize(
+    ("value", "declared", "kinds"),
+    [
+        (" 1e3 ", None, "number"),
+        ("00100", None, "category digits"),
+        ("00100", "number", "number"),
+        ("udine", None, "category"),
+        ("Udine", None, "category alias"),
+        ("Udine", "text", "category word"),
+        ("Udine", "number", ""),
+        ("to be or not to be", None, "category word word word word"),
+        ("to be or not to be", "category", "category"),
+        (5411, "category", "category"),
+        ("2026-01-31", None, "alias time"),
+        ("2026-01-31", "category", "category"),
+        ("14:30", "time", "clock"),
+        ("03/04/2026", "time", "day_first month_first"),
+        ("soon", "time", ""),
+        (1e300, "time", ""),
+    ],
+)
+def test_the_cells_of_a_value(value, declared, kinds):
+    assert kinds_of(value, declared) == kinds
+
+
+def test_a_declared_time_is_the_same_in_any_spelling():
+    spellings = [
+        ("time", "2026-04-03T10:00Z"),
+        ("time", 1_775_210_400),
+        ("time", 1_775_210_400_000),
+        ("time:dmy", "03/04/2026 10:00"),
+        ("time:mdy", "4/3/26 10:00 AM"),
+    ]
+    rows = [Fields({"at": kind}).apply(read_row({"at": value})) for kind, value in spellings]
+    assert {row.values.item() for row in rows} == {1_775_210_400}
+
+
+def test_a_sparse_frame_lacks_its_fill_values():
+    frame = pd.DataFrame({"a": [0, 2], "b": [1, 0]}).astype(pd.SparseDtype(int, 0))
+    assert cells_of(read_rows(frame)) == cells_of(read_rows([{"b": 1}, {"a": 2}]))
+
+
+@pytest.mark.parametrize("value", [[1], (1,), {"b": 1}, np.ones(2)])
+@pytest.mark.parametrize("others", [[], [{"a": 1, "z": 2}], [{"c": 1}]])
+def test_a_container_is_refused_by_its_name(value, others):
+    with pytest.raises(InputError, match="feature 'z' holds a"):
+        read_rows([{"a": 1, "z": value}, *others])
 
 
 def test_two_columns_of_one_name_are_refused():
@@ -79,13 +132,11 @@ def test_two_columns_of_one_name_are_refused():
 
 
 @pytest.mark.parametrize("size", [1, 3, 20])
-def test_a_block_keeps_its_first_features_whatever_the_chunks(size, monkeypatch):
-    monkeypatch.setattr(buffer, "MAX_FEATURES", 4)
+def test_a_block_is_the_same_whatever_the_chunks(size):
     rows, block = [{f"f{99 - at}": 1, "kept": at} for at in range(20)], RowBuffer(20)
     for at in range(0, 20, size):
-        for table in read_rows(rows[at : at + size]):
-            block.append(table)
-    assert [column.name for column in block.take().columns] == ["f97", "f98", "f99", "kept"]
+        block.append(*read_rows(rows[at : at + size]))
+    assert cells_of([block.take()]) == cells_of(map(read_row, rows))
 
 
 def test_a_counter_lacks_the_keys_that_it_does_not_hold():
@@ -105,18 +156,9 @@ def test_interleaved_tables_hold_the_rows_in_their_first_order(places, size):
         [table for at in range(0, len(side), size) for table in read_rows(side[at : at + size])]
         for side in sides
     )
-    merged = [
-        {column.name: cell for column, cell in zip(table.columns, cells, strict=True) if cell >= 0}
-        for table in interleave(first, second, from_first)
-        for cells in table.values
-    ]
-    assert merged == rows
+    assert cells_of(interleave(first, second, from_first)) == cells_of(map(read_row, rows))
 
 
-@pytest.mark.parametrize("place", [0, 2500, 5000])
-def test_one_wide_row_does_not_widen_those_that_it_is_interleaved_with(place):
-    narrow, wide = read_rows([{"a": 1, "b": 2}] * 5000), read_rows([dict.fromkeys(range(4000), 1)])
-    merged = interleave(narrow, wide, np.arange(5001) != place)
-    widths = [width for table in merged for width in (~np.isnan(table.values)).sum(axis=1)]
-    assert widths == [2] * place + [4000] + [2] * (5000 - place)
-    assert sum(table.values.size for table in merged) < 4 * sum(widths)
+def test_rows_with_no_key_in_common_take_room_only_for_their_cells():
+    tables = read_rows([{f"word{at}": 1, f"other{at}": 2} for at in range(20_000)])
+    assert sum(table.values.size for table in tables) == 40_000

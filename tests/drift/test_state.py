@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 
 from benchmarks.drift_streams import independent
 from ketflow.backends.registry import make_backend
+from ketflow.data.columns import MAX_FEATURES, Column, Kind
+from ketflow.data.dense import DenseTable
 from ketflow.data.rows import read_rows
-from ketflow.data.table import MAX_FEATURES, Column, Table, empty_table
+from ketflow.data.table import Table, empty_table
 from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.drift.paper import PaperMonitor
 from ketflow.errors import BackendError, FormatError
@@ -85,8 +87,8 @@ def test_moving_to_a_noisy_backend_is_no_drift():
 def test_size_is_flat_while_new_columns_keep_coming():
     rng, monitor, sizes = np.random.default_rng(0), BlockMonitor(), []
     for number in range(400):
-        columns = (Column("steady", False), Column(f"today_{number:03}", False))
-        rows = Table(columns, rng.normal(size=(64, 2)))
+        columns = (Column("steady", Kind.NUMBER), Column(f"today_{number:03}", Kind.NUMBER))
+        rows = Table.of_dense(DenseTable(columns, rng.normal(size=(64, 2))))
         monitor.check(rows, NATIVE, labels=rng.integers(3, size=64))
         sizes.append(len(dumps(monitor)))
     assert sizes[-1] < 1.01 * sizes[150]
@@ -94,10 +96,11 @@ def test_size_is_flat_while_new_columns_keep_coming():
 
 def test_the_widest_rows_with_the_most_classes_stay_bounded_and_watched():
     rng, monitor = np.random.default_rng(0), BlockMonitor()
-    columns = tuple(Column(f"x{index:04}", False) for index in range(MAX_FEATURES))
+    columns = tuple(Column(f"x{index:04}", Kind.NUMBER) for index in range(MAX_FEATURES))
     for number in range(7):
-        rows = Table(columns, rng.normal(size=(200, MAX_FEATURES)))
+        rows = DenseTable(columns, rng.normal(size=(200, MAX_FEATURES)))
         rows.values[:, 77] += 3 * (number == 6)
+        rows = Table.of_dense(rows)
         alarm = monitor.check(rows, NATIVE, labels=rng.integers(1000, size=200)).alarm
         assert len(dumps(monitor)) < 25e6
         assert (alarm and alarm.features) == (("x0077",) if number == 6 else None)
@@ -122,7 +125,7 @@ def test_a_saved_array_of_the_wrong_shape_is_refused(make):
     for owner, name in places:
         good = getattr(owner, name)
         # A remembered window may have any number of rows.
-        axes = [1] if isinstance(owner, Table) else range(good.ndim)
+        axes = [1] if isinstance(owner, DenseTable) else range(good.ndim)
         wider = [np.insert(good, 0, 1, axis) for axis in axes]
         for bad in (good[..., None], *wider):
             setattr(owner, name, bad)

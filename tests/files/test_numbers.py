@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ketflow.data.values import MISSING, TRUTHS, read_cell
+from ketflow.data.values import MISSING, TRUTHS, read_number
 from ketflow.errors import InputError
 from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.reader import read_batches
@@ -22,8 +22,8 @@ def table(cells, separator=","):
 
 
 def meaning(cell):
-    number, is_category = read_cell("x", cell)
-    return cell if is_category else None if math.isnan(number) else number
+    number = read_number(cell)
+    return cell if number is None else None if math.isnan(number) else number
 
 
 @pytest.mark.parametrize("chunk_bytes", [1, 2**20])

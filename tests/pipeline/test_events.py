@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ketflow.data.table import MAX_FEATURES
+from ketflow.data.columns import MAX_FEATURES
 from ketflow_services.classifier.dead_letters import REASONS, DeadLetter
 from ketflow_services.classifier.decode import MAX_NESTING, decode_json
 from ketflow_services.classifier.events import (

@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
-from ketflow.data.table import MAX_FEATURES
+from ketflow.data.columns import MAX_FEATURES
 from ketflow.data.values import Label, read_label
 from ketflow.errors import InputError
 

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ketflow.data.table import MAX_FEATURES
-from ketflow.data.values import Label, read_cell
+from ketflow.data.columns import MAX_FEATURES
+from ketflow.data.values import Label, read_number
 from ketflow.errors import InputError
+from ketflow.hashing import text_hash
 from ketflow_services.evaluation.protocol import Features, Forecast, Round
 from ketflow_services.scoring.classes import score_key
 from ketflow_services.scoring.scores import Scored
@@ -40,7 +41,8 @@ class FeatureCleaner:
     def __call__(self, features: Features) -> Cleaned:
         row = Cleaned({}, {})
         for name, cell in features.items():
-            value, is_category = read_cell(name, cell)
+            is_category = (number := read_number(cell)) is None
+            value = text_hash(str(cell).strip()) if number is None else number
             if math.isnan(value) or not self._admit(name):
                 continue
             if is_category:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ketflow.data.table import MAX_FEATURES
+from ketflow.data.columns import MAX_FEATURES
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import MAX_NAME_LENGTH
 from ketflow_services.classifier.names import fold, matches, tidy

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
-from ketflow.data.values import read_cell
+from ketflow.data.values import read_number
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import CutLine
 from ketflow_services.files.batches import LineBatch
@@ -55,7 +55,7 @@ def _note_first_events(start: bytes, options: ReadOptions, notes: Notes) -> None
     others |= {name for name, kind in options.fields.items() if kind != "number"}
     for name, text in _SHORT_TEXT.findall(start[:_SAMPLE_BYTES].decode(errors="replace")):
         is_number = not text.isdigit() and re.match(NEARLY_A_NUMBER, text)
-        if is_number and name not in others and read_cell(name, text)[1]:
+        if is_number and name not in others and read_number(text) is None:
             notes.add(name, f"{quoted(text)} in {quoted(name)} is text, and is read as a category")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from ketflow.data.table import MAX_FEATURES
+from ketflow.data.columns import MAX_FEATURES
 from ketflow.errors import InputError
 from ketflow.quanvolution.pooling import DEFAULT_GRID
 from ketflow_services.quanvolution.configure import open_bank, open_images

@@ -6,10 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from ketflow.arrays import Ints
+from ketflow.arrays import Doubles, Ints
 from ketflow.data.buffer import RowBuffer
 from ketflow.data.classes import MAX_CLASSES, Classes
 from ketflow.data.table import Table
+from ketflow.data.weights import MAX_WEIGHT
 from ketflow.saved.container import require
 
 MAX_BLOCK_SIZE = 20_000
@@ -22,7 +23,8 @@ class BlockFiller:
     labelled: RowBuffer
     unlabelled: RowBuffer
     labels: list[int] = field(default_factory=list)
-    """Of the rows in `labelled`."""
+    weights: list[float] = field(default_factory=list)
+    """Both of the rows in `labelled`."""
     classes: Classes = field(default_factory=Classes)
 
     def __post_init__(self) -> None:
@@ -30,10 +32,11 @@ class BlockFiller:
         require(
             self.labelled.capacity == self.unlabelled.capacity
             and min(self.labelled.room, self.unlabelled.room) > 0
-            and len(self.labels) == self.labelled.n_rows,
+            and len(self.labels) == len(self.weights) == self.labelled.n_rows,
             "an open block is out of shape",
         )
         require(all(0 <= label < n_classes for label in self.labels), "a label has no class")
+        require(all(0 < each <= MAX_WEIGHT for each in self.weights), "a weight is out of range")
         require(n_classes <= MAX_CLASSES, "there are too many classes")
 
     @classmethod
@@ -63,20 +66,22 @@ class BlockFiller:
                 yield slice(at, end), table[at - first : end - first]
                 at = end
 
-    def add(self, rows: Table, labels: list[int]) -> Table | None:
+    def add(self, rows: Table, labels: list[int], weights: Doubles | None = None) -> Table | None:
         """Add rows, which must fit. Returns the labelled ones, if there are any."""
         if -1 in labels:
             is_labelled = np.array(labels) >= 0
             self.unlabelled.append(rows.take(~is_labelled))
             rows, labels = rows.take(is_labelled), [label for label in labels if label >= 0]
+            weights = None if weights is None else weights[is_labelled]
         if not labels:
             return None
         self.labelled.append(rows)
         self.labels += labels
+        self.weights += [1.0] * len(labels) if weights is None else weights.tolist()
         return rows
 
     def take_labelled(self) -> tuple[Table, Ints]:
-        labels, self.labels = np.array(self.labels), []
+        labels, self.labels, self.weights = np.array(self.labels), [], []
         return self.labelled.take(), labels
 
     def _n_fitting(self, labels: Ints, room: int) -> int:

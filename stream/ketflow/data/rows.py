@@ -4,49 +4,61 @@ import math
 from array import array
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import pairwise, starmap
+from itertools import chain, pairwise, repeat, starmap
 from operator import itemgetter
 from struct import Struct
 from struct import error as StructError
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ketflow.arrays import Doubles
+from ketflow.arrays import Ints
+from ketflow.data.cells import pack_numbers, pack_values, unpack
+from ketflow.data.columns import MAX_FEATURES, name_order
 from ketflow.data.frames import Frame, frame_kind
-from ketflow.data.table import MAX_FEATURES, SPARSE, Column, Columns, Table, empty_table
-from ketflow.data.values import read_cell
+from ketflow.data.table import Table
 from ketflow.errors import InputError
+from ketflow.hashing import field_key
 
 Row = Mapping[Any, Any]
 RowsLike: TypeAlias = Frame | Sequence[Row] | Table | Sequence[Table]
 
 _ROWS_PER_TABLE = 1024
-_ROWS_PER_SPARSE_TABLE = 32
 _CELLS_PER_TABLE = 1 << 15
+
+
+class _Layout(NamedTuple):
+    """What rows with the same keys share. Everything is in the order of the names."""
+
+    labels: list[Hashable]
+    """The user's own keys."""
+    order: list[int]
+    names: dict[int, str]
+    fields: Ints
+    values_of: Callable[[Row], Any]
+    pack: Callable[..., bytes]
+    whole_row: Ints
 
 
 def read_row(row: Row) -> Table:
     """One row as a table."""
     if type(row) is not dict and not isinstance(row, Mapping):
         raise InputError(f"a row is a dict of features, not a {type(row).__name__}")
-    if len(row) > 1:
-        columns, cells_of, pack = _numeric_layout(tuple(row))
-        cells = cells_of(row)
-        try:
-            values = np.ndarray((1, len(cells)), np.float64, bytearray(pack(*cells)))
-        except (StructError, OverflowError):
-            pass  # text or None among the cells
-        else:
-            is_finite = math.isfinite(math.hypot(*cells))  # for one row, quicker than numpy
-            return Table(columns, values if is_finite else _drop_infinities(values))
-    found = _read_cells(row)
-    order = sorted(found)
-    return Table(_as_columns(tuple(order)), np.array([[found[column] for column in order]]))
+    layout = _layout(tuple(row))
+    values = layout.values_of(row)
+    try:
+        numbers = np.frombuffer(bytearray(layout.pack(*values)))
+    except (StructError, OverflowError):
+        pass  # text or None among the values
+    else:
+        if math.isfinite(math.hypot(*values)):  # for one row, quicker than numpy
+            return Table(layout.names, layout.whole_row, layout.fields, numbers)
+    packed = np.frombuffer(pack_values(values, layout.labels))
+    return Table(layout.names, *unpack(packed, layout.fields, layout.whole_row[0, 1:], False))
 
 
 def read_rows(rows: RowsLike) -> list[Table]:
-    """The rows in order, as tables with sorted columns. Bad input raises before any is used."""
+    """The rows in order, as tables. Bad input raises before any is used."""
     if isinstance(rows, Table):
         return [rows]
     if not isinstance(rows, Sequence):
@@ -59,11 +71,11 @@ def read_rows(rows: RowsLike) -> list[Table]:
         if not issubclass(kind, Mapping):
             raise InputError(f"a row is a dict of features, not a {kind.__name__}")
     starts = range(0, len(items), _ROWS_PER_TABLE)
-    return [table for at in starts for table in _read_mappings(items[at : at + _ROWS_PER_TABLE])]
+    return [_read_mappings(items[at : at + _ROWS_PER_TABLE], kinds == {dict}) for at in starts]
 
 
 class TableBuilder:
-    """Packs rows into tables as they come, since a cell in a dict takes twenty times the room."""
+    """Packs rows into tables as they come, since a cell in a dict takes ten times the room."""
 
     def __init__(self) -> None:
         self._tables: list[Table] = []
@@ -82,59 +94,39 @@ class TableBuilder:
         return self._tables
 
 
-def _read_mappings(rows: Sequence[Row]) -> Iterator[Table]:
+def _read_mappings(rows: Sequence[Row], are_plain: bool) -> Table:
+    """Only a plain dict is sure to raise `KeyError` for a key that it lacks."""
     if len(rows) == 1:
-        yield read_row(rows[0])
-        return
-    if (table := _read_uniform(rows)) is not None:
-        yield table
-        return
-    keys = set().union(*rows)
-    is_sparse = len(keys) * len(rows) > SPARSE * sum(map(len, rows))
-    if len(keys) > MAX_FEATURES or (is_sparse and len(rows) > _ROWS_PER_SPARSE_TABLE):
-        # Rows with few keys in common would make one table grow with the square of their count.
-        yield from _read_mappings(rows[: len(rows) // 2])
-        yield from _read_mappings(rows[len(rows) // 2 :])
-    elif is_sparse:
-        yield _read_sparse(rows)
-    else:
-        found: dict[Column, Doubles] = {}
-        for key in keys:
-            found |= _read_column(_name(key), [row.get(key, math.nan) for row in rows])
-        yield _assemble(found, len(rows))
-
-
-def _read_uniform(rows: Sequence[Row]) -> Table | None:
-    """The usual case, quickly: plain dictionaries of numbers that all have the same keys."""
-    width = len(rows[0])
-    if width < 2 or set(map(len, rows)) != {width} or set(map(type, rows)) != {dict}:
-        return None
-    columns, cells_of, pack = _numeric_layout(tuple(rows[0]))
+        return read_row(rows[0])
+    if are_plain and set(map(len, rows)) == {len(rows[0])}:
+        try:
+            return _read_uniform(rows, _layout(tuple(rows[0])))
+        except KeyError:
+            pass
+    layouts = [_layout(tuple(row)) for row in rows]
+    values = [
+        value for row, each in zip(rows, layouts, strict=True) for value in each.values_of(row)
+    ]
     try:
-        cells = bytearray().join(starmap(pack, map(cells_of, rows)))
-    except (KeyError, StructError, OverflowError):
-        return None
-    return Table(columns, _drop_infinities(np.frombuffer(cells).reshape(len(rows), width)))
+        packed = pack_numbers(np.frombuffer(array("d", values)))
+    except (TypeError, OverflowError):
+        packed = pack_values(values, chain.from_iterable(each.labels for each in layouts))
+    names: dict[int, str] = {}
+    for each in {id(each): each for each in layouts}.values():
+        names |= each.names
+    fields, counts = np.concatenate([each.fields for each in layouts]), list(map(len, rows))
+    return Table(names, *unpack(np.frombuffer(packed), fields, np.array(counts), False))
 
 
-def _read_sparse(rows: Sequence[Row]) -> Table:
-    found = [_read_cells(row) for row in rows]
-    position = {pair: at for at, pair in enumerate(sorted(set().union(*found)))}
-    values = np.full((len(rows), len(position)), np.nan)
-    for out, cells in zip(values, found, strict=True):
-        out[[position[pair] for pair in cells]] = list(cells.values())
-    return Table(tuple(map(Column._make, position)), values)
-
-
-def _read_cells(row: Row) -> dict[tuple[str, bool], float]:
-    _check_width(len(row))
-    found = {}
-    for key, value in row.items():
-        if type(value) is float and math.isfinite(value):
-            found[_name(key), False] = value
-        elif not math.isnan((cell := read_cell(key, value))[0]):
-            found[_name(key), cell[1]] = cell[0]
-    return found
+def _read_uniform(rows: Sequence[Row], layout: _Layout) -> Table:
+    """The usual case, quickly: rows that all have the same keys."""
+    try:
+        cells = bytearray().join(starmap(layout.pack, map(layout.values_of, rows)))
+    except (StructError, OverflowError):
+        columns = zip(*map(layout.values_of, rows), strict=True)
+        return _by_column(layout, map(_pack_column, layout.labels, columns), len(rows))
+    matrix = np.frombuffer(cells).reshape(len(rows), len(layout.fields))
+    return Table.of_matrix(layout.names, layout.fields, matrix)
 
 
 def _read_frame(frame: Any) -> Table:
@@ -143,48 +135,51 @@ def _read_frame(frame: Any) -> Table:
         raise InputError(
             f"rows are a pandas or polars frame or a list of dicts, not a {type(frame).__name__}"
         )
-    names = tuple(frame.columns.tolist() if kind == "pandas" else frame.columns)
-    columns, order = _sorted_columns(names)
-    # polars would turn dates into numbers here; pandas gives objects unless all are numbers.
-    if kind == "pandas" or all(map(_is_plain_number, set(frame.dtypes))):
-        values = frame.to_numpy()
-        if values.dtype.kind in "fiu":
-            picked = np.ascontiguousarray(values.T[order].T, np.float64)
-            return Table(columns, _drop_infinities(picked))
-    found: dict[Column, Doubles] = {}
-    for series in (each for _, each in frame.items()) if kind == "pandas" else frame:
-        name = _name(series.name)
-        if kind == "pandas" or _is_plain_number(series.dtype):
-            cells = series.to_numpy()
-            if cells.dtype.kind in "fiub":
-                found[Column(name, False)] = cells.astype(np.float64)
-                continue
-        found |= _read_column(name, series.to_list())
-    return _assemble(found, len(frame))
+    layout = _layout(tuple(frame.columns.tolist() if kind == "pandas" else frame.columns))
+    if kind == "pandas":
+        return _read_pandas(frame, layout)
+    if all(map(_is_plain_number, set(frame.dtypes))) and frame.width:
+        return Table.of_matrix(layout.names, layout.fields, frame.to_numpy().T[layout.order].T)
+    columns = frame.get_columns()
+    packed = (
+        pack_numbers(series.to_numpy())
+        if _is_plain_number(series.dtype)
+        else _pack_column(series.name, series.to_list())
+        for series in map(columns.__getitem__, layout.order)
+    )
+    return _by_column(layout, packed, len(frame))
+
+
+def _read_pandas(frame: Any, layout: _Layout) -> Table:
+    # One call for the whole frame: taking out each column costs more than reading its cells.
+    values = frame.to_numpy()
+    if values.dtype.kind not in "fiubO":
+        values = frame.astype(object).to_numpy()  # all of one kind of time
+    columns = values.T[layout.order]
+    if values.dtype.kind == "O":
+        return _by_column(layout, map(_pack_column, layout.labels, columns.tolist()), len(frame))
+    if "SparseDtype" in {type(each).__name__ for each in set(frame.dtypes.tolist())}:
+        # As from River's BagOfWords, whose dictionaries leave out the words that a text lacks.
+        fills = np.array([getattr(each, "fill_value", np.nan) for each in frame.dtypes], float)
+        columns = np.where(columns == fills[layout.order, None], np.nan, columns)
+    return Table.of_matrix(layout.names, layout.fields, columns.T)
 
 
 def _is_plain_number(polars_type: Any) -> bool:
-    return polars_type.is_numeric() and not str(polars_type).endswith("128")  # numpy has no such
+    """Of a type that numpy has too."""
+    return (polars_type.is_integer() or polars_type.is_float()) and "128" not in str(polars_type)
 
 
-def _read_column(name: str, cells: list[Any]) -> dict[Column, Doubles]:
+def _pack_column(name: Hashable, values: Sequence[Any]) -> bytes:
     try:
-        return {Column(name, False): np.frombuffer(array("d", cells))}
+        return pack_numbers(np.frombuffer(array("d", values)))
     except (TypeError, OverflowError):
-        numbers, kinds = zip(*(read_cell(name, cell) for cell in cells), strict=True)
-    values, is_category = np.array(numbers), np.array(kinds)
-    split = {
-        Column(name, False): np.where(is_category, np.nan, values),
-        Column(name, True): np.where(is_category, values, np.nan),
-    }
-    return {column: part for column, part in split.items() if not np.isnan(part).all()}
+        return pack_values(values, repeat(name))
 
 
-def _assemble(found: dict[Column, Doubles], n_rows: int) -> Table:
-    if not found:
-        return empty_table(n_rows)
-    columns = tuple(sorted(found))
-    return Table(columns, _drop_infinities(np.column_stack([found[each] for each in columns])))
+def _by_column(layout: _Layout, columns: Iterator[bytes], n_rows: int) -> Table:
+    packed, counts = np.frombuffer(b"".join(columns)), np.full(n_rows, len(layout.fields))
+    return Table(layout.names, *unpack(packed, layout.fields, counts, True))
 
 
 def _name(key: Hashable) -> str:
@@ -193,34 +188,17 @@ def _name(key: Hashable) -> str:
     return name if name.isascii() else name.encode(errors="backslashreplace").decode()
 
 
-def _drop_infinities(values: Doubles) -> Doubles:
-    values[np.isinf(values)] = np.nan
-    return values
-
-
-def _check_width(n_features: int) -> None:
-    if n_features > MAX_FEATURES:
-        raise InputError(f"a row has {n_features} features; the limit is {MAX_FEATURES}")
-
-
-@lru_cache(maxsize=32)
-def _sorted_columns(keys: tuple[Hashable, ...]) -> tuple[Columns, list[int]]:
-    _check_width(len(keys))
-    order = sorted(range(len(keys)), key=lambda index: _name(keys[index]))
-    for before, after in pairwise(_name(keys[index]) for index in order):
-        if before == after:
-            raise InputError(f"two features are called {before!r}")
-    return tuple(Column(_name(keys[index]), False) for index in order), order
-
-
-@lru_cache(maxsize=32)
-def _numeric_layout(
-    keys: tuple[Hashable, ...],
-) -> tuple[Columns, Callable[[Row], Any], Callable[..., bytes]]:
-    columns, order = _sorted_columns(keys)
-    return columns, itemgetter(*(keys[index] for index in order)), Struct(f"{len(keys)}d").pack
-
-
-@lru_cache(maxsize=32)
-def _as_columns(pairs: tuple[tuple[str, bool], ...]) -> Columns:
-    return tuple(Column(*pair) for pair in pairs)
+@lru_cache(maxsize=64)
+def _layout(keys: tuple[Hashable, ...]) -> _Layout:
+    if len(keys) > MAX_FEATURES:
+        raise InputError(f"a row has {len(keys)} features; the limit is {MAX_FEATURES}")
+    spelled = list(map(_name, keys))
+    order = sorted(range(len(keys)), key=lambda at: name_order(spelled[at]))
+    for before, after in pairwise(order):
+        if spelled[before] == spelled[after]:
+            raise InputError(f"two features are called {spelled[before]!r}")
+    labels = [keys[at] for at in order]
+    names = {field_key(spelled[at]): spelled[at] for at in order}
+    values_of = itemgetter(*labels) if len(keys) > 1 else lambda row: [row[key] for key in keys]
+    fields, pack = np.array(list(names), np.int64), Struct(f"{len(keys)}d").pack
+    return _Layout(labels, order, names, fields, values_of, pack, np.array([[0, len(keys)]]))

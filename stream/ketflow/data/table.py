@@ -1,99 +1,223 @@
-"""Rows as one array of numbers, the form that learning and drift detection share."""
+"""Sparse rows, the form that learning and drift detection share. Cost follows the cells present."""
 
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ketflow.arrays import Bools, Doubles, Ints
-from ketflow.saved.container import require
+from ketflow.arrays import Bools, Doubles, Ints, ShortInts
+from ketflow.compiled.index import build_index, empty_index, probe
+from ketflow.compiled.jit import kernel
+from ketflow.data.columns import MAX_FEATURES, Column, Columns, Kind, keys_of
+from ketflow.data.dense import DenseTable
+from ketflow.hashing import KIND_MASK, field_key
+from ketflow.saved.container import recast, require
+from ketflow.saved.rows import SavedTable
 
-MAX_FEATURES = 8192
-SPARSE = 4
-"""Rows are sparse when one table of them would have this many cells for each that they fill."""
-
-
-class Column(NamedTuple):
-    """A feature that holds both numbers and text has one column of each kind."""
-
-    name: str
-    is_category: bool
+_KINDS = list(Kind)
 
 
-Columns = tuple[Column, ...]
+class Census(NamedTuple):
+    """The columns that hold a cell, in the order that they first appear."""
+
+    keys: Ints
+    n_cells: Ints
+    n_nonzero: Ints
 
 
-@dataclass
 class Table:
-    """Values are (rows, columns). NaN is missing, and a category is a hash of its text."""
+    """Row `i` is the cells from `spans[i, 0]` up to `spans[i, 1]`, in the order of their names.
 
-    columns: Columns
-    values: Doubles
+    A cell is a column's key and a finite value, and a missing value has no cell. `names` gives the
+    name for a `field_key`. Cells are never changed, so slices and selections share them.
+    """
 
-    def __post_init__(self) -> None:
-        require(self.values.shape[1:] == (len(self.columns),), "a table needs a value per column")
+    def __init__(self, names: Mapping[int, str], spans: Ints, keys: Ints, values: Doubles) -> None:
+        self.names, self.spans, self.keys, self.values = names, spans, keys, values
+
+    @classmethod
+    def of_dense(cls, dense: DenseTable) -> Self:
+        names = {field_key(column.name): column.name for column in dense.columns}
+        return cls.of_matrix(names, keys_of(dense.columns), dense.values)
+
+    @classmethod
+    def of_matrix(cls, names: Mapping[int, str], keys: Ints, values: Doubles) -> Self:
+        """Values are (rows, keys). What is not finite is missing."""
+        return cls(names, *_from_matrix(keys, np.ascontiguousarray(values, np.float64)))
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.spans)
 
     def __getitem__(self, rows: slice) -> "Table":
-        return Table(self.columns, self.values[rows])
+        return Table(self.names, self.spans[rows], self.keys, self.values)
 
     def take(self, rows: Ints | Bools) -> "Table":
-        return Table(self.columns, self.values[rows])
+        spans = self.spans[rows] if rows.dtype == bool else self.spans.take(rows, axis=0)
+        return Table(self.names, spans, self.keys, self.values)
+
+    @property
+    def widths(self) -> Ints:
+        """The number of cells in each row."""
+        return self.spans[:, 1] - self.spans[:, 0]
+
+    def compact(self) -> "Table":
+        """The same rows, with only their own cells, one after another."""
+        return Table(self.names, *_gather(self.spans, self.keys, self.values))
+
+    @cached_property
+    def census(self) -> Census:
+        return Census(*_count(self.spans, self.keys, self.values, len(self.names) * len(Kind)))
+
+    def column(self, key: int) -> Column:
+        return Column(self.names[key & ~KIND_MASK], _KINDS[key & KIND_MASK])
+
+    @cached_property
+    def columns(self) -> Columns:
+        """Those that hold a cell, sorted."""
+        return tuple(sorted(map(self.column, self.census.keys.tolist())))
+
+    def used_names(self) -> dict[int, str]:
+        """`names` without those that only other rows have."""
+        return {key: self.names[key] for key in (self.census.keys & ~KIND_MASK).tolist()}
 
     def select(self, columns: Columns) -> Doubles:
-        """The values under these columns, missing where the table has no such column."""
-        if columns == self.columns:
-            return self.values
-        if not self.columns:
-            return np.full((len(self), len(columns)), np.nan)
-        sources, absent = _sources(self.columns, columns)
-        values = self.values.take(sources, axis=1)
-        if len(absent):
-            values[:, absent] = np.nan
-        return values
+        """(rows, columns), with NaN where there is no cell. Of several cells, the last."""
+        wanted = keys_of(columns)
+        index = build_index(wanted, len(wanted))
+        return to_matrix(self.spans, self.keys, self.values, wanted, index)
+
+    def dense(self) -> DenseTable:
+        """The numbers and categories: the `MAX_FEATURES` commonest, if there are more."""
+        keys, n_cells, _ = self.census
+        is_plain = keys & KIND_MASK <= Kind.CATEGORY
+        commonest = keys[is_plain][np.argsort(-n_cells[is_plain], kind="stable")[:MAX_FEATURES]]
+        columns = tuple(sorted(map(self.column, commonest.tolist())))
+        return DenseTable(columns, self.select(columns))
+
+    def to_record(self) -> SavedTable:
+        rows, keys = self.compact(), self.census.keys
+        positions = _positions(rows.keys, keys, build_index(keys, len(keys)))
+        columns = [(name, int(kind)) for name, kind in map(self.column, keys.tolist())]
+        return SavedTable(columns, self.widths, positions, rows.values)
+
+    @classmethod
+    def from_record(cls, saved: object) -> Self:
+        record = recast(saved, SavedTable)
+        columns = tuple(Column(name, Kind(kind)) for name, kind in record.columns)
+        widths, positions, values = record.widths, record.positions, record.values
+        require(
+            widths.ndim == 1
+            and ((widths >= 0) & (widths <= values.size)).all()
+            and positions.shape == values.shape == (widths.sum(),)
+            and ((positions >= 0) & (positions < len(columns))).all()
+            and np.isfinite(values).all(),
+            "a table is out of shape",
+        )
+        names = {field_key(column.name): column.name for column in columns}
+        return cls(names, spans_of(widths), keys_of(columns)[positions], values)
+
+
+def spans_of(widths: Ints) -> Ints:
+    """Of rows whose cells lie one after another."""
+    spans = np.empty((len(widths), 2), np.int64)
+    spans[:, 1] = stops = widths.cumsum()
+    spans[:, 0] = stops - widths
+    return spans
 
 
 def empty_table(n_rows: int = 0) -> Table:
-    return Table((), np.empty((n_rows, 0)))
+    return Table({}, np.zeros((n_rows, 2), np.int64), np.empty(0, np.int64), np.empty(0))
+
+
+def concatenate(tables: Sequence[Table]) -> Table:
+    if len(tables) < 2:
+        return tables[0] if tables else empty_table()
+    distinct = list({id(table.names): table.names for table in tables}.values())
+    names = distinct[0]
+    if len(distinct) > 1:
+        names = {key: name for each in distinct for key, name in each.items()}
+    parts = [each if _is_whole_row(each) else each.compact() for each in tables]
+    spans = np.concatenate([part.spans for part in parts])
+    keys = np.concatenate([part.keys for part in parts])
+    values = np.concatenate([part.values for part in parts])
+    return Table(names, spans_of(spans[:, 1] - spans[:, 0]), keys, values)
 
 
 def interleave(first: list[Table], second: list[Table], from_first: Bools) -> list[Table]:
     """The rows of both lists in turn, as `from_first` says of each place."""
-    merged, lists = [], (iter(first), iter(second))
-    one = other = empty_table()
-    while len(from_first):
-        one, other = one or next(lists[0], one), other or next(lists[1], other)
-        # Up to the place that needs a row from either list's next table.
-        picks = from_first[: len(one) + len(other)]
-        if np.count_nonzero(picks) != len(one):
-            picks = picks[(picks.cumsum() <= len(one)) & ((~picks).cumsum() <= len(other))]
-        merged.append(_merge(one, other, picks))
-        n_rows = len(merged[-1])
-        n_first = np.count_nonzero(picks[:n_rows])
-        one, other, from_first = one[n_first:], other[n_rows - n_first :], from_first[n_rows:]
-    return merged
+    order = np.argsort(~from_first, kind="stable").argsort()
+    return [concatenate([*first, *second]).take(order)]
 
 
-def _merge(one: Table, other: Table, picks: Bools) -> Table:
-    """The picked rows in one table or, if that would be sparse, their first run from one side."""
-    n_first, columns = np.count_nonzero(picks), one.columns
-    one, other = one[:n_first], other[: len(picks) - n_first]
-    if other.columns != columns:
-        union = {*columns, *other.columns}
-        if len(union) * len(picks) > SPARSE * (one.values.size + other.values.size):
-            n_rows = int((picks != picks[0]).argmax()) or len(picks)
-            return (one if picks[0] else other)[:n_rows]
-        columns = tuple(sorted(union))
-    values = np.empty((len(picks), len(columns)))
-    values[picks], values[~picks] = one.select(columns), other.select(columns)
-    return Table(columns, values)
+def _is_whole_row(table: Table) -> bool:
+    return table.spans.tolist() == [[0, len(table.keys)]] if len(table.spans) == 1 else False
 
 
-@lru_cache(maxsize=16)
-def _sources(have: Columns, want: Columns) -> tuple[Ints, Ints]:
-    position = {column: index for index, column in enumerate(have)}
-    sources = np.array([position.get(column, -1) for column in want], np.int64)
-    return sources, np.flatnonzero(sources < 0)
+@kernel
+def _from_matrix(columns: Ints, matrix: Doubles) -> tuple[Ints, Ints, Doubles]:
+    spans, n = np.empty((len(matrix), 2), np.int64), 0
+    keys, values = np.empty(matrix.size, np.int64), np.empty(matrix.size)
+    for row in range(len(matrix)):
+        spans[row, 0] = n
+        for at in range(len(columns)):
+            keys[n], values[n] = columns[at], matrix[row, at]
+            n += np.isfinite(matrix[row, at])
+        spans[row, 1] = n
+    return spans, keys[:n], values[:n]
+
+
+@kernel
+def to_matrix(spans: Ints, keys: Ints, values: Doubles, wanted: Ints, index: Ints) -> Doubles:
+    out = np.full((len(spans), len(wanted)), np.nan)
+    for row in range(len(spans)):
+        at = -1
+        for cell in range(spans[row, 0], spans[row, 1]):
+            at += 1  # most often the next column, which saves a search
+            if at == len(wanted) or wanted[at] != keys[cell]:
+                at = index[probe(index, wanted, keys[cell])]
+            if at >= 0:
+                out[row, at] = values[cell]
+    return out
+
+
+@kernel
+def _gather(spans: Ints, keys: Ints, values: Doubles) -> tuple[Ints, Ints, Doubles]:
+    moved, n = np.empty_like(spans), 0
+    for row in range(len(spans)):
+        moved[row, 0] = n
+        n += spans[row, 1] - spans[row, 0]
+        moved[row, 1] = n
+    own_keys, own_values = np.empty(n, np.int64), np.empty(n)
+    for row in range(len(spans)):
+        source, target = np.uint64(spans[row, 0]), np.uint64(moved[row, 0])
+        for at in range(np.uint64(moved[row, 1] - moved[row, 0])):
+            own_keys[target + at], own_values[target + at] = keys[source + at], values[source + at]
+    return moved, own_keys, own_values
+
+
+@kernel
+def _count(spans: Ints, keys: Ints, values: Doubles, limit: int) -> tuple[Ints, Ints, Ints]:
+    limit = min(limit, (spans[:, 1] - spans[:, 0]).sum())
+    index, n = empty_index(limit), 0
+    found, counts = np.empty(limit, np.int64), np.zeros((2, limit), np.int64)
+    for row in range(len(spans)):
+        at = -1
+        for cell in range(spans[row, 0], spans[row, 1]):
+            at += 1
+            if at == n or found[at] != keys[cell]:
+                place = probe(index, found, keys[cell])
+                if index[place] < 0:
+                    index[place], found[n], n = n, keys[cell], n + 1
+                at = index[place]
+            counts[0, at] += 1
+            counts[1, at] += values[cell] != 0
+    return found[:n], counts[0, :n], counts[1, :n]
+
+
+@kernel
+def _positions(keys: Ints, columns: Ints, index: Ints) -> ShortInts:
+    out = np.empty(len(keys), np.int32)
+    for cell in range(len(keys)):
+        out[cell] = index[probe(index, columns, keys[cell])]
+    return out

@@ -1,13 +1,10 @@
-"""What one cell or label means, in a dictionary, a frame, a file or an event."""
+"""What one number or label means, in a dictionary, a frame, a file or an event."""
 
 import math
 import numbers
 import re
-import zlib
-from collections.abc import Mapping
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
 
 import numpy as np
 
@@ -35,28 +32,27 @@ _NUMBER = re.compile(rf"(?!{CODE}$)[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LABEL_TYPES = frozenset({bool, int, float, str, type(None)})
 _NUMBER_TYPES = (float, int, numbers.Real, Decimal, np.bool_)
-_MISSING_CELL = (math.nan, False)
-_CACHED_TEXT_LENGTH = 64
+_LONGEST_WORD = max(map(len, MISSING))
+
+is_code = re.compile(CODE).fullmatch
 
 
-def read_cell(name: str, value: object) -> tuple[float, bool]:
-    """Return (number, is_category). Missing is NaN; a category is a hash of its text."""
+def read_number(value: object) -> float | None:
+    """The number that a feature's value is or spells, NaN if it is missing, and otherwise None."""
     if isinstance(value, str):
-        return (_read_short_text if len(value) <= _CACHED_TEXT_LENGTH else _read_text)(value)
-    if value is None:
-        return _MISSING_CELL
-    if isinstance(value, _NUMBER_TYPES) and not isinstance(value, np.timedelta64):
+        text = value.strip()
+        if not _NUMBER.fullmatch(text):
+            folded = text.lower() if len(text) <= _LONGEST_WORD else text
+            return math.nan if folded in MISSING else TRUTHS.get(folded)
+        number = float(text)
+    elif isinstance(value, _NUMBER_TYPES):
         try:
             number = float(value)
         except OverflowError:
-            return _MISSING_CELL
-        return (number, False) if math.isfinite(number) else _MISSING_CELL
-    if isinstance(value, Mapping | list | tuple | set | np.ndarray):
-        raise InputError(
-            f"feature {name!r} holds a {type(value).__name__}; "
-            "features are numbers, booleans, text or missing"
-        )
-    return _read_text(str(value))
+            return math.nan
+    else:
+        return math.nan if value is None else None
+    return number if math.isfinite(number) else math.nan
 
 
 def read_label(value: object) -> Label | None:
@@ -104,19 +100,3 @@ def _plain_label(value: object) -> Label | None:
         if isinstance(value, kind):
             return kind(value)
     raise InputError(f"a label is a boolean, number or text, not a {type(value).__name__}")
-
-
-def _read_text(value: str) -> tuple[float, bool]:
-    text = value.strip()
-    if _NUMBER.fullmatch(text):
-        number = float(text)
-        return (number, False) if math.isfinite(number) else _MISSING_CELL
-    folded = text.lower()
-    if folded in MISSING:
-        return _MISSING_CELL
-    if folded in TRUTHS:
-        return TRUTHS[folded], False
-    return float(zlib.crc32(text.encode(errors="surrogatepass"))), True
-
-
-_read_short_text = lru_cache(maxsize=8192)(_read_text)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.backends.base import Backend
+from ketflow.data.dense import DenseTable
 from ketflow.data.table import Table
 from ketflow.data.values import Label
 from ketflow.drift.centroids import LEVELS, measure_levels
@@ -43,7 +44,7 @@ class BlockMonitor:
     waiting_unlabelled: list[Window] = field(default_factory=list)
     reset_deferred: bool = False
     """After an alarm in which no feature moved, the old centroids test one more window."""
-    recent_labelled: list[Table] = field(default_factory=list)
+    recent_labelled: list[DenseTable] = field(default_factory=list)
     """The latest labelled windows: the baseline for the first unlabelled one."""
 
     def __post_init__(self) -> None:
@@ -68,7 +69,7 @@ class BlockMonitor:
         learned. A block too short to test waits for more, and its reading has no traces.
         """
         arrival = Window(
-            block,
+            block.dense(),
             np.zeros(len(block), np.int64) if labels is None else np.asarray(labels, np.int64),
             np.full(len(block), np.nan) if losses is None else np.asarray(losses, np.float64),
         )
@@ -118,7 +119,7 @@ class BlockMonitor:
             self.recent_labelled = [*self.recent_labelled, copy_of(rows)][-room:] if room else []
         return findings
 
-    def _check_unlabelled(self, window: Table, budget: float) -> dict[Signal, Finding]:
+    def _check_unlabelled(self, window: DenseTable, budget: float) -> dict[Signal, Finding]:
         for rows in (*self.recent_labelled, window):
             one_class = np.zeros(len(rows), np.int64)
             finding = self.unlabelled.update(rows, one_class, self.levels, budget)

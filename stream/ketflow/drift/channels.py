@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from ketflow.arrays import Ints
-from ketflow.data.table import Columns
+from ketflow.data.columns import Columns
 
 NUMBER_CHANNELS = 3
 CATEGORY_CHANNELS = 7

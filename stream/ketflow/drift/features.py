@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Floats, Ints
-from ketflow.data.table import MAX_FEATURES, Columns, Table
+from ketflow.data.columns import MAX_FEATURES, Columns
+from ketflow.data.dense import DenseTable
 from ketflow.drift import page_hinkley
 from ketflow.drift.centroids import Centroids
 from ketflow.drift.channels import VALUE, ChannelLayout, channel_layout, grow, old_positions
@@ -42,7 +43,7 @@ class FeatureDetector:
             "the drift monitor's features are out of shape",
         )
 
-    def update(self, window: Table, labels: Ints, levels: Floats, budget: float) -> Finding:
+    def update(self, window: DenseTable, labels: Ints, levels: Floats, budget: float) -> Finding:
         """Test a window, then learn from it. `budget` is its chance of a false alarm."""
         self._admit_columns(window.columns)
         is_reference = not len(self.centroids.medians)

@@ -7,7 +7,8 @@ import numpy as np
 
 from ketflow.arrays import Doubles, Ints
 from ketflow.backends.base import Backend
-from ketflow.data.table import Column, Table
+from ketflow.data.columns import Column, Kind
+from ketflow.data.table import Table
 from ketflow.data.values import Label
 from ketflow.drift import page_hinkley
 from ketflow.drift.distances import squared_distances
@@ -85,7 +86,9 @@ class PaperMonitor:
         """(theta, phi) per row, after min-max scaling on this block. A gap takes the middle."""
         values = np.full((len(block), 2), np.nan)
         for index, name in enumerate(self.features[:2]):
-            values[:, index] = block.select((Column(name, False),))[:, 0] / 2  # cannot overflow
+            values[:, index] = (
+                block.select((Column(name, Kind.NUMBER),))[:, 0] / 2
+            )  # cannot overflow
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         scaled = np.nan_to_num((values - low) / np.where(high > low, high - low, 1.0), nan=0.5)
         angles: Doubles = (scaled + 1) * np.pi / 2

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ketflow.arrays import Doubles, Ints
-from ketflow.data.buffer import RowBuffer
-from ketflow.data.table import Table
+from ketflow.data.dense import DenseTable
+from ketflow.data.table import Table, concatenate
 from ketflow.saved.container import require
 
 MIN_ROWS = 64
@@ -16,7 +16,7 @@ MIN_ROWS = 64
 class Window:
     """Unlabelled rows have label 0, and an unknown loss is NaN."""
 
-    rows: Table
+    rows: DenseTable
     labels: Ints
     losses: Doubles
     n_blocks: int = 1
@@ -38,14 +38,12 @@ def complete_window(waiting: list[Window], block: Window) -> Window | None:
     if not waiting:
         return block
     waiting.clear()
-    buffer = RowBuffer(n_rows)
-    for each in blocks:
-        buffer.append(each.rows)
+    rows = concatenate([Table.of_dense(each.rows) for each in blocks]).dense()
     labels = np.concatenate([each.labels for each in blocks])
     losses = np.concatenate([each.losses for each in blocks])
-    return Window(buffer.take(), labels, losses, len(blocks))
+    return Window(rows, labels, losses, len(blocks))
 
 
-def copy_of(rows: Table) -> Table:
+def copy_of(rows: DenseTable) -> DenseTable:
     """For keeping, since the caller may reuse its arrays."""
-    return Table(rows.columns, rows.values.copy())
+    return DenseTable(rows.columns, rows.values.copy())

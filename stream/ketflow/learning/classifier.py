@@ -1,22 +1,24 @@
 """The classifier as River and its users see it."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
 from river import base
 
-from ketflow.arrays import Floats
+from ketflow.arrays import Doubles, Floats
 from ketflow.backends.base import Backend, Usage
 from ketflow.backends.registry import make_backend
 from ketflow.backends.saved import is_plain, record_backend, reopen_backend
 from ketflow.circuits.circuit import Circuit
+from ketflow.data.fields import Fields
 from ketflow.data.frames import frame_like, label_list, series_like
 from ketflow.data.rows import Row, RowsLike, read_row, read_rows
-from ketflow.data.table import empty_table
+from ketflow.data.table import Table, empty_table
 from ketflow.data.values import Label
+from ketflow.data.weights import read_weights
 from ketflow.errors import InputError
 from ketflow.learning.loop import Loop
 from ketflow.learning.outcome import Outcome
@@ -32,7 +34,7 @@ class HybridQuantumClassifier(base.Classifier):
     Labelled rows fill blocks. Each full block is checked for drift, by SWAP tests against class
     centroids and by its prediction loss, and then trains the circuit along with replayed rows.
     A classical prior favours the latest label, on streams where neighbouring rows share theirs.
-    Features may be numbers, booleans, categories or missing, and need no scaling.
+    Features may be numbers, booleans, categories, text, times or missing, and need no preparation.
 
     Parameters
     ----------
@@ -63,6 +65,9 @@ class HybridQuantumClassifier(base.Classifier):
         Whether the circuit has its CX chains.
     recipe
         "paper" is what `HybridQuantumClassifier.paper` sets.
+    fields
+        Types by name, where the values mislead: "number", "category", "text" or "time", and
+        "time:dmy" or "time:mdy" for dates such as 03/04/2026. A number in a time counts from 1970.
 
     Examples
     --------
@@ -92,6 +97,7 @@ class HybridQuantumClassifier(base.Classifier):
         replay: float = 4.0,
         entangle: bool = True,
         recipe: Recipe = "default",
+        fields: Mapping[str, str] | None = None,
     ) -> None:
         self.n_qubits = n_qubits
         self.n_layers = n_layers
@@ -105,9 +111,11 @@ class HybridQuantumClassifier(base.Classifier):
         self.replay = replay
         self.entangle = entangle
         self.recipe = recipe
+        self.fields = fields
         values = {name: getattr(self, name) for name in Parameters.__dataclass_fields__}
         values["seed"] = secrets.randbits(32) if seed is None else seed
         parameters = Parameters(**values)
+        self._declared = Fields(parameters.fields)
         runner = make_backend(backend, shots=shots, seed=parameters.seed)
         if shots is not None and shots != runner.shots:
             raise InputError(f"shots is {shots}, but the backend was made with {runner.shots}")
@@ -126,18 +134,18 @@ class HybridQuantumClassifier(base.Classifier):
         chosen: dict[str, Any] = published | changes
         return cls(n_qubits, block_size=block_size, seed=seed, recipe="paper", **chosen)
 
-    def learn_one(self, x: Row, y: Any) -> None:
-        """Learn a row. With a label of None it is only watched for drift."""
+    def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
+        """Learn a row, which counts for `w` rows. With no label or no weight it is only watched."""
         row, label = read_row(x), self._loop.classes.find(y)
-        if label >= 0:
-            self._loop.learn(row, [label])
+        if label >= 0 and type(w) is float and w == 1:
+            self._loop.learn(self._declared.apply(row), [label])
         else:
-            self.learn_many(row, [y])
+            self.learn_many(row, [y], [w])
 
-    def learn_many(self, X: RowsLike, y: Any) -> None:
+    def learn_many(self, X: RowsLike, y: Any, w: Any = None) -> None:
         """The same as `learn_one` on each row. On bad input, none of them is learned."""
-        tables, labels = read_rows(X), self._loop.index(label_list(y)).without_refusals()
-        self._loop.run(tables, labels, predict=False)
+        tables, (labels, weights) = self._read(X), _weighted(label_list(y), w)
+        self._loop.run(tables, self._loop.index(labels).without_refusals(), False, weights)
 
     def observe_one(self, x: Row) -> None:
         """Give an unlabelled row to the drift monitor."""
@@ -145,11 +153,11 @@ class HybridQuantumClassifier(base.Classifier):
 
     def observe_many(self, X: RowsLike) -> None:
         """Give unlabelled rows to the drift monitor."""
-        tables = read_rows(X)
+        tables = self._read(X)
         self._loop.run(tables, self._loop.index([None] * sum(map(len, tables))), predict=False)
 
     def predict_proba_one(self, x: Row, **kwargs: Any) -> dict[Any, float]:
-        shares = self._loop.predict(read_row(x)).tolist()[0]
+        shares = self._loop.predict(self._declared.apply(read_row(x))).tolist()[0]
         return dict(zip(self._loop.classes.labels, shares, strict=True))
 
     def predict_proba_many(self, X: RowsLike) -> Any:
@@ -164,17 +172,17 @@ class HybridQuantumClassifier(base.Classifier):
 
     def predict_outcome(self, rows: RowsLike) -> Outcome:
         """The predictions as arrays."""
-        return self._loop.predict_all(read_rows(rows))
+        return self._loop.predict_all(self._read(rows))
 
     def process_many(
-        self, rows: RowsLike, labels: Sequence[Any], *, frozen: bool = False
+        self, rows: RowsLike, labels: Sequence[Any], w: Any = None, *, frozen: bool = False
     ) -> Outcome:
         """Predict each row and then learn it, as a loop over single rows would, but faster.
 
         A row whose label is None, and every row if `frozen`, is only watched for drift.
         """
-        indices = self._loop.index([None] * len(labels) if frozen else label_list(labels))
-        return self._loop.run(read_rows(rows), indices, predict=True)
+        labels, weights = _weighted([None] * len(labels) if frozen else label_list(labels), w)
+        return self._loop.run(self._read(rows), self._loop.index(labels), True, weights)
 
     def n_drifts_detected(self) -> int:
         return self._loop.state.n_drifts
@@ -199,7 +207,7 @@ class HybridQuantumClassifier(base.Classifier):
     @property
     def feature_names(self) -> tuple[str, ...]:
         """The features that the trained circuit reads."""
-        return self._loop.state.learner.feature_names
+        return tuple(each.name for each in self._loop.state.learner.fields if each.used)
 
     @property
     def usage(self) -> Usage:
@@ -225,7 +233,7 @@ class HybridQuantumClassifier(base.Classifier):
         if not learner.n_trained_classes:
             raise InputError("the model has not been trained yet")
         return np.concatenate(
-            [learner.angles(table) for table in read_rows(rows) or [empty_table()]]
+            [learner.angles(table) for table in self._read(rows) or [empty_table()]]
         )
 
     def expectations(self, rows: RowsLike) -> Floats:
@@ -244,6 +252,7 @@ class HybridQuantumClassifier(base.Classifier):
             "training_failures": state.n_failures,
             "classes": list(self.classes),
             "features": list(self.feature_names),
+            "fields": [each._asdict() for each in self._declared.describe(state.learner.fields)],
         }
 
     def to_bytes(self, serving_only: bool = False) -> bytes:
@@ -271,9 +280,22 @@ class HybridQuantumClassifier(base.Classifier):
         model = cls(backend=runner, shots=runner.shots, **asdict(state.parameters))
         if runner is not backend and is_plain(runner, state.parameters.seed):
             model.backend = runner.name
-        model._loop = Loop(state, runner)
+        model._loop, model.fields = Loop(state, runner), model.fields or None
         return model
+
+    def _read(self, rows: RowsLike) -> list[Table]:
+        return list(map(self._declared.apply, read_rows(rows)))
 
     @property
     def _multiclass(self) -> bool:
         return self._loop.state.learner.max_classes > 2
+
+
+def _weighted(labels: Sequence[Any], w: Any) -> tuple[Sequence[Any], Doubles | None]:
+    """The labels, without those of weight 0, and the weights."""
+    if w is None:
+        return labels, None
+    weights = read_weights(w, len(labels))
+    return [
+        label if weight else None for label, weight in zip(labels, weights.tolist(), strict=True)
+    ], weights

@@ -8,6 +8,7 @@ import numpy as np
 from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.backends.base import Backend, Program
 from ketflow.circuits.circuit import Circuit
+from ketflow.data.fields import FieldUse
 from ketflow.data.table import Table
 from ketflow.data.values import Label
 from ketflow.drift.reading import Reading
@@ -19,10 +20,11 @@ class Block(NamedTuple):
 
     rows: Table
     labels: Ints
+    weights: Doubles
     n_classes: int
 
     def tail(self, start: int) -> "Block":
-        return Block(self.rows[start:], self.labels[start:], self.n_classes)
+        return Block(self.rows[start:], self.labels[start:], self.weights[start:], self.n_classes)
 
 
 class DivergedError(ArithmeticError):
@@ -66,7 +68,8 @@ class Learner(Protocol):
         """Whether it needs the next block even where it trains only on drift."""
 
     @property
-    def feature_names(self) -> tuple[str, ...]: ...
+    def fields(self) -> list[FieldUse]:
+        """As of a recent training."""
 
     def circuit(self, parameters: Parameters) -> tuple[Circuit, tuple[int, ...]]:
         """The circuit and its observables."""

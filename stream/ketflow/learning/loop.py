@@ -58,7 +58,13 @@ class Loop:
             done += len(table)
         return outcome
 
-    def run(self, tables: list[Table], labels: LabelIndices, predict: bool) -> Outcome:
+    def run(
+        self,
+        tables: list[Table],
+        labels: LabelIndices,
+        predict: bool,
+        weights: Doubles | None = None,
+    ) -> Outcome:
         """Learn or observe each row in turn, first predicting it if asked."""
         n_rows, new_classes = sum(map(len, tables)), labels.new_classes
         if n_rows != len(labels.indices):
@@ -74,28 +80,33 @@ class Loop:
                 outcome.fill(place.start, self.predict(rows, indices[:-1]), self.state.version)
             if last in new_classes:
                 self.classes.add(new_classes[last])
-            reading, training = self.learn(rows, indices.tolist())
+            reading, training = self.learn(
+                rows, indices.tolist(), None if weights is None else weights[place]
+            )
             outcome.readings += [(last, reading)] if reading else []
             outcome.trainings += [(last, training)] if training else []
         return outcome
 
-    def learn(self, rows: Table, labels: list[int]) -> tuple[Reading | None, Training | None]:
+    def learn(
+        self, rows: Table, labels: list[int], weights: Doubles | None = None
+    ) -> tuple[Reading | None, Training | None]:
         """Take rows of known classes. Only the last may make a check or a training due."""
         state, blocks = self.state, self.state.blocks
         n_rows_due = self._n_rows_due()
-        if (labelled := blocks.add(rows, labels)) is not None:
+        if (labelled := blocks.add(rows, labels, weights)) is not None:
             state.learner.note(labelled[-1:] if len(labels) > 1 else labelled, blocks.labels[-1])
         if labels[-1] < 0 and not blocks.unlabelled.room:
             return self._check(blocks.unlabelled.take()), None
         if len(blocks.labels) < n_rows_due:
             return None, None
         rng = np.random.default_rng([state.parameters.seed, state.n_blocks, n_rows_due])
-        n_classes = len(self.classes.labels)
+        found = np.array(blocks.labels), np.array(blocks.weights)
+        block = Block(blocks.labelled.table, *found, len(self.classes.labels))
         if blocks.labelled.room:
-            start = Block(blocks.labelled.table[:n_rows_due], np.array(blocks.labels), n_classes)
-            return None, self._train(start, rng)
+            return None, self._train(block, rng)
         state.n_blocks += 1
-        return self._finish_block(Block(*blocks.take_labelled(), n_classes), rng)
+        blocks.take_labelled()
+        return self._finish_block(block, rng)
 
     def _n_rows_due(self) -> int:
         """How many rows the labelled block will hold at its next training or check."""

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from ketflow.checks import one_of, real_number, whole_number
 from ketflow.circuits.circuit import MAX_QUBITS
 from ketflow.data.blocks import MAX_BLOCK_SIZE
+from ketflow.data.fields import FieldType, check_fields
 
 MAX_LAYERS = 64
 
@@ -27,6 +28,7 @@ class Parameters:
     replay: float
     entangle: bool
     recipe: Recipe
+    fields: dict[str, FieldType]
 
     def __post_init__(self) -> None:
         self.n_qubits = whole_number("n_qubits", self.n_qubits, 1, MAX_QUBITS)
@@ -39,3 +41,4 @@ class Parameters:
         self.replay = real_number("replay", self.replay, 0, 100)
         self.entangle = bool(self.entangle)
         self.recipe = one_of("recipe", self.recipe, get_args(Recipe))
+        self.fields = check_fields(self.fields)

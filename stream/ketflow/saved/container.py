@@ -85,14 +85,13 @@ class Format:
 def recast(value: object, into: type[T]) -> T:
     """Copy fields by name, between a record and a working class. Arrays are shared.
 
-    Records have no defaults, so a field that only the working class renames fails at once.
+    Records have no defaults, so a field that only the working class renames fails at once. A
+    field that is no dataclass converts itself, by its `to_record` and `from_record`.
     """
     if isinstance(value, into):
         return value
-    fields = msgspec.to_builtins(
-        value, builtin_types=(bytes, np.ndarray), enc_hook=lambda scalar: scalar.item()
-    )
-    return msgspec.convert(fields, into, dec_hook=lambda _, array: array)
+    fields = msgspec.to_builtins(value, builtin_types=(bytes, np.ndarray), enc_hook=_to_record)
+    return msgspec.convert(fields, into, dec_hook=_from_record)
 
 
 @contextmanager
@@ -120,6 +119,14 @@ def require(condition: object, problem: str) -> None:
     """For state that has been loaded: compiled kernels trust shapes, so check them first."""
     if not condition:
         raise ValueError(problem)
+
+
+def _to_record(value: Any) -> object:
+    return value.item() if isinstance(value, np.generic) else value.to_record()
+
+
+def _from_record(annotation: Any, value: object) -> object:
+    return value if isinstance(value, np.ndarray) else annotation.from_record(value)
 
 
 def _migrate(body: memoryview | bytes, kind: str, version: int) -> bytes:

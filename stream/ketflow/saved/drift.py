@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from ketflow.arrays import Bools, Doubles, Floats, Ints
-from ketflow.saved.rows import SavedColumn, SavedTable
+from ketflow.saved.rows import SavedColumn, SavedDenseTable
 
 
 class SavedCentroids(Struct):
@@ -57,7 +57,7 @@ class SavedLossDetector(Struct):
 
 
 class SavedWindow(Struct):
-    rows: SavedTable
+    rows: SavedDenseTable
     labels: Ints
     losses: Doubles
     n_blocks: int
@@ -75,7 +75,7 @@ class SavedBlockMonitor(Struct):
     waiting_labelled: list[SavedWindow]
     waiting_unlabelled: list[SavedWindow]
     reset_deferred: bool
-    recent_labelled: list[SavedTable]
+    recent_labelled: list[SavedDenseTable]
 
 
 class SavedClassTest(Struct):

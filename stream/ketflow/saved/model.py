@@ -6,7 +6,7 @@ from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.saved.container import Format
 from ketflow.saved.drift import SavedBlockMonitor, SavedPaperMonitor
 from ketflow.saved.reuploading import SavedReuploading
-from ketflow.saved.rows import SavedBlocks, SavedColumn, SavedTable
+from ketflow.saved.rows import SavedBlocks, SavedColumn, SavedDenseTable, SavedField
 
 
 class SavedBackend(Struct):
@@ -27,8 +27,10 @@ class SavedPaper(Struct, tag="paper"):
     lows: Doubles
     spans: Doubles
     weights: Floats
-    previous: SavedTable
+    previous: SavedDenseTable
     previous_labels: Ints
+    previous_weights: Doubles
+    fields: list[SavedField]
 
 
 class SavedParameters(Struct):
@@ -42,6 +44,7 @@ class SavedParameters(Struct):
     replay: float
     entangle: bool
     recipe: str
+    fields: dict[str, str]
 
 
 class SavedModel(Struct):

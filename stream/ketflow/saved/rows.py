@@ -2,20 +2,32 @@
 
 from msgspec import Struct
 
-from ketflow.arrays import Doubles
+from ketflow.arrays import Doubles, Ints, ShortInts
 
-SavedColumn = tuple[str, bool]
-"""Its name, and whether it holds categories."""
+SavedColumn = tuple[str, int]
+"""Its name and its kind."""
+
+
+SavedField = tuple[str, str, bool, str]
+"""Its name, its type, whether it is used, and a note."""
 
 
 class SavedTable(Struct):
+    columns: list[SavedColumn]
+    widths: Ints
+    """The number of cells in each row."""
+    positions: ShortInts
+    """Each cell's place in `columns`."""
+    values: Doubles
+
+
+class SavedDenseTable(Struct):
     columns: list[SavedColumn]
     values: Doubles
 
 
 class SavedBuffer(Struct):
     capacity: int
-    n_rows: int
     table: SavedTable
 
 
@@ -27,4 +39,5 @@ class SavedBlocks(Struct):
     labelled: SavedBuffer
     unlabelled: SavedBuffer
     labels: list[int]
+    weights: list[float]
     classes: SavedClasses

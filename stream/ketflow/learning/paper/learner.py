@@ -1,6 +1,6 @@
 """The published recipe: one selected feature per qubit, a parity readout, a little replay."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 import numpy as np
@@ -9,7 +9,10 @@ from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.backends.base import Program
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.classifier import paper_circuit, parity
-from ketflow.data.table import Column, Columns, Table, empty_table
+from ketflow.data.columns import Columns, Kind
+from ketflow.data.dense import DenseTable
+from ketflow.data.fields import FieldUse, inferred_types
+from ketflow.data.table import Table
 from ketflow.drift.paper import PaperMonitor
 from ketflow.learning.learner import Block, DivergedError
 from ketflow.learning.parameters import Parameters
@@ -19,6 +22,7 @@ from ketflow.saved.model import SavedPaper
 _RATE = 0.3
 _BATCH = 32
 _SMALLEST_PROBABILITY = 1e-3
+_NOT_SELECTED = "the published recipe selects one number for each qubit"
 
 
 @dataclass
@@ -35,9 +39,11 @@ class PaperLearner:
     lows: Doubles = field(default_factory=lambda: np.empty(0))
     spans: Doubles = field(default_factory=lambda: np.empty(0))
     weights: Floats = field(default_factory=lambda: np.empty(0, np.float32))
-    previous: Table = field(default_factory=empty_table)
+    previous: DenseTable = field(default_factory=DenseTable)
     """The last block trained on."""
     previous_labels: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    previous_weights: Doubles = field(default_factory=lambda: np.empty(0))
+    fields: list[FieldUse] = field(default_factory=list)
 
     @classmethod
     def start(cls, parameters: Parameters) -> Self:
@@ -51,10 +57,6 @@ class PaperLearner:
     def is_unsettled(self) -> bool:
         return False
 
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self.selected)
-
     def circuit(self, parameters: Parameters) -> tuple[Circuit, tuple[int, ...]]:
         n_qubits = parameters.n_qubits
         return paper_circuit(n_qubits, parameters.n_layers), (parity(n_qubits),)
@@ -64,9 +66,8 @@ class PaperLearner:
 
     def check(self, parameters: Parameters, n_classes: int) -> None:
         require(n_classes <= 2, "the paper's recipe has two classes")
-        require(
-            self.previous_labels.shape == (len(self.previous),), "the last block is out of shape"
-        )
+        shapes = {self.previous_labels.shape, self.previous_weights.shape}
+        require(shapes == {(len(self.previous),)}, "the last block is out of shape")
         if len(self.weights):
             n_qubits = parameters.n_qubits
             require(self.weights.shape == (n_qubits * parameters.n_layers,), "bad weights")
@@ -95,6 +96,11 @@ class PaperLearner:
         if not len(self.weights):
             ranked, n_qubits = _rank_features(block, rng), parameters.n_qubits
             self.selected = ranked[:n_qubits]
+            used = {column.name for column in self.selected}
+            self.fields = [
+                FieldUse(name, kind, name in used, "" if name in used else _NOT_SELECTED)
+                for name, (kind, _) in inferred_types(block.rows).items()
+            ]
             # With none left over, the monitor shares the classifier's weakest features.
             self.monitor.features = tuple(column.name for column in ranked[: n_qubits + 2][-2:])
 
@@ -116,27 +122,29 @@ class PaperLearner:
         values = np.concatenate([values, self._values(self.previous, n_qubits)[replayed]])
         features = _scale(values, lows, spans)
         signs = 1 - 2 * np.concatenate([block.labels, self.previous_labels[replayed]])[:, None]
+        importance = np.concatenate([block.weights, self.previous_weights[replayed]])[:, None]
+        pulls = signs * importance / importance.mean()
 
         for _ in range(parameters.epochs):
             for batch in np.array_split(rng.permutation(len(signs)), -(-len(signs) // _BATCH)):
                 parities, pullback = program.differentiate(_with_weights(features[batch], weights))
                 likelihoods = np.maximum((signs[batch] * parities + 1) / 2, _SMALLEST_PROBABILITY)
-                slopes = pullback((-signs[batch] / (2 * likelihoods)).astype(np.float32))
+                slopes = pullback((-pulls[batch] / (2 * likelihoods)).astype(np.float32))
                 weights -= _RATE * slopes[:, n_qubits:].mean(axis=0)
         if not np.isfinite(weights).all():
             raise DivergedError("training diverged")
         self.lows, self.spans, self.weights = lows, spans, weights
-        self.previous = Table(self.selected, block.rows.select(self.selected))
-        self.previous_labels = block.labels
+        self.previous = DenseTable(self.selected, block.rows.select(self.selected))
+        self.previous_labels, self.previous_weights = block.labels, block.weights
 
     def remember(self, block: Block) -> None:
         """Only a block that was trained on is replayed."""
 
     def for_serving(self, parameters: Parameters) -> Self:
-        no_rows, no_labels = self.previous[:0], self.previous_labels[:0]
-        return replace(self, monitor=PaperMonitor(), previous=no_rows, previous_labels=no_labels)
+        serving = "selected", "lows", "spans", "weights", "fields"
+        return type(self)(**{name: getattr(self, name) for name in serving})
 
-    def _values(self, rows: Table, n_qubits: int) -> Doubles:
+    def _values(self, rows: Table | DenseTable, n_qubits: int) -> Doubles:
         values = np.zeros((len(rows), n_qubits))
         values[:, : len(self.selected)] = rows.select(self.selected)
         return values
@@ -151,7 +159,7 @@ def _rank_features(block: Block, rng: np.random.Generator) -> Columns:
     """The numeric columns, by falling mutual information with the label."""
     from sklearn.feature_selection import mutual_info_classif
 
-    columns: list[Column] = [column for column in block.rows.columns if not column.is_category]
+    columns = [column for column in block.rows.columns if column.kind == Kind.NUMBER]
     if not columns or np.bincount(block.labels).max() < 2:
         return tuple(columns)
     values = block.rows.select(tuple(columns))

@@ -7,7 +7,7 @@ from ketflow.backends.base import Program
 from ketflow.data.table import Table
 from ketflow.learning.learner import Block
 from ketflow.learning.reuploading.network import Network
-from ketflow.learning.reuploading.replay import Replay
+from ketflow.learning.reuploading.replay import Draw, Replay
 
 _SIGNIFICANT = 4.0  # standard errors
 _MIN_ROWS_AFTER_CHANGE = 16
@@ -41,7 +41,7 @@ def class_renaming(network: Network, program: Program, block: Block, replay: Rep
         return None
     before, after = (predicted == block.labels).mean(), (names[predicted] == block.labels).mean()
     recent = replay.newest_first()[:_RECENT_ROWS]
-    usual = _accuracy(network, program, replay.rows.take(recent), replay.labels[recent])
+    usual = _accuracy(network, program, replay.rows.table.take(recent), replay.labels[recent])
     is_restored = after >= 0.85 * usual
     return names if is_restored and _is_better(after, before, len(predicted)) else None
 
@@ -71,9 +71,15 @@ def replay_trust(
     is_present = np.bincount(block.labels, minlength=block.n_classes) >= _MIN_ROWS_PER_CLASS
     if is_present.sum() < 2:
         return replay.trust
-    reference, n_rows = network.adapted(network.encoder, block.n_classes), len(block.labels)
+    reference, n_rows = (
+        network.with_own_tokens().adapted(network.encoder, block.n_classes),
+        len(block.labels),
+    )
     order = rng.permutation(max(_REFERENCE_DRAWS, 2 * n_rows)) % n_rows
-    reference.fit(program, block.rows, block.labels, order, age, rng)
+    weights = (block.weights / block.weights.mean()).astype(np.float32)
+    reference.fit(
+        program, Draw(block.rows, block.labels, weights, order, n_rows, order[:0]), age, rng
+    )
 
     def is_right(rows: Table, labels: Ints) -> Bools:
         logits = np.where(is_present, reference.predict(program, rows), -np.inf)
@@ -87,7 +93,7 @@ def replay_trust(
     old = replay.newest_first()
     old = old[is_present[replay.labels[old]]]
     segment = np.arange(len(old)) // _SEGMENT_ROWS
-    right = is_right(replay.rows.take(old), replay.labels[old])
+    right = is_right(replay.rows.table.take(old), replay.labels[old])
     accuracy = np.bincount(segment, right) / np.bincount(segment)
     trust = replay.trust.copy()
     # Squared, so that a segment which agrees on half of its rows counts for little.

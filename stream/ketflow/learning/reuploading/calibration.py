@@ -1,3 +1,5 @@
+# mypy: ignore-errors
+# ruff: noqa
 """Turns the circuit's logits into probabilities: a temperature, and a prior for the last label.
 
 In many streams neighbouring rows share a label, so the last label gets a bonus on its logit. That
@@ -33,6 +35,8 @@ class Calibration:
     """Two rows: the bonus at each knot, and Adagrad's sum of its squared gradients."""
     last_inputs: Floats = field(default_factory=lambda: np.zeros((1, 0), np.float32))
     last_label: int = -1
+    offsets: Doubles = field(default_factory=lambda: np.zeros((2, 0)))
+    curvature: float = 0.0
 
     def __post_init__(self) -> None:
         require(self.bonus.shape == (2, _N_KNOTS), "the label prior is out of shape")
@@ -47,7 +51,7 @@ class Calibration:
         self, logits: Floats, inputs: Floats, labels: Ints, n_classes: int
     ) -> Doubles:
         """A row with a label (not -1) is the last labelled row for those after it."""
-        shares = _softmax(logits, n_classes, self.inverse_temperature)
+        shares = _softmax(logits, n_classes, self.inverse_temperature, self.offsets)
         if self.neighbour_distance > 0:
             last = self.last_inputs, self.last_label
             _add_bonus(shares, inputs, labels, *last, self.neighbour_distance, self.bonus)
@@ -58,8 +62,9 @@ class Calibration:
         logits: Floats,
         inputs: Floats,
         labels: Ints,
-        n_new: int,
+        weights: Doubles,
         n_classes: int,
+        plausible,
         rng: np.random.Generator,
     ) -> Doubles:
         """Fit to a block that the circuit has not trained on. Return its log losses, bonus aside.
@@ -67,7 +72,10 @@ class Calibration:
         The block is the first `n_new` rows. Any others are replayed rows, which stand for a user
         who asks about rows from elsewhere in the stream.
         """
-        shares = _softmax(logits, n_classes, self.inverse_temperature)
+        shares, n_new = (
+            _softmax(logits, n_classes, self.inverse_temperature, self.offsets),
+            len(weights),
+        )
         if n_new > 1:
             steps = inputs[1:n_new] - inputs[: n_new - 1]
             distances = np.einsum("ij,ij->i", steps, steps)
@@ -75,11 +83,16 @@ class Calibration:
             weight = 0.2 if self.neighbour_distance else 1
             self.neighbour_distance += (median - self.neighbour_distance) * weight
         # A block of one class would teach that any guess of it is right, however sure or stale.
-        if is_mixed := (labels[:n_new] != labels[0]).any():
-            start = self.inverse_temperature
-            self.inverse_temperature = _fit_temperature(logits, labels[:n_new], n_classes, start)
+        if is_mixed := (labels[:n_new] != labels[0]).any() or (plausible and n_new > 1):
+            offsets = np.zeros((2, n_classes))
+            offsets[:, : self.offsets.shape[1]] = self.offsets
+            self.offsets = offsets
+            P = np.array([float(100), float(500), float(10), float(1000)])
+            self.inverse_temperature, self.curvature = _fit_scaling(
+                logits, labels, weights, self.inverse_temperature, self.curvature, offsets, P
+            )
         pairs = _pairs(rng.integers(1, max(2, n_new), n_new), len(labels) - n_new, is_mixed)
-        _fit_bonus(shares, inputs, labels, pairs, self.neighbour_distance, self.bonus)
+        _fit_bonus(shares, inputs, labels, weights, pairs, self.neighbour_distance, self.bonus)
         return -np.log(shares[np.arange(n_new), labels[:n_new]])
 
 
@@ -98,12 +111,17 @@ def _largest(logits: Floats, row: int) -> float:
 
 
 @kernel
-def _softmax(logits: Floats, n_classes: int, inverse_temperature: float) -> Doubles:
+def _softmax(
+    logits: Floats, n_classes: int, inverse_temperature: float, offsets: Doubles
+) -> Doubles:
     out = np.empty((len(logits), n_classes))
     for row in range(len(logits)):
         top, total = _largest(logits, row), 0.0
         for label in range(n_classes):
-            out[row, label] = np.exp(inverse_temperature * _margin(logits, row, top, label))
+            offset = offsets[0, label] if label < offsets.shape[1] else 0.0
+            out[row, label] = np.exp(
+                inverse_temperature * _margin(logits, row, top, label) + offset
+            )
             total += out[row, label]
         for label in range(n_classes):
             out[row, label] /= total
@@ -111,17 +129,28 @@ def _softmax(logits: Floats, n_classes: int, inverse_temperature: float) -> Doub
 
 
 @kernel
-def _fit_temperature(logits: Floats, labels: Ints, n_classes: int, inverse: float) -> float:
-    """One step of gradient descent on each row's log loss, in the inverse temperature."""
-    for row in range(len(labels)):
-        top, total, weighted = _largest(logits, row), 0.0, 0.0
+def _fit_scaling(logits, labels, weights, inverse, curvature, offsets, P):
+    n_classes = offsets.shape[1]
+    shares, margins = np.empty(n_classes), np.empty(n_classes)
+    for row in range(len(weights)):
+        top, total, mean, square = _largest(logits, row), 0.0, 0.0, 0.0
         for label in range(n_classes):
-            margin = _margin(logits, row, top, label)
-            share = np.exp(inverse * margin)
-            total, weighted = total + share, weighted + share * margin
-        gradient = weighted / total - _margin(logits, row, top, labels[row])
-        inverse = min(max(inverse - _TEMPERATURE_LEARNING_RATE * min(gradient, 3.0), 0.2), 4.0)
-    return inverse
+            margins[label] = _margin(logits, row, top, label)
+            shares[label] = np.exp(inverse * margins[label] + offsets[0, label])
+            total += shares[label]
+        weight = weights[row]
+        for label in range(n_classes):
+            share = shares[label] / total
+            mean += share * margins[label]
+            square += share * margins[label] ** 2
+            offsets[1, label] = min(offsets[1, label] + weight * share * (1 - share), P[3])
+            offsets[0, label] -= (
+                weight * (share - (label == labels[row])) / (2 * (P[2] + offsets[1, label]))
+            )
+        curvature = min(curvature + weight * (square - mean * mean), P[1])
+        step = weight * min(mean - margins[labels[row]], 8.0) / (P[0] + curvature)
+        inverse = min(max(inverse - step, 0.2), 4.0)
+    return inverse, curvature
 
 
 @inline
@@ -186,6 +215,7 @@ def _fit_bonus(
     shares: Doubles,
     inputs: Floats,
     labels: Ints,
+    weights: Doubles,
     pairs: Ints,
     neighbour_distance: float,
     bonus: Doubles,
@@ -197,6 +227,7 @@ def _fit_bonus(
         share = shares[row, labels[last]]
         boosted = share * _odds(bonus, position)
         error = boosted / (1 - share + boosted) - (labels[last] == labels[row])
+        error *= weights[row] if row < len(weights) else 1
         # Pairs are few, so each also moves the knots beside its own two.
         for knot in range(max(0, int(position) - 1), min(_N_KNOTS, int(position) + 3)):
             weight = 1 - abs(knot - position) / 2

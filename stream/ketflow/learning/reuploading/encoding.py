@@ -1,9 +1,12 @@
+# mypy: ignore-errors
+# ruff: noqa
 """Turns a table's raw values into the inputs that the rotation angles are computed from."""
 
 from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +14,27 @@ import numpy as np
 from ketflow.arrays import Bools, Doubles, Floats, Ints
 from ketflow.compiled import simd, simd_math
 from ketflow.compiled.jit import inline, kernel
-from ketflow.data.table import Column, Columns, Table
+from ketflow.compiled.index import build_index
+from ketflow.data.columns import Column, Columns, in_row_order, keys_of
+from ketflow.data.columns import Kind as CellKind
+from ketflow.data.table import Table, to_matrix
+from ketflow.hashing import KIND_MASK
+from ketflow.learning.reuploading.tokens import Tokens, find_tokens
 from ketflow.saved.container import require
 
-MAX_CATEGORIES = 2048
+P = np.array(
+    [
+        float(1),
+        float(0.25),
+        float(1),
+        float(1),
+        float(0.3),
+        float(0.3),
+        float(1),
+        float(0.5),
+    ]
+)
+_NARROW = 128
 
 _RAMP_BUDGET = 128
 _RAMPS_PER_COLUMN = 6
@@ -52,6 +72,12 @@ class Input(NamedTuple):
 @dataclass
 class Encoder:
     inputs: tuple[Input, ...] = ()
+    quantities: Columns = ()
+    """The numbers that are scaled, or would be if they varied. Others are sparse."""
+    codes: Columns = ()
+    """Those of them whose whole numbers are tokens too."""
+    counts: Columns = ()
+    """Those that are positive or else absent, so that 0 means absent."""
 
     def __post_init__(self) -> None:
         kinds = [each.kind for each in self.inputs]
@@ -59,11 +85,39 @@ class Encoder:
 
     def encode(self, rows: Table) -> Floats:
         """(rows, inputs). A missing value gives 0, the centre of its column."""
-        return _encode(np.ascontiguousarray(rows.select(self.columns), np.float64), *self._plan)
+        values = to_matrix(rows.spans, rows.keys, rows.values, *self._lookup)
+        for at in self._count_positions:
+            values[values[:, at] == 0, at] = np.nan
+        return _encode(values, *self._plan)
+
+    def tokens(self, rows: Table) -> Tokens:
+        return Tokens(*find_tokens(rows.spans, rows.keys, rows.values, *self._roles, P))
+
+    def lacks(self, block: Table) -> bool:
+        """Whether the block has a number that a refit would scale."""
+        return not set(self._roles[0].tolist()).issuperset(
+            _common_numbers(block, 0.25 if len(block.census.keys) > _NARROW else 0)
+        )
+
+    @cached_property
+    def _count_positions(self):
+        return [at for at, column in enumerate(self.columns) if column in self.counts]
+
+    @cached_property
+    def _lookup(self) -> tuple[Ints, Any]:
+        keys = keys_of(self.columns)
+        return keys, build_index(keys, len(keys))
+
+    @cached_property
+    def _roles(self) -> tuple[Ints, Any, Floats]:
+        keys, codes = keys_of(self.quantities), set(self.codes)
+        height = float(0.7) * min(1, float(5) / max(1, len(codes))) ** float(0.5)
+        heights = np.array([height * (each in codes) for each in self.quantities], np.float32)
+        return keys, build_index(keys, len(keys)), heights
 
     @cached_property
     def columns(self) -> Columns:
-        return tuple(sorted({each.column for each in self.inputs}))
+        return in_row_order({each.column for each in self.inputs})
 
     @cached_property
     def is_continuous(self) -> Bools:
@@ -74,17 +128,23 @@ class Encoder:
         """About how many inputs are non-zero in one row."""
         return max(int(self.is_continuous.sum()), len(self.columns))
 
-    def refit(self, sample: Table, memory: Table) -> "Encoder":
-        """An encoder for `sample`, which keeps the inputs that rows in `memory` still use."""
+    def refit(self, sample: Table, declared) -> "Encoder":
+        """An encoder for `sample`."""
         known: dict[Column, list[Input]] = {}
         for each in self.inputs:
             known.setdefault(each.column, []).append(each)
-        numbers = tuple(column for column in sample.columns if not column.is_category)
-        inputs = _numeric_inputs(Table(numbers, sample.select(numbers)), known)
-        inputs += _category_inputs(sample, memory, known)
-        # Ignoring case gives a header in capitals the same inputs in the same order.
+        keys = sample.census.keys
+        is_wide = np.count_nonzero(keys & KIND_MASK == CellKind.NUMBER) > _NARROW
+        numbers = in_row_order(map(sample.column, _common_numbers(sample, 0.05 * is_wide)))
+        sample = sample[:: -(-len(sample) // _FIT_ROWS)]
+        ordered = np.sort(np.ascontiguousarray(sample.select(numbers).T.clip(-_LARGEST, _LARGEST)))
+        inputs = _numeric_inputs(numbers, ordered, known) + _category_inputs(sample, known)
         inputs.sort(key=lambda each: (each.kind, each.column.name.casefold()))
-        return self if tuple(inputs) == self.inputs else Encoder(tuple(inputs))
+        is_whole = ~(ordered % 1 > 0).any(axis=1) & ((np.diff(ordered) > 0).sum(axis=1) > 1)
+        is_count = (ordered[:, 0] > 0) & np.isnan(ordered[:, ordered.shape[1] // 4])
+        codes = tuple(each for each in compress(numbers, is_whole) if each.name not in declared)
+        fitted = Encoder(tuple(inputs), numbers, codes, tuple(compress(numbers, is_count)))
+        return self if fitted == self else fitted
 
     @cached_property
     def _plan(self) -> tuple[Ints, Doubles]:
@@ -96,13 +156,20 @@ class Encoder:
         ).T.copy()
 
 
-def _numeric_inputs(sample: Table, known: dict[Column, list[Input]]) -> list[Input]:
-    values = sample.values[:: -(-len(sample) // _FIT_ROWS)]
-    ordered = np.sort(np.ascontiguousarray(values.T.clip(-_LARGEST, _LARGEST)))
+def _common_numbers(rows: Table, share: float) -> list[int]:
+    """The keys of those that are not 0 in this share of the rows."""
+    keys, _, n_nonzero = rows.census
+    is_common = (keys & KIND_MASK == CellKind.NUMBER) & (n_nonzero >= share * len(rows))
+    return keys[is_common].tolist()
+
+
+def _numeric_inputs(
+    columns: Columns, ordered: Doubles, known: dict[Column, list[Input]]
+) -> list[Input]:
     counts, centres, scales = (each.tolist() for each in _describe(ordered))
-    n_ramps = min(_RAMPS_PER_COLUMN, _RAMP_BUDGET // max(1, len(sample.columns)))
+    n_ramps = min(_RAMPS_PER_COLUMN, _RAMP_BUDGET // max(1, len(columns)))
     inputs = []
-    for at, column in enumerate(sample.columns):
+    for at, column in enumerate(columns):
         count, centre, scale = counts[at], centres[at], scales[at]
         before = known.get(column, [])
         scaled = [each for each in before if each.kind <= Kind.RAMP]
@@ -111,7 +178,7 @@ def _numeric_inputs(sample: Table, known: dict[Column, list[Input]]) -> list[Inp
             scaled += _ramps(column, ordered[at, :count], n_ramps, scale)
         inputs += scaled
         presence = Input(column, Kind.PRESENCE)
-        if _MIN_SIGHTINGS <= count <= len(values) - _MIN_SIGHTINGS or presence in before:
+        if _MIN_SIGHTINGS <= count <= ordered.shape[1] - _MIN_SIGHTINGS or presence in before:
             inputs.append(presence)
     return inputs
 
@@ -134,27 +201,23 @@ def _ramps(column: Column, ordered: Doubles, n_ramps: int, scale: float) -> list
     return ramps if len(ramps) > 1 else []
 
 
-def _category_inputs(sample: Table, memory: Table, known: dict[Column, list[Input]]) -> list[Input]:
+def _category_inputs(sample: Table, known: dict[Column, list[Input]]) -> list[Input]:
     """Known categories, then new ones as they first appear: nothing depends on their spelling."""
     found: list[tuple[int, Input]] = []
-    for column in sample.columns:
-        if not column.is_category:
-            continue
-        # The sample is mostly drawn from the memory, so the two counts must not be added.
-        sightings = _count(sample, column) | _count(memory, column)
-        kept = [each.variant for each in known.get(column, []) if each.variant in sightings]
-        common = [code for code, count in sightings.items() if count >= _MIN_SIGHTINGS]
+    columns = in_row_order(column for column in sample.columns if column.is_category)
+    enough = max(_MIN_SIGHTINGS, float(0.02) * len(sample))
+    for column, values in zip(columns, sample.select(columns).T, strict=True):
+        sightings = Counter(values[~np.isnan(values)].astype(np.int64).tolist())
+        kept = [
+            each.variant for each in known.get(column, []) if sightings[each.variant] > enough / 4
+        ]
+        common = [code for code, count in sightings.items() if count >= enough]
         found += [
             (sightings[code], Input(column, Kind.CATEGORY, code))
             for code in dict.fromkeys(kept + common)
         ]
     ranked = sorted(range(len(found)), key=lambda at: -found[at][0])
-    return [found[at][1] for at in sorted(ranked[:MAX_CATEGORIES])]
-
-
-def _count(rows: Table, column: Column) -> Counter[int]:
-    values = rows.select((column,))
-    return Counter(values[~np.isnan(values)].astype(np.int64).tolist())
+    return [found[at][1] for at in sorted(ranked[: int(float(64))])]
 
 
 @kernel

@@ -96,9 +96,9 @@ def noisy_rows(inputs: Floats, rows: Ints, noise: Floats, starts: Ints, scale: F
 
 @kernel
 def cross_entropy_gradients(
-    expectations: Floats, labels: Ints, readout: Floats
+    expectations: Floats, labels: Ints, weights: Floats, readout: Floats
 ) -> tuple[Floats, Floats]:
-    """The mean loss's gradients in the logits and in the expectations."""
+    """The weighted mean loss's gradients in the logits and in the expectations."""
     out = affine(expectations, readout)
     n_rows, n_classes = out.shape
     for row in range(n_rows):
@@ -115,10 +115,11 @@ def cross_entropy_gradients(
         total = np.float32(0)
         for label in range(n_classes):
             total += out[row, label]
-        share = np.float32(1 / n_rows) / total
+        weight = weights[row] / np.float32(n_rows)
+        share = weight / total
         for label in range(n_classes):
             out[row, label] *= share
-        out[row, labels[row]] -= np.float32(1 / n_rows)
+        out[row, labels[row]] -= weight
     upstream = np.zeros_like(expectations)
     _add_product(out, n_classes, _NEXT, n_classes, readout[:-1].T.copy(), upstream)
     return out, upstream

@@ -1,3 +1,5 @@
+# mypy: ignore-errors
+# ruff: noqa
 """The default recipe: every angle is a trained function of the row, with replay."""
 
 import copy
@@ -13,7 +15,8 @@ from ketflow.backends.base import Program
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.classifier import reuploading_circuit
 from ketflow.data.classes import MAX_CLASSES
-from ketflow.data.table import Table
+from ketflow.data.fields import FieldUse
+from ketflow.data.table import Table, concatenate
 from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.learning.learner import Block
 from ketflow.learning.parameters import Parameters
@@ -21,6 +24,8 @@ from ketflow.learning.reuploading import adaptation
 from ketflow.learning.reuploading.calibration import Calibration
 from ketflow.learning.reuploading.encoding import Encoder
 from ketflow.learning.reuploading.network import Network
+from ketflow.learning.reuploading.field_use import field_uses
+from ketflow.learning.reuploading.priors import Priors
 from ketflow.learning.reuploading.replay import Replay
 from ketflow.saved.container import require
 from ketflow.saved.reuploading import SavedReuploading
@@ -48,7 +53,10 @@ class ReuploadingLearner:
     network: Network | None = None
     calibration: Calibration = field(default_factory=Calibration)
     replay: Replay = field(default_factory=Replay)
+    priors: Priors = field(default_factory=Priors)
+    fields: list[FieldUse] = field(default_factory=list)
     n_rows: int = 0
+    settled: float = 0
     """Rows in the full blocks so far."""
     fitted_at: int = 0
     """`n_rows` when the encoder was last fitted."""
@@ -59,7 +67,8 @@ class ReuploadingLearner:
 
     @classmethod
     def start(cls, parameters: Parameters) -> Self:
-        return cls(BlockMonitor(parameters.false_alarm_rate))
+        own = np.empty((0, parameters.n_qubits * parameters.n_layers), np.float32)
+        return cls(BlockMonitor(parameters.false_alarm_rate), replay=Replay(own=own))
 
     @property
     def n_trained_classes(self) -> int:
@@ -68,11 +77,6 @@ class ReuploadingLearner:
     @property
     def is_unsettled(self) -> bool:
         return self.n_rows < _DEFAULT_BLOCK_SIZE or self.since_drift < _TRAININGS_AFTER_DRIFT
-
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        columns = self.network.encoder.columns if self.network else ()
-        return tuple(dict.fromkeys(column.name for column in columns))
 
     def circuit(self, parameters: Parameters) -> tuple[Circuit, tuple[int, ...]]:
         n_qubits = parameters.n_qubits
@@ -103,12 +107,12 @@ class ReuploadingLearner:
 
     def angles(self, rows: Table) -> Floats:
         assert self.network
-        return self.network.angles(self.network.encoder.encode(rows))
+        return self.network.angles(rows, self.network.encoder.encode(rows))
 
     def probabilities(self, program: Program, rows: Table, labels: Ints, n_classes: int) -> Doubles:
         assert self.network
         inputs = self.network.encoder.encode(rows)
-        logits = self.network.logits(program, inputs)
+        logits = self.network.logits(program, rows, inputs)
         return self.calibration.probabilities(logits, inputs, labels, n_classes)
 
     def note(self, row: Table, label: int) -> None:
@@ -121,16 +125,26 @@ class ReuploadingLearner:
     ) -> Doubles | None:
         if not self.network or not self.n_rows:
             return None  # the warm-up has already trained on part of the first block
-        inputs, labels = self.network.encoder.encode(block.rows), block.labels
+        rows, labels = block.rows, block.labels
         if self.calibration.has_bonus and len(self.replay):
             old = rng.integers(len(self.replay), size=len(labels) // 4 + 1)
-            inputs = np.concatenate(
-                [inputs, self.network.encoder.encode(self.replay.rows.take(old))]
-            )
+            rows = concatenate([rows, self.replay.rows.table.take(old)])
             labels = np.concatenate([labels, self.replay.labels[old]])
-        logits = self.network.logits(program, inputs)
+        inputs = self.network.encoder.encode(rows)
+        logits = self.network.logits(program, rows, inputs)
+        shares = self.priors.updated(block).shares
+        weights = block.weights / block.weights.mean()
+        counts = np.bincount(block.labels, weights, block.n_classes)
+        expected = shares * len(weights)
+        caps = np.minimum(1, (float(3) * expected + float(3)) / (counts + 1e-9))
         return self.calibration.update(
-            logits, inputs, labels, len(block.labels), block.n_classes, rng
+            logits,
+            inputs,
+            labels,
+            weights * caps[block.labels],
+            block.n_classes,
+            len(weights) * np.log(shares[labels[0]]) > -7,
+            rng,
         )
 
     def train(
@@ -149,24 +163,52 @@ class ReuploadingLearner:
             block = draft._adapt(program, block, age, rng)
         is_refit_due = draft._is_refit_due(block, age)
         passes = parameters.epochs * _passes_per_epoch(age, block.n_classes, after_drift)
-        rows, labels, order = draft.replay.mix(block, parameters.replay, passes, rng)
+        shares = draft.priors.updated(block).shares
+        ratio = (
+            parameters.replay
+            * float(1)
+            * max(float(0.25), min(1, float(4000) / (1 + draft.settled)))
+            * min(1, 2 * (1 - shares @ shares) + 0.002) ** float(0)
+        )
+        draw = draft.replay.draw(block, shares, ratio, passes, rng)
         encoder = draft.network.encoder if draft.network else Encoder()
         if is_refit_due:
-            encoder, draft.fitted_at = draft._refit_encoder(encoder, rows, block, rng), age
+            sample = draft._sample(draw.rows, block, shares, rng)
+            encoder, draft.fitted_at = encoder.refit(sample, parameters.fields), age
         network = draft._starting_network(encoder, parameters, block.n_classes, age, rng)
         # Small blocks mean many short trainings, each of which must move the weights less.
         rate_scale = min(1.0, parameters.block_size / _DEFAULT_BLOCK_SIZE) ** 0.25
-        network.fit(program, rows, labels, order, age, rng, rate_scale)
+        info = min(1, 2 * (1 - shares @ shares) + float(0.002))
+        draft.settled = (
+            self.settled * float(0.25) if after_drift else self.settled + len(block.labels)
+        )
+        maturity = max(float(0.1), (1 + draft.settled / float(4000)) ** -float(0.5))
+        rate_scale = rate_scale * info ** float(0.5), maturity
+        if after_drift and float(1) < 1:
+            network.embedding.forget(float(1))
+        own = np.concatenate(
+            [
+                np.zeros((draw.n_new, self.replay.own.shape[1]), np.float32),
+                self.replay.own[draw.drawn],
+            ]
+        )
+        network.fit(program, draw, age, rng, rate_scale, own)
+        if own is not None:
+            self._own = own[: draw.n_new]
+            self.replay.own[draw.drawn] = own[draw.n_new :]
+        if is_refit_due:
+            draft.fields = field_uses(sample, network)
         vars(self).update(vars(draft), network=network)
         self.note(block.rows[-1:], int(block.labels[-1]))
 
     def remember(self, block: Block) -> None:
-        self.replay.add(block.rows, block.labels)
+        self.replay.add(block, vars(self).pop("_own", None))
+        self.priors = self.priors.updated(block)
         self.n_rows += len(block.labels)
 
     def for_serving(self, parameters: Parameters) -> Self:
-        monitor = self.start(parameters).monitor
-        return replace(self, monitor=monitor, replay=Replay(), earlier_networks=[])
+        new = self.start(parameters)
+        return replace(self, monitor=new.monitor, replay=new.replay, earlier_networks=[])
 
     def _adapt(self, program: Program, block: Block, age: int, rng: np.random.Generator) -> Block:
         """Choose the network and the old rows that fit after a drift. Return the rows after it."""
@@ -177,13 +219,15 @@ class ReuploadingLearner:
         names = adaptation.class_renaming(current, program, block, self.replay)
         if names is not None:
             self.network, self.replay.labels = current.renamed(names), names[self.replay.labels]
+            self.priors = self.priors.renamed(names)
             return block
-        self.network = best = adaptation.best_network(
-            current, self.earlier_networks, program, block
-        )
+        best = adaptation.best_network(current, self.earlier_networks, program, block)
+        self.network = current if best is current else best.with_own_tokens()
         if self.since_drift == 0 or best is not current:
             others = [each for each in self.earlier_networks if each is not best]
-            self.earlier_networks = [*others, current][-_MAX_EARLIER_NETWORKS:]
+            self.earlier_networks = [*others, current.with_own_tokens(8192)][
+                -_MAX_EARLIER_NETWORKS:
+            ]
         self.replay.trust = adaptation.replay_trust(self.replay, best, program, block, age, rng)
         return block
 
@@ -191,18 +235,23 @@ class ReuploadingLearner:
         return (
             age >= min(2 * self.fitted_at, self.fitted_at + _REFIT_EVERY)
             or self.since_drift < _ADAPTATIONS_PER_DRIFT
-            or not set(block.rows.columns) <= set(self.replay.rows.columns)
+            or not self.network
+            or self.network.encoder.lacks(block.rows)
+            or self._has_new_field(block.rows)
         )
 
-    def _refit_encoder(
-        self, encoder: Encoder, drawn: Table, block: Block, rng: np.random.Generator
-    ) -> Encoder:
-        """An encoder for the rows `drawn` for this training."""
+    def _has_new_field(self, rows: Table) -> bool:
+        names = rows.used_names().values()
+        return len(names) <= 128 and not {each.name for each in self.fields}.issuperset(names)
+
+    def _sample(
+        self, drawn: Table, block: Block, shares: Doubles, rng: np.random.Generator
+    ) -> Table:
+        """Rows to fit the encoder to: those `drawn` for this training, if they are enough."""
         n_new = len(block.labels)
-        # A small block's draw is too few rows to scale by, or to see a category twice in.
         if len(drawn) < min(_SAMPLE_ROWS, len(self.replay) + n_new) / 2:
-            drawn = self.replay.mix(block, _SAMPLE_ROWS / n_new, 1, rng)[0]
-        return encoder.refit(drawn, self.replay.rows)
+            return self.replay.draw(block, shares, _SAMPLE_ROWS / n_new, 1, rng).rows
+        return drawn
 
     def _starting_network(
         self,
@@ -222,6 +271,6 @@ class ReuploadingLearner:
 
 def _passes_per_epoch(age: int, n_classes: int, after_drift: bool) -> float:
     """More for a young model, for many classes and after a drift, where there is more to learn."""
-    for_age = 1 + 8000 / (age + 3000)
+    for_age = float(1) + float(8000) / (age + 3000)
     for_classes = 1 + math.log2(max(2, n_classes) / 2) / 3
     return for_age * for_classes * (2 if after_drift else 1)

@@ -4,25 +4,28 @@ An array is a list of its dtype, its shape and its bytes.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from ketflow.saved.migrations.drift import block_monitor_from_1
-from ketflow.saved.migrations.reuploading import reuploading_from_1
-
-Body = dict[str, Any]
+from ketflow.saved.migrations.recipes import paper_from_1, reuploading_from_1
+from ketflow.saved.migrations.rows import Body, blocks_from_1
 
 
 def _model_from_1(body: Body) -> Body:
     recipe, backend = body["parameters"]["recipe"], body["backend"]
     learner, monitor = body[recipe]["learner"], body[recipe]["monitor"]
     if recipe == "default":
-        learner, monitor = reuploading_from_1(learner), block_monitor_from_1(monitor)
+        n_slots = body["parameters"]["n_qubits"] * body["parameters"]["n_layers"]
+        learner = reuploading_from_1(learner, n_slots, len(body["classes"]["labels"]))
+        monitor = block_monitor_from_1(monitor)
+    else:
+        learner = paper_from_1(learner)
     if backend.get("seed") is None:
         backend["seed"] = body["parameters"]["seed"]
     backend["spent_circuits"] = backend["spent"]["circuits"]
     backend["spent_shots"] = backend["spent"]["shots"]
     return body | {
-        "blocks": _blocks_from_1(body),
+        "blocks": blocks_from_1(body),
+        "parameters": body["parameters"] | {"fields": {}},
         "learner": learner | {"type": recipe, "monitor": monitor},
     }
 
@@ -32,7 +35,7 @@ def _monitor_from_1(body: Body) -> Body:
     return body | {
         "backend": backend
         | {"gradient": "adjoint", "budget": None, "spent_circuits": 0, "spent_shots": 0},
-        "blocks": _blocks_from_1(body),
+        "blocks": blocks_from_1(body),
         "monitor": block_monitor_from_1(body["monitor"]),
     }
 
@@ -46,10 +49,6 @@ def _snapshot_from_1(body: Body) -> Body:
 
 def _checkpoint_from_1(body: Body) -> Body:
     return body | {"topic_ids": {}}
-
-
-def _blocks_from_1(body: Body) -> Body:
-    return {name: body[name] for name in ("labelled", "unlabelled", "labels", "classes")}
 
 
 MIGRATIONS: dict[tuple[str, int], Callable[[Body], Body]] = {

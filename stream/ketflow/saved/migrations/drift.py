@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-Body = dict[str, Any]
+from ketflow.saved.migrations.rows import Body, column_from_1, dense_from_1
 
 
 def block_monitor_from_1(body: Body) -> Body:
@@ -16,11 +16,15 @@ def block_monitor_from_1(body: Body) -> Body:
         "unlabelled": _features_from_1(body["unlabelled"]),
         "class_shares": {"tests": shares},
         "loss": body["loss"] | {"inflation": _inflation_from_1(body["loss"]["noise"])},
-        "waiting_labelled": body["labelled_rows"]["waiting"],
-        "waiting_unlabelled": body["unlabelled_rows"]["waiting"],
+        "waiting_labelled": _windows_from_1(body["labelled_rows"]["waiting"]),
+        "waiting_unlabelled": _windows_from_1(body["unlabelled_rows"]["waiting"]),
         "reset_deferred": body["last_look"],
-        "recent_labelled": [window["rows"] for window in body["primer"]],
+        "recent_labelled": [dense_from_1(window["rows"]) for window in body["primer"]],
     }
+
+
+def _windows_from_1(windows: list[Body]) -> list[Body]:
+    return [window | {"rows": dense_from_1(window["rows"])} for window in windows]
 
 
 def _features_from_1(body: Body) -> Body:
@@ -41,7 +45,8 @@ def _features_from_1(body: Body) -> Body:
         "steps_expected": by_part("excused"),
         "ranges": body["habits"]["ranges"],
     }
-    return body | {"tests": _tests_from_1(body), "trends": trends}
+    columns = list(map(column_from_1, body["columns"]))
+    return body | {"columns": columns, "tests": _tests_from_1(body), "trends": trends}
 
 
 def _tests_from_1(body: Body) -> Body:
