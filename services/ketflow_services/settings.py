@@ -14,6 +14,9 @@ from ketflow.errors import InputError
 GROUPS: dict[str, list[Field[Any]]] = {}
 """Each group's settings, in the order of `--help` and the manual."""
 
+FIELD_TYPES = ("number", "category", "text", "time", "time:dmy", "time:mdy")
+"""The library's, whose module is slow to import."""
+
 _Class = TypeVar("_Class", bound=type)
 _TYPE_NAMES = {
     int: "a whole number",
@@ -147,7 +150,21 @@ class ModelSettings(Group):
     recipe: Literal["default", "paper"] | None = setting(
         None, "paper is the published recipe, which also takes --shots 1024."
     )
+    field: dict[str, str] = setting(
+        {},
+        "A feature's type: number, category, text, time, time:dmy or time:mdy. May be repeated.",
+        parameter="fields",
+    )
     freeze: bool = setting(False, "Predict, score and watch for drift, but do not learn.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, kind in self.field.items():
+            if kind not in FIELD_TYPES:
+                raise InputError(
+                    f"{self.origin('field')} gives {name!r} the type {kind!r}; "
+                    f"the types are {', '.join(FIELD_TYPES)}"
+                )
 
 
 @group("backend")

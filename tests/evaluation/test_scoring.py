@@ -2,6 +2,7 @@
 
 import json
 import random
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
@@ -13,10 +14,11 @@ from sklearn.metrics import f1_score, log_loss
 from ketflow import HybridQuantumClassifier
 from ketflow.drift.reading import Reading, Trace
 from ketflow_services.classifier.pipeline import Pipeline
-from ketflow_services.evaluation.baselines import MAX_LEVELS, FeatureCleaner, make_baseline
+from ketflow_services.evaluation.baselines import make_baseline
 from ketflow_services.evaluation.contender import PipelineContender
 from ketflow_services.evaluation.drift_log import MAX_POINTS, DriftLog
 from ketflow_services.evaluation.evaluation import score
+from ketflow_services.evaluation.features import MAX_LEVELS, N_BUCKETS, FeatureCleaner
 from ketflow_services.evaluation.protocol import LabelSchedule, Protocol, Rows
 from ketflow_services.evaluation.stream import FileStream
 from ketflow_services.files.read_options import ReadOptions
@@ -134,6 +136,41 @@ def test_a_unique_text_in_every_row_makes_few_categories():
     clean = FeatureCleaner()
     levels = {level for row in range(1000) for level in clean({"id": f"t{row}"}).levels.values()}
     assert len(levels) == MAX_LEVELS + 1
+
+
+def test_a_large_vocabulary_shares_a_bounded_number_of_weights():
+    row = FeatureCleaner()({"text": " ".join(f"w{n}" for n in range(2000))})
+    assert len(row.words) > 1950
+    assert row.words <= row.indicators <= set(range(N_BUCKETS))
+
+
+def _ticket(chance, is_urgent):
+    words = [f"w{chance.randrange(300)}" for _ in range(4)]
+    return " ".join([*words, "Refund!" if is_urgent else "thanks"])
+
+
+def _moment(chance, is_night):
+    hours = chance.uniform(0, 3) if is_night else chance.uniform(12, 15)
+    return datetime(2026, 1, 1, tzinfo=UTC) + timedelta(chance.randrange(300), hours=hours)
+
+
+@pytest.mark.parametrize("name", ["linear", "arf"])
+@pytest.mark.parametrize(
+    ("make", "fields"),
+    [
+        (_ticket, None),
+        (lambda *given: _moment(*given).isoformat(), None),
+        (lambda *given: _moment(*given).timestamp(), {"x": "time"}),
+        (lambda chance, is_odd: chance.randrange(4) * 2 + is_odd + 0.5, {"x": "category"}),
+    ],
+    ids=["words", "times", "declared time", "declared category"],
+)
+def test_baselines_get_the_words_and_times_that_ketflow_gets(name, make, fields):
+    chance = random.Random(0)
+    labels = chance.choices([False, True], k=1200)
+    rows = Rows([{"x": make(chance, label)} for label in labels], labels)
+    results = score([rows], {name: make_baseline(name, 0, fields)}, Protocol(warm_up=800))
+    assert results[name].accuracy > 0.95
 
 
 @pytest.mark.parametrize("first_row", [50, 1200])

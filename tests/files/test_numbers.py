@@ -5,6 +5,7 @@ import io
 import json
 import math
 
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -78,6 +79,7 @@ def test_doubt_is_refused_with_the_value_and_the_fix(read, cells, separator, mes
         (["1 kg", "900 g"], "'900 g' (line 3, column 'x') is not in the column's unit, 'kg'"),
         (["10", "09"], "'09' (line 3, column 'x') has a leading zero"),
         (["metres", "5"], "'metres' (line 2, column 'x') is text among numbers"),
+        (["5", "6", "2026-01-31"], "is text among numbers, and is read as a time"),
         (["5", "1..5"], "'1..5' (line 3, column 'x') is text among numbers"),
     ],
 )
@@ -85,6 +87,16 @@ def test_no_number_becomes_a_category_silently(read, caplog, cells, message):
     read(table(cells * 3), chunk_bytes=5)
     assert len(caplog.records) == 1
     assert message in caplog.text
+
+
+def test_a_column_of_words_gets_no_note_for_the_few_cells_that_look_like_numbers(
+    read, caplog, tmp_path
+):
+    cells = ["call me back", "see you at 5", "645", "UA", "9E"]
+    read(table(cells))
+    pl.DataFrame({"x": cells}).write_parquet(tmp_path / "typed")
+    read((tmp_path / "typed").read_bytes())
+    assert not caplog.messages
 
 
 @given(

@@ -1,18 +1,20 @@
 """Makes or loads the model that the settings ask for."""
 
+from collections.abc import Sequence
 from functools import cache
 
 from ketflow.backends.base import Backend
 from ketflow.backends.registry import make_backend
 from ketflow.errors import InputError
 from ketflow.learning.classifier import HybridQuantumClassifier
+from ketflow_services.classifier.names import spelling_in
 from ketflow_services.settings import GROUPS, Settings
 
 # Settings that are fixed when a model is made, and the parameter that each one sets.
 _PARAMETERS = {
     each.name: each.metadata["parameter"] or each.name
     for each in GROUPS["model"]
-    if each.name not in ("model", "freeze")
+    if each.name not in ("model", "freeze", "field")
 }
 
 # Restored and newly published models take over the backend, and with it what is left of its budget.
@@ -29,12 +31,20 @@ def open_model(settings: Settings) -> HybridQuantumClassifier:
     chosen = {parameter: value for parameter, value in values.items() if value is not None}
     is_paper = chosen.pop("recipe", None) == "paper"
     make = HybridQuantumClassifier.paper if is_paper else HybridQuantumClassifier
-    return make(backend=backend, shots=settings.shots, **chosen)
+    return make(backend=backend, shots=settings.shots, fields=settings.field or None, **chosen)
 
 
 def model_from_bytes(data: bytes, settings: Settings) -> HybridQuantumClassifier:
     model = HybridQuantumClassifier.from_bytes(data, _backend(settings))
     return _check_agrees(model, settings, "the stored model")
+
+
+def match_fields(model: HybridQuantumClassifier, columns: Sequence[str]) -> None:
+    """Give declared fields a table's spelling, which is the one that later events will have."""
+    if model.fields:
+        model.declare_fields(
+            {spelling_in(columns, name): kind for name, kind in model.fields.items()}
+        )
 
 
 def _backend(settings: Settings) -> Backend:
@@ -59,4 +69,22 @@ def _check_agrees(
                 f"{name} is set to {wanted}, but {source} was made with {stored}; "
                 "drop the setting, or start a new model"
             )
+    if settings.field:
+        _add_fields(model, settings, source)
     return model
+
+
+def _add_fields(model: HybridQuantumClassifier, settings: Settings, source: str) -> None:
+    """What was learned stays valid if the field is new, or if only the order of its dates is."""
+    stored = {each["name"]: each["type"] for each in model.describe()["fields"]}
+    declared = dict(model.fields or {})
+    for written, kind in settings.field.items():
+        name = spelling_in(list(stored), written)
+        if name not in stored or (kind.startswith("time") and stored[name].startswith("time")):
+            declared[name] = kind
+        elif kind != stored[name]:
+            raise InputError(
+                f"{settings.origin('field')} makes {name!r} a {kind}, but {source} has learned it "
+                f"as a {stored[name]}; drop the setting, or start a new model"
+            )
+    model.declare_fields(declared)

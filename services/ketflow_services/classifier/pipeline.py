@@ -21,6 +21,7 @@ from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.decode import RecordDecoder, Topics
 from ketflow_services.classifier.events import RecordLike
+from ketflow_services.classifier.field_notes import FieldNotes
 from ketflow_services.classifier.join import LabelJoin, Matches
 from ketflow_services.classifier.models import model_from_bytes, open_model
 from ketflow_services.classifier.pairing import Pairing
@@ -56,6 +57,7 @@ class Pipeline:
         self.role = role
         self.counts: Counts = Counter()
         self.scores = LiveScores()
+        self.field_notes = FieldNotes()
         self._topics = Topics(label_topic, prediction_topic)
         self._adopt(rules_of(settings))
 
@@ -72,6 +74,7 @@ class Pipeline:
     def process_batch(self, batch: EventBatch, result: BatchResult | None = None) -> BatchResult:
         """Join labels to events, predict and learn in the input's order, then score."""
         result = result or BatchResult()
+        self.field_notes.watch(batch.rows, self.model.fields)
         if self.role == "scorer":
             labels = batch.labels
             result.counts["label", "skipped"] += batch.is_event.count(False)

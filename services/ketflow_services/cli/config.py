@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields
 from difflib import get_close_matches
 from pathlib import Path
@@ -33,7 +33,10 @@ def load_settings(
     values: dict[str, Any] = {}
     origins = {}
     for name, value, origin in entries:
-        values[name] = _as_pairs(value, origin) if get_origin(_FIELDS[name].type) is dict else value
+        if get_origin(_FIELDS[name].type) is dict:
+            # A column's name may hold "=", and so may a client option's value.
+            value = _as_pairs(value, origin, str.rpartition if name == "field" else str.partition)
+        values[name] = value
         origins[name] = origin
     return Settings(**values, given=frozenset(values), origins=origins)
 
@@ -71,13 +74,15 @@ def _unknown(origin: str, name: str, known: Iterable[str]) -> InputError:
     )
 
 
-def _as_pairs(written: object, origin: str) -> dict[str, str]:
+def _as_pairs(
+    written: object, origin: str, split: Callable[[str, str], tuple[str, str, str]]
+) -> dict[str, str]:
     """A TOML table, or a list of NAME=VALUE."""
     if isinstance(written, dict):
         return dict(_flatten(written))
     if not isinstance(written, list | tuple) or not all("=" in str(pair) for pair in written):
         raise InputError(f"{origin} takes NAME=VALUE pairs")
-    return {name.strip(): value for name, _, value in (str(p).partition("=") for p in written)}
+    return {name.strip(): value for name, _, value in (split(str(p), "=") for p in written)}
 
 
 def _flatten(table: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:

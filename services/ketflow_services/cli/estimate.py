@@ -22,7 +22,7 @@ def estimate(file: InputFile, settings: Settings) -> None:
     model = model.from_bytes(model.to_bytes(), Rehearsal(backend))
     pipeline = Pipeline(settings, model)
     before = asdict(model.usage)
-    for _ in process_file(file, pipeline, read_options(settings, model.feature_names)):
+    for _ in process_file(file, pipeline, read_options(settings, model)):
         pass
     if unusable := pipeline.counts["invalid", "dead_letter"]:
         note(f"left out unusable events, which run would list: {unusable:,}")

@@ -1,6 +1,7 @@
 """`ketflow evaluate`."""
 
 import sys
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,10 +13,12 @@ from ketflow_services.cli.terminal import note, printable
 from ketflow_services.settings import Settings
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
 
     from ketflow.data.values import Label
+    from ketflow_services.classifier.field_notes import FieldNotes
     from ketflow_services.evaluation.evaluation import Evaluation
+    from ketflow_services.evaluation.protocol import Rows
     from ketflow_services.evaluation.stream import FileStream
     from ketflow_services.evaluation.summary import Summary
 
@@ -54,6 +57,7 @@ def evaluate(
     import msgspec
 
     from ketflow.saved.container import atomic_write
+    from ketflow_services.classifier.models import match_fields
     from ketflow_services.classifier.pipeline import Pipeline
     from ketflow_services.evaluation.baselines import make_baseline
     from ketflow_services.evaluation.contender import PipelineContender
@@ -66,16 +70,20 @@ def evaluate(
     ketflow = PipelineContender(Pipeline(settings))
     model = ketflow.pipeline.model
     known_classes = model.classes
+    options = replace(read_options(settings, model), label=settings.label)
+    stream = FileStream(file, options, settings)
+    parts = iter(stream)
+    first = list(islice(parts, 1))  # a table's header spells the declared fields
+    if first and not isinstance(first[0].features, list):
+        match_fields(model, first[0].features.columns)
     contenders: dict[str, Contender] = {"ketflow": ketflow}
     for name in baselines.lower().replace(",", " ").split():
         if name != "none":
-            contenders[name] = make_baseline(name, settings.seed)
+            contenders[name] = make_baseline(name, settings.seed, model.fields)
     protocol = Protocol(label_delay, label_batch, labelled_share, warm_up, settings.seed)
     evaluation = Evaluation(contenders, protocol, has_trained_model=bool(model.classes))
-    options = replace(read_options(settings, model.feature_names), label=settings.label)
-    stream = FileStream(file, options, settings)
 
-    _feed(stream, evaluation)
+    _feed(stream, chain(first, parts), evaluation, ketflow.pipeline.field_notes)
     _require_scores(evaluation, settings)
     if known_classes:
         _compare_labels(evaluation, known_classes, is_frozen=settings.freeze)
@@ -93,7 +101,12 @@ def evaluate(
         note(f"wrote {report}")
 
 
-def _feed(stream: "FileStream", evaluation: "Evaluation") -> None:
+def _feed(
+    stream: "FileStream",
+    parts: "Iterable[Rows]",
+    evaluation: "Evaluation",
+    field_notes: "FieldNotes",
+) -> None:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
@@ -111,13 +124,15 @@ def _feed(stream: "FileStream", evaluation: "Evaluation") -> None:
         disable=not sys.stderr.isatty(),
     ) as progress:
         task = progress.add_task("Reading", total=None)
-        for rows in stream:
+        for rows in parts:
             if not evaluation.n_rows:
                 load_kernels()  # after the header has been checked, and before anything is timed
             evaluation.feed(rows)
+            stream.notes.add_all(field_notes.take())
             done, text = stream.done, f"{evaluation.n_rows:,} rows"
             total = None if done is None else 1
             progress.update(task, description=text, completed=done, total=total, refresh=True)
+    stream.notes.add_all(field_notes.take(is_last=True))
 
 
 def _require_scores(evaluation: "Evaluation", settings: Settings) -> None:

@@ -4,20 +4,19 @@ import json
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ketflow_services.cli.terminal import printable
 
 _MAX_LISTED = 40
+_MAX_NAME_WIDTH = 40
 
 
 def inspect(
     path: Annotated[Path, typer.Argument(help="A saved model.")],
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print JSON, with every class and feature.")
-    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every class.")] = False,
 ) -> None:
     """Show what a saved model holds, and draw its circuit."""
     from ketflow.circuits.drawing import draw
@@ -31,11 +30,28 @@ def inspect(
     if as_json:
         typer.echo(json.dumps(description, indent=2))
         return
+    fields: Any = description.pop("fields")
+    del description["features"]  # they are the fields that are used
     facts = list(_facts(description))
     width = max(len(name) for name, _ in facts)
     for name, value in facts:
         typer.echo(printable(f"{name:<{width}}  {value}"))
+    if fields:
+        typer.echo("\n" + "\n".join(_field_lines(fields)))
     typer.echo("\n" + draw(model.circuit, width=shutil.get_terminal_size().columns))
+
+
+def _field_lines(fields: list[dict[str, Any]]) -> Iterator[str]:
+    from rich.cells import cell_len
+
+    rows = [(f"field ({len(fields):,})", "type", "used", "note")]
+    rows += [
+        (printable(each["name"]), each["type"], "yes" if each["used"] else "no", each["note"])
+        for each in fields
+    ]
+    width = min(max(cell_len(row[0]) for row in rows), _MAX_NAME_WIDTH)
+    for name, kind, used, note in rows:
+        yield f"{name}{' ' * (width - cell_len(name))}  {kind:8}  {used:4}  {note}".rstrip()
 
 
 def _facts(description: Mapping[str, object]) -> Iterator[tuple[str, str]]:

@@ -8,13 +8,17 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import MISSING, Field, fields
 from pathlib import Path
-from typing import Annotated, Any, Optional, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Optional, get_origin
 
 import typer
 
 from ketflow.errors import InputError
+from ketflow_services.classifier.names import matches
 from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.settings import GROUPS, Settings
+
+if TYPE_CHECKING:
+    from ketflow.learning.classifier import HybridQuantumClassifier
 
 Command = Callable[..., None]
 
@@ -66,12 +70,16 @@ def with_settings(*wanted: str, without: str = "") -> Callable[[Command], Comman
     return decorate
 
 
-def read_options(settings: Settings, known_features: Iterable[str] = ()) -> ReadOptions:
-    """A label or id column must exist only if the user named it."""
+def read_options(settings: Settings, model: "HybridQuantumClassifier | None" = None) -> ReadOptions:
+    """A label or id column must exist only if the user named it, and so must a declared field."""
     label = settings.label if "label" in settings.given else None
     id = settings.id if "id" in settings.given else None
-    known = tuple(known_features)
-    return ReadOptions(label, id, settings.ignore, settings.decimal, known, settings.na_label)
+    types = settings.field if model is None else model.fields or {}
+    stored = [name for name in types if not matches(list(settings.field), name)]
+    known = tuple(dict.fromkeys([*(model.feature_names if model else ()), *stored]))
+    return ReadOptions(
+        label, id, settings.ignore, settings.decimal, known, settings.na_label, types
+    )
 
 
 def check_output(
@@ -123,9 +131,10 @@ def _as_option(field: Field[Any], group: str) -> Any:
     container: Any = get_origin(field.type)
     kind: Any = list[str] if container in (tuple, dict) else field.type
     has_default = field.default not in (None, MISSING, (), "") and field.default is not False
+    pair = "NAME=TYPE" if field.name == "field" else "NAME=VALUE"
     option = typer.Option(
         help=field.metadata["help"],
-        metavar={dict: "NAME=VALUE", tuple: "NAME"}.get(container),
+        metavar={dict: pair, tuple: "NAME"}.get(container),
         show_default=str(field.default) if has_default else False,
         rich_help_panel=group.capitalize(),
     )

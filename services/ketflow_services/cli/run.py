@@ -42,7 +42,7 @@ def run(
     from ketflow_services.files.process import process_file
 
     pipeline = Pipeline(settings)
-    options = read_options(settings, pipeline.model.feature_names)
+    options = read_options(settings, pipeline.model)
     n_failures = 0
     try:
         with (

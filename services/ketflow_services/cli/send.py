@@ -9,7 +9,7 @@ from ketflow_services.cli.terminal import note
 from ketflow_services.settings import Settings
 
 
-@with_settings("kafka", "input_topic", "partitions", "label", "id", "ignore", "files")
+@with_settings("kafka", "input_topic", "partitions", "label", "id", "ignore", "field", "files")
 def send(
     file: InputFile,
     settings: Settings,

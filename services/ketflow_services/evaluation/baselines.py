@@ -1,64 +1,22 @@
 """River's learners, given features in the form that suits each."""
 
-import math
 import time
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from ketflow.data.columns import MAX_FEATURES
-from ketflow.data.values import Label, read_number
+from ketflow.data.values import Label
 from ketflow.errors import InputError
-from ketflow.hashing import text_hash
+from ketflow_services.evaluation.features import MAX_LEVELS, Cleaned, FeatureCleaner
 from ketflow_services.evaluation.protocol import Features, Forecast, Round
 from ketflow_services.scoring.classes import score_key
 from ketflow_services.scoring.scores import Scored
 
-MAX_LEVELS = 200
+FOREST_WORDS = 100
 
 _ROWS_THAT_CHOOSE_TREES = 1000
-# Squares of anything larger overflow in River's running variances.
-_LARGEST = 1e100
-
-
-class Cleaned(NamedTuple):
-    numbers: dict[str, float]
-    levels: dict[str, int]
-    """Each category, numbered in order of first appearance."""
-
-
-class FeatureCleaner:
-    """Reads cells as ketflow does. A missing value is left out, which is how River takes it.
-
-    Past its first `MAX_LEVELS` categories, the rest of a feature's count as one.
-    """
-
-    def __init__(self) -> None:
-        self._levels: defaultdict[str, dict[float, int]] = defaultdict(dict)
-        self._names: set[str] = set()
-
-    def __call__(self, features: Features) -> Cleaned:
-        row = Cleaned({}, {})
-        for name, cell in features.items():
-            is_category = (number := read_number(cell)) is None
-            value = text_hash(str(cell).strip()) if number is None else number
-            if math.isnan(value) or not self._admit(name):
-                continue
-            if is_category:
-                levels = self._levels[name]
-                if len(levels) < MAX_LEVELS:
-                    levels.setdefault(value, len(levels))
-                # The mark keeps it apart from the numbers of a feature that holds both.
-                row.levels[f"{name}\0"] = levels.get(value, MAX_LEVELS)
-            else:
-                row.numbers[name] = max(-_LARGEST, min(value, _LARGEST))
-        return row
-
-    def _admit(self, name: str) -> bool:
-        if len(self._names) < MAX_FEATURES:
-            self._names.add(name)
-        return name in self._names
+_ROWS_THAT_CHOOSE_WORDS = (20, 200, _ROWS_THAT_CHOOSE_TREES)
 
 
 class RiverContender:
@@ -102,7 +60,7 @@ class RiverContender:
         return Forecast(Scored(round.truths, predicted, given), seconds)
 
 
-def make_baseline(name: str, seed: int) -> RiverContender:
+def make_baseline(name: str, seed: int, fields: Mapping[str, str] | None = None) -> RiverContender:
     if name == "majority":
         from river.dummy import PriorClassifier
 
@@ -112,9 +70,9 @@ def make_baseline(name: str, seed: int) -> RiverContender:
 
         return RiverContender(NoChangeClassifier(), _no_features, has_probabilities=False)
     if name == "linear":
-        return RiverContender(_ScaledSoftmax(), FeatureCleaner())
+        return RiverContender(_ScaledSoftmax(), FeatureCleaner(fields))
     if name == "arf":
-        return RiverContender(_Forest(seed), FeatureCleaner())
+        return RiverContender(_Forest(seed), FeatureCleaner(fields))
     raise InputError(f"{name!r} is not a baseline; choose from majority, no-change, linear, arf")
 
 
@@ -134,8 +92,8 @@ class _ScaledSoftmax:
         self._scaler.learn_one(row.numbers)
         self._softmax.learn_one(self._inputs(row), y)
 
-    def _inputs(self, row: Cleaned) -> Features:
-        indicators = {f"{name}{level}": 1.0 for name, level in row.levels.items()}
+    def _inputs(self, row: Cleaned) -> dict[str | int, float]:
+        indicators = dict.fromkeys(row.indicators, 1.0)
         return {**self._scaler.transform_one(row.numbers), **indicators, "\0": 1.0}
 
 
@@ -144,6 +102,9 @@ class _Forest:
 
     So the forest starts compiled, and is regrown if a category comes twice among its first rows.
     Until then it gets each category's number: a date or a token is no reason to slow it down.
+
+    A tree needs the same columns in every row, so it gets the commonest words of the first rows,
+    each as 0 or 1, and is regrown whenever those are chosen.
     """
 
     def __init__(self, seed: int) -> None:
@@ -151,7 +112,8 @@ class _Forest:
 
         self._grow: Callable[..., Any] = partial(ARFClassifier, seed=seed)
         self._forest = self._grow()
-        self._is_nominal = False
+        self._nominal: list[str] = []
+        self._words: dict[int, str] = {}
         self._seen: set[tuple[str, int]] = set()
         self._first_rows: list[tuple[Cleaned, int]] = []
 
@@ -159,26 +121,42 @@ class _Forest:
         return self._forest.predict_proba_one(self._inputs(row))
 
     def learn_one(self, row: Cleaned, y: int) -> None:
-        if not self._is_nominal and len(self._first_rows) < _ROWS_THAT_CHOOSE_TREES:
-            if not self._seen.isdisjoint(row.levels.items()):
-                self._regrow({name for name, _ in self._seen})
-            self._seen.update(pair for pair in row.levels.items() if pair[1] < MAX_LEVELS)
+        if len(self._first_rows) < _ROWS_THAT_CHOOSE_TREES:
+            if self._choose_nominal(row) | self._choose_words():
+                self._regrow()
             self._first_rows.append((row, y))
         self._forest.learn_one(self._inputs(row), y)
 
-    def _regrow(self, categories: set[str]) -> None:
-        names = sorted(categories)
-        self._forest, self._is_nominal = self._grow(nominal_attributes=names), True
+    def _choose_nominal(self, row: Cleaned) -> bool:
+        if self._nominal:
+            return False
+        if not self._seen.isdisjoint(row.levels.items()):
+            self._nominal = sorted({name for name, _ in self._seen})
+        self._seen.update(pair for pair in row.levels.items() if pair[1] < MAX_LEVELS)
+        return bool(self._nominal)
+
+    def _choose_words(self) -> bool:
+        if len(self._first_rows) + 1 not in _ROWS_THAT_CHOOSE_WORDS:
+            return False
+        counts = Counter(word for row, _ in self._first_rows for word in row.words)
+        before = self._words
+        self._words = {word: f"\0{word}" for word, n in counts.most_common(FOREST_WORDS) if n > 1}
+        return self._words != before
+
+    def _regrow(self) -> None:
+        self._forest = self._grow(nominal_attributes=self._nominal or None)
         # A leaf picks its features from its first row, so these rows must have them all.
-        absent = dict.fromkeys(names, "")
+        absent = dict.fromkeys(self._nominal, "")
         for row, y in self._first_rows:
             self._forest.learn_one(absent | self._inputs(row), y)
 
     def _inputs(self, row: Cleaned) -> Features:
-        if not row.levels:
+        if not (row.levels or row.calendar or self._words):
             return row.numbers
-        kind = str if self._is_nominal else float
-        return row.numbers | {name: kind(level) for name, level in row.levels.items()}
+        kind = str if self._nominal else float
+        levels = {name: kind(level) for name, level in row.levels.items()}
+        words = {name: float(word in row.words) for word, name in self._words.items()}
+        return row.numbers | row.calendar | levels | words
 
 
 def _no_features(features: Features) -> Features:

@@ -18,7 +18,8 @@ class FileStream:
     def __init__(self, path: Path, options: ReadOptions, settings: Settings) -> None:
         self.done: float | None = None
         self._path, self._options = path, options
-        self._events = EventRows(settings, Notes(path))
+        self.notes = Notes(path)
+        self._events = EventRows(settings, self.notes)
 
     @property
     def n_unusable(self) -> int:

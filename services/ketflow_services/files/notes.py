@@ -32,6 +32,10 @@ class Notes:
             message = f"there is more to note; only the first {MAX_NOTES} notes are shown"
         _log.warning("%s: %s", self._file_name, message)
 
+    def add_all(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            self.add(message, message)
+
     def compare_labels(self, labels: Iterable[object]) -> None:
         """Note spellings that are probably meant as one class."""
         for label in labels:

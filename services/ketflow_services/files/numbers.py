@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from ketflow.arrays import Doubles
+from ketflow_services.files.notes import NEARLY_A_NUMBER
 
 _CURRENCY = "(?:[€£¥₹₩₽₺]|[A-Z]{0,2}[$])"
 _WITH_UNIT = (
@@ -35,6 +36,16 @@ def read_numbers(text: pl.Series, mark: str) -> Doubles:
             text = text.str.replace(_IP_ADDRESS, "nan").str.replace_many(list(gaps), [""])
         values[fits] = text.str.replace(mark, ".", literal=True).cast(pl.Float64).to_numpy()
     return values
+
+
+def count_wordy(text: pl.Series) -> int:
+    """Cells of words. Where most are, the few that look like numbers need no note.
+
+    >>> count_wordy(pl.Series(["call me at 5", "12 kg", "Udine", "2026-01-31"]))
+    2
+    """
+    lettered = text.filter(text.str.contains(r"\p{L}{2}"))
+    return int((~lettered.str.contains(NEARLY_A_NUMBER)).sum())
 
 
 def split_units(text: pl.Series) -> tuple[pl.Series, pl.Series, pl.Series]:

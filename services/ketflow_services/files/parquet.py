@@ -10,6 +10,7 @@ from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.columns import assign_roles
 from ketflow_services.files.ids_and_labels import IdLabelReader
 from ketflow_services.files.notes import NEARLY_A_NUMBER, Notes, quoted
+from ketflow_services.files.numbers import count_wordy
 from ketflow_services.files.read_options import ReadOptions
 
 _CELLS_PER_BATCH = 2**18
@@ -56,6 +57,8 @@ def _read(table: pl.LazyFrame, options: ReadOptions, notes: Notes) -> Iterator[T
 def _note_numbers_in_text(features: list[pl.Series], notes: Notes) -> None:
     """Text stays as the file typed it, but a conversion from CSV may have left numbers in it."""
     for text in (each for each in features if each.dtype == pl.String):
+        if 2 * count_wordy(text) > text.count():
+            continue
         is_plain = text.str.strip_chars().cast(pl.Float64, strict=False).is_not_null()
         for cell in text.filter(text.str.contains(NEARLY_A_NUMBER) & ~is_plain).head(1):
             message = f"column {quoted(text.name)} is text, so {quoted(cell)} is read as a category"
@@ -78,6 +81,8 @@ def _plain(at: int, name: str, dtype: pl.DataType) -> pl.Expr:
         )
     if dtype == pl.Duration:
         return pl.nth(at).dt.total_seconds(fractional=True)
+    if dtype == pl.Time:  # as Python writes it, since a time of day is also a category
+        return pl.nth(at).dt.to_string("%T%.6f").str.strip_suffix(".000000")
     if isinstance(dtype, pl.Decimal):
         # Databases export whole numbers so, and a long id does not fit in a double.
         return pl.nth(at).cast(pl.Float64 if dtype.scale else pl.Int128)

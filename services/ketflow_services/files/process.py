@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.events import Record
+from ketflow_services.classifier.models import match_fields
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.files.batches import TableBatch
@@ -23,6 +24,8 @@ def process_file(
     """Yield each batch's result, with the line in the file of each of its inputs."""
     position, notes = 0, Notes(path)
     for chunk in read_batches(path, options):
+        if isinstance(chunk, TableBatch) and not position:
+            match_fields(pipeline.model, chunk.features.columns)
         for start in range(0, len(chunk), _MAX_ROWS):
             rows = chunk.slice(start, start + _MAX_ROWS)
             if isinstance(rows, TableBatch):
@@ -35,5 +38,7 @@ def process_file(
                 )
                 batch = pipeline.process(list(records))
                 notes.compare_labels(batch.predictions.classes)  # the reader does so for tables
+            notes.add_all(pipeline.field_notes.take())
             yield batch, rows.lines
             position += len(rows)
+    notes.add_all(pipeline.field_notes.take(is_last=True))

@@ -1,5 +1,6 @@
 """Gathers input into batches that close when they are full or after a short wait."""
 
+import logging
 import time
 from collections.abc import Collection, Sequence
 
@@ -16,6 +17,8 @@ from ketflow_services.kafka.topics import topic_ids
 from ketflow_services.serve.context import Every, ServiceContext
 from ketflow_services.serve.merge import MergedConsumer
 from ketflow_services.serve.positions import is_recreated, starting_positions
+
+log = logging.getLogger(__name__)
 
 MAX_BATCH_BYTES = 8 << 20
 _POLL_RECORDS = 1000
@@ -69,6 +72,8 @@ class Batcher:
         started = time.monotonic()
         with self._context.computing():
             batch = pipeline.process(records)
+        for message in pipeline.field_notes.take():
+            log.warning(message)
         if len(records) == self._limit:
             settings = self._context.settings
             seconds = self._gather_seconds + time.monotonic() - started

@@ -13,7 +13,7 @@ from ketflow.backends.base import Backend, Usage
 from ketflow.backends.registry import make_backend
 from ketflow.backends.saved import is_plain, record_backend, reopen_backend
 from ketflow.circuits.circuit import Circuit
-from ketflow.data.fields import Fields
+from ketflow.data.fields import Fields, check_fields
 from ketflow.data.frames import frame_like, label_list, series_like
 from ketflow.data.rows import Row, RowsLike, read_row, read_rows
 from ketflow.data.table import Table, empty_table
@@ -183,6 +183,11 @@ class HybridQuantumClassifier(base.Classifier):
         """
         labels, weights = _weighted([None] * len(labels) if frozen else label_list(labels), w)
         return self._loop.run(self._read(rows), self._loop.index(labels), True, weights)
+
+    def declare_fields(self, fields: Mapping[str, str]) -> None:
+        """Replace the declared types. Rows that have been learned stay as they were read."""
+        self._loop.state.parameters.fields = types = check_fields(fields)
+        self.fields, self._declared = dict(types) or None, Fields(types)
 
     def n_drifts_detected(self) -> int:
         return self._loop.state.n_drifts
