@@ -32,11 +32,8 @@ class Stream:
         columns = tuple(Column(f"x{i:03}", Kind(i in self.categories)) for i in range(width))
         for start in range(0, len(self.values) - size + 1, size):
             rows = slice(start, start + size)
-            yield (
-                Table.of_dense(DenseTable(columns, self.values[rows])),
-                self.labels[rows],
-                self.losses[rows],
-            )
+            table = Table.of_dense(DenseTable(columns, self.values[rows]))
+            yield table, self.labels[rows], self.losses[rows]
 
 
 def alarms(stream, size=200, labelled=True, backend=None, rate=0.001) -> list[Alarm]:

@@ -6,11 +6,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.drift_streams import autoregression
 from ketflow.backends.registry import make_backend
+from ketflow.data.columns import Column, Kind
 from ketflow.drift import loss
 from ketflow.drift.centroids import Centroids, measure_levels
 from ketflow.drift.inflation import VarianceInflation, pool
 from ketflow.drift.mean_tests import MeanTests
-from ketflow.drift.trends import Trends
+from ketflow.drift.trends import COVERED, EXPECTED, HIGH, LAST_HIGH, LAST_LOW, LOW, Trends
+from ketflow.drift.watched import Cells, WatchedColumns
 
 N_GROUPS, N_CHANNELS = 3, 5
 
@@ -37,23 +39,36 @@ def borrowed(typical, n_windows):
     return typical ** np.minimum(1, 0.5 + 6 / (n_windows + 1))
 
 
-def test_cells_become_distances(rng):
-    values = np.column_stack([rng.normal(size=50), rng.integers(2**32, size=50)])
-    values[rng.random(values.shape) < 0.1] = np.nan
-    groups, centroids = rng.integers(2, size=50), Centroids(rng.normal(size=(2, 2)), np.ones(2) / 2)
-    levels = measure_levels(make_backend())
+def distances_of(steps):
+    return [np.sin(np.pi * (each + offset) / 64) ** 2 for each in steps for offset in (0, 16)]
 
-    found = centroids.measure(values, groups, np.array([0, 3, 10]), levels, is_reference=False)
+
+def steps_of(hashes):
+    mixed = np.nan_to_num(hashes).astype(np.uint32) * np.uint32(0x2C1B3C6D)
+    mixed = (mixed ^ (mixed >> 15)) * np.uint32(0x297A2D39)
+    return [mixed >> at & 63 for at in (14, 20, 26)]
+
+
+def test_cells_become_distances(rng):
+    values = np.column_stack([rng.normal(size=50), rng.integers(2**32, size=(50, 2))])
+    values[rng.random(values.shape) < 0.1] = np.nan
+    rows = np.sort(rng.choice(np.flatnonzero(~np.isnan(values[:, 2])), 100))
+    words = rng.integers(2**32, size=100)
+    cells = Cells(values, np.column_stack([rows, np.full(100, 2), words]), np.zeros(4, int))
+    layout = WatchedColumns(tuple(map(Column, "abc", Kind)), np.zeros(3, int)).layout
+    groups, centroids = rng.integers(2, size=50), Centroids(rng.normal(size=(2, 3)), np.ones(3) / 2)
+
+    found = centroids.measure(cells, groups, layout, measure_levels(make_backend()), False)
 
     gaps = values[:, 0] - centroids.medians[groups, 0]
     turns = np.floor(32 * gaps / (np.abs(gaps) + 2.5 / 2) + 0.5)
-    mixed = np.nan_to_num(values[:, 1]).astype(np.uint32) * np.uint32(0x2C1B3C6D)
-    mixed = (mixed ^ (mixed >> 15)) * np.uint32(0x297A2D39)
+    sizes = np.bincount(rows, minlength=50)
+    sizes = np.where(sizes, sizes, np.nan)
+    of_texts = [np.bincount(rows, each, 50) / sizes for each in distances_of(steps_of(words))]
     expected = []
-    for column, qubits in enumerate([[turns], [mixed >> at & 63 for at in (14, 20, 26)]]):
-        missing = np.isnan(values[:, column])
-        angles = [2 * np.pi * (steps + offset) / 64 for steps in qubits for offset in (0, 16)]
-        expected += [missing, *(np.where(missing, np.nan, np.sin(a / 2) ** 2) for a in angles)]
+    by_column = distances_of([turns]), distances_of(steps_of(values[:, 1])), of_texts
+    for missing, channels in zip(np.isnan(values.T), by_column, strict=True):
+        expected += [missing, *(np.where(missing, np.nan, each) for each in channels)]
     assert_allclose(found, np.column_stack(expected), atol=1e-6)
 
 
@@ -68,7 +83,7 @@ def test_windows_are_scored_against_the_baseline_and_added_to_it(rng):
     tests.baseline = before = moments_of(*draw_window(rng, 800))
     (distances, groups), inflation = draw_window(rng), rng.uniform(1, 9, N_CHANNELS)
 
-    window, scores = tests.compare(distances, groups, inflation)
+    window, scores, _ = tests.compare(distances, groups, inflation)
 
     assert_allclose(window, moments_of(distances, groups))
     count, size = before[0], window[0]
@@ -150,10 +165,13 @@ def test_trends_and_jumps_are_told_from_noise(rng):
     n_columns, is_number = values.shape[1], np.arange(values.shape[1]) < len(numbers)
     trend_share, repeat_share = rng.random((2, n_columns, 2))
     steps_expected = rng.random((n_columns, 2)) < 0.5
-    ranges = np.tile([[-3.0], [3.0], [8.0]], n_columns)
-    trends = Trends(trend_share.copy(), repeat_share.copy(), steps_expected, ranges)
+    trends = Trends().rearranged(np.full(n_columns, -1), late=False)
+    trends.trend_share, trends.repeat_share = trend_share.copy(), repeat_share.copy()
+    trends.ranges[:, [LOW, HIGH, COVERED]] = -3.0, 3.0, 8.0
+    trends.steps[..., EXPECTED] = 5 * steps_expected
+    counts = np.count_nonzero(~np.isnan(values), axis=0)
 
-    untested, jumped = trends.update(values, np.cumsum([0, *np.where(is_number, 3, 7)]), 30)
+    untested, jumped, _ = trends.update(values, counts, np.where(is_number, 0, 1), 30)
 
     present = [column[~np.isnan(column)] for column in values.T]
     flips = np.diff(np.isnan(values), axis=0).sum(axis=0)
@@ -163,12 +181,13 @@ def test_trends_and_jumps_are_told_from_noise(rng):
         if is_number[column] and len(x):
             trending[column, 1] = np.abs(np.diff(x)).sum() <= 3 * np.ptp(x)
     expected = steps_expected | (changes == 2) & [True, False]
-    assert_array_equal(untested, expected & trending & (trend_share > 0.5))
+    assert_array_equal(untested, expected & (trending | (changes <= 25)) & (trend_share > 0.5))
     assert_allclose(trends.trend_share, trend_share + (trending - trend_share) / 3)
     assert_allclose(trends.repeat_share, repeat_share + (1 - changes / 100 - repeat_share) / 10)
-    assert np.flatnonzero(jumped).tolist() == [1, 2]
-    assert_allclose(trends.ranges[:, 1], [noise.min() + 30, noise.max() + 30, 1])
-    assert_allclose(trends.ranges[:, 3], [-3, 129, 9])
+    assert np.flatnonzero(jumped.any(axis=1)).tolist() == [1, 2, 3]
+    bounds = trends.ranges[:, [LOW, HIGH, LAST_LOW, LAST_HIGH, COVERED]]
+    assert_allclose(bounds[0], [-3, 3, noise.min(), noise.max(), 9])
+    assert_allclose(bounds[1], [np.inf, -np.inf, noise.min() + 30, noise.max() + 30, 1])
 
 
 def test_the_loss_statistics_are_cumulative_sums_less_their_lowest_point(rng):

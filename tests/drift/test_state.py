@@ -15,20 +15,26 @@ from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.drift.paper import PaperMonitor
 from ketflow.errors import BackendError, FormatError
 from ketflow.saved.container import Format
+from ketflow.saved.drift import SavedBlockMonitor, SavedPaperMonitor
 
 NATIVE = make_backend()
 MONITORS = [BlockMonitor, lambda: PaperMonitor(("x000", "x001"))]
 
 
+RECORDS = {BlockMonitor: SavedBlockMonitor, PaperMonitor: SavedPaperMonitor}
+
+
 def dumps(monitor):
-    return Format("monitor", 1, type(monitor)).dumps(monitor)
+    return Format("monitor", 1, RECORDS[type(monitor)]).dumps(monitor)
 
 
 def reloaded(monitor):
-    return Format("monitor", 1, type(monitor)).loads(dumps(monitor), type(monitor))
+    return Format("monitor", 1, RECORDS[type(monitor)]).loads(dumps(monitor), type(monitor))
 
 
-CELLS = st.sampled_from([None, 0.0, 1.0, -3.5, 1e-320, 1.7e308, -1.7e308, "a", "b"])
+CELLS = st.sampled_from(
+    [None, 0.0, 1.0, -3.5, 1e-320, 1.7e308, -1.7e308, 7, "a", "b c", "c d e", "2026-01-31"]
+)
 BLOCKS = st.tuples(
     st.dictionaries(st.sampled_from(["x000", "x001", "c", "d"]), st.lists(CELLS, min_size=1)),
     st.sampled_from([1, 10, 64, 150]),
@@ -124,9 +130,7 @@ def test_a_saved_array_of_the_wrong_shape_is_refused(make):
     assert places
     for owner, name in places:
         good = getattr(owner, name)
-        # A remembered window may have any number of rows.
-        axes = [1] if isinstance(owner, DenseTable) else range(good.ndim)
-        wider = [np.insert(good, 0, 1, axis) for axis in axes]
+        wider = [np.insert(good, 0, 1, axis) for axis in range(good.ndim)]
         for bad in (good[..., None], *wider):
             setattr(owner, name, bad)
             with pytest.raises(FormatError):

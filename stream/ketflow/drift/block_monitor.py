@@ -7,7 +7,6 @@ import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.backends.base import Backend
-from ketflow.data.dense import DenseTable
 from ketflow.data.table import Table
 from ketflow.data.values import Label
 from ketflow.drift.centroids import LEVELS, measure_levels
@@ -16,7 +15,7 @@ from ketflow.drift.features import FeatureDetector
 from ketflow.drift.finding import Finding
 from ketflow.drift.loss import LossDetector
 from ketflow.drift.reading import Alarm, Reading, Signal, Trace
-from ketflow.drift.windows import Window, complete_window, copy_of
+from ketflow.drift.windows import Window, complete_window
 from ketflow.errors import InputError
 from ketflow.saved.container import require
 
@@ -44,7 +43,7 @@ class BlockMonitor:
     waiting_unlabelled: list[Window] = field(default_factory=list)
     reset_deferred: bool = False
     """After an alarm in which no feature moved, the old centroids test one more window."""
-    recent_labelled: list[DenseTable] = field(default_factory=list)
+    recent_labelled: list[Table] = field(default_factory=list)
     """The latest labelled windows: the baseline for the first unlabelled one."""
 
     def __post_init__(self) -> None:
@@ -69,7 +68,7 @@ class BlockMonitor:
         learned. A block too short to test waits for more, and its reading has no traces.
         """
         arrival = Window(
-            block.dense(),
+            block,
             np.zeros(len(block), np.int64) if labels is None else np.asarray(labels, np.int64),
             np.full(len(block), np.nan) if losses is None else np.asarray(losses, np.float64),
         )
@@ -103,8 +102,8 @@ class BlockMonitor:
         inflation = self.labelled.typical_inflation**0.65
         shares = self.class_shares.update(labels, 0.2 * budget, inflation)
         findings: dict[Signal, Finding] = {"sse": features.joined(shares)}
-        if not np.isnan(window.losses).all():
-            findings["loss"] = self.loss.update(window.losses, labels, 0.4 * budget, inflation)
+        if loss := self.loss.update(window.losses, labels, 0.4 * budget, inflation):
+            findings["loss"] = loss
 
         fired = any(finding.fired for finding in findings.values())
         self.reset_deferred = fired and features.statistic < _UNMOVED * features.threshold
@@ -115,11 +114,12 @@ class BlockMonitor:
             self.loss.reset()
             self.recent_labelled.clear()
         elif not self.unlabelled.n_windows:
-            room = min(_RECENT_WINDOWS, _RECENT_CELLS // max(rows.values.size, 1))
-            self.recent_labelled = [*self.recent_labelled, copy_of(rows)][-room:] if room else []
+            kept = rows if len(rows.keys) <= rows.widths.sum() else rows.compact()
+            room = min(_RECENT_WINDOWS, _RECENT_CELLS // max(len(kept.keys), 1))
+            self.recent_labelled = [*self.recent_labelled, kept][-room:] if room else []
         return findings
 
-    def _check_unlabelled(self, window: DenseTable, budget: float) -> dict[Signal, Finding]:
+    def _check_unlabelled(self, window: Table, budget: float) -> dict[Signal, Finding]:
         for rows in (*self.recent_labelled, window):
             one_class = np.zeros(len(rows), np.int64)
             finding = self.unlabelled.update(rows, one_class, self.levels, budget)

@@ -1,54 +1,42 @@
 """Where each column's channels lie in the monitor's arrays.
 
 A channel is one SWAP-test distance of a cell. A column has two *parts*: its first channel says
-whether the cell is missing, and the others describe its value.
+whether the cell is missing, and the others describe its value. A time has only the first.
 """
 
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from ketflow.arrays import Ints
-from ketflow.data.columns import Columns
+from ketflow.data.columns import Columns, Kind
 
 NUMBER_CHANNELS = 3
-CATEGORY_CHANNELS = 7
+N_CHANNELS = {Kind.NUMBER: NUMBER_CHANNELS, Kind.CATEGORY: 7, Kind.WORD: 7, Kind.TIME: 1}
 MISSING, VALUE = range(2)
 
 Array = TypeVar("Array", bound=np.ndarray[Any, Any])
 
 
-class ChannelLayout(NamedTuple):
-    starts: Ints
+def channel_starts(columns: Columns) -> Ints:
     """Column `c` has the channels from `starts[c]` up to `starts[c + 1]`."""
-    value_starts: Ints
-    part_starts: Ints
-    part_widths: Ints
-
-    def largest_by_part(self, by_channel: Array) -> Array:
-        """The result is (columns, parts)."""
-        return cast(Array, np.maximum.reduceat(by_channel, self.part_starts).reshape(-1, 2))
-
-    def by_channel(self, by_part: Array) -> Array:
-        return cast(Array, by_part.repeat(self.part_widths))
+    return np.cumsum([0, *(N_CHANNELS[column.kind] for column in columns)], dtype=np.int64)
 
 
-@lru_cache(maxsize=8)
-def channel_layout(columns: Columns) -> ChannelLayout:
-    sizes = (CATEGORY_CHANNELS if column.is_category else NUMBER_CHANNELS for column in columns)
-    widths = np.array([(1, size - 1) for size in sizes], np.int64).ravel()
-    starts = np.cumsum([0, *widths], dtype=np.int64)
-    return ChannelLayout(starts[::2].copy(), starts[1::2], starts[:-1], widths)
+def channel_parts(starts: Ints) -> Ints:
+    """Each channel's part, as an index into a flattened array of (columns, parts)."""
+    parts = np.repeat(2 * np.arange(len(starts) - 1) + VALUE, np.diff(starts))
+    parts[starts[:-1]] -= VALUE
+    return parts
 
 
 def old_positions(old: Columns, new: Columns) -> tuple[Ints, Ints]:
     """The old position of each new column, and of each new channel; -1 where there is none."""
     position = {column: index for index, column in enumerate(old)}
     columns = np.array([position.get(column, -1) for column in new], np.int64)
-    starts = channel_layout(new).starts
+    starts = channel_starts(new)
     widths = np.diff(starts)
-    moved_by = np.repeat(channel_layout(old).starts[columns] - starts[:-1], widths)
+    moved_by = np.repeat(channel_starts(old)[columns] - starts[:-1], widths)
     return columns, np.where(np.repeat(columns, widths) < 0, -1, np.arange(starts[-1]) + moved_by)
 
 

@@ -49,15 +49,21 @@ class VarianceInflation:
         _estimate(self.accepted, self.pending, typical, inflation)
         return inflation
 
-    def add(self, distances: Floats, groups: Ints, centres: Doubles) -> None:
-        """Add a pending window, whose residuals are its distances less their class's centres."""
-        _add_sums(distances, groups, centres, self.pending, self.last_totals)
+    def add(self, distances: Floats, groups: Ints, centres: Doubles) -> Doubles:
+        """Add a pending window, whose residuals are its distances less their class's centres.
+
+        Returns each channel's squared steps from row to row.
+        """
+        return _add_sums(distances, groups, centres, self.pending, self.last_totals)
 
     def accept(self, channels: Bools) -> None:
         _accept(self.accepted, self.pending, channels)
 
     def discard_pending(self) -> None:
         self.pending[:] = self.last_totals[:] = 0.0
+
+    def forget(self, channels: Bools) -> None:
+        self.accepted[:, channels] = self.pending[:, channels] = self.last_totals[channels] = 0.0
 
     def rearranged(self, channels: Ints) -> "VarianceInflation":
         arrays = self.accepted, self.pending, self.last_totals
@@ -97,11 +103,11 @@ def _borrowed(typical: float, n_windows: float) -> float:
 @kernel
 def _add_sums(
     distances: Floats, groups: Ints, centres: Doubles, sums: Doubles, last_totals: Doubles
-) -> None:
+) -> Doubles:
     n_rows, n_channels = distances.shape
-    work = np.zeros((6, n_channels))
+    work = np.zeros((5, n_channels))
     last, batch, last_batch, totals = work[0], work[1], work[2], work[3]
-    squares, steps = work[4], work[5]
+    squares, steps = work[4], np.zeros(n_channels)
     for index in range(_BATCHES):
         for row in range(index * n_rows // _BATCHES, (index + 1) * n_rows // _BATCHES):
             cells, centre, weight = distances[row], centres[groups[row]], 1.0 if row else 0.0
@@ -125,6 +131,7 @@ def _add_sums(
         sums[WINDOW_PAIRS, channel] += totals[channel] * last_totals[channel]
         sums[WINDOWS, channel] += squares[channel] > 0
         last_totals[channel] = totals[channel]
+    return steps
 
 
 @kernel

@@ -46,13 +46,13 @@ class LossDetector:
 
     def update(
         self, losses: Doubles, labels: Ints, budget: float, typical_inflation: float
-    ) -> Finding:
-        """Test a window, then add it to the baseline. NaN is no prediction, and not all are."""
+    ) -> Finding | None:
+        """Test a window, then add it to the baseline. NaN is no prediction; None if all are."""
         threshold = evidence_needed(len(_TILTS) * len(losses), budget) - _THRESHOLD_DISCOUNT
-        known = losses == losses
-        losses, labels = np.minimum(np.maximum(losses[known], 0.0), 100.0), labels[known]
-        errors, value = np.expm1(-losses) ** 2, float(losses.sum()) / len(losses)
-        run_inflation, statistic = self._count_runs(labels), 0.0
+        errors, labels, (value, total, squares, changes, chance) = _summarise(losses, labels)
+        if not len(errors):
+            return None
+        run_inflation, statistic = self._count_runs(changes, chance), 0.0
         if self.n_rows >= _WARM_UP_ROWS:
             mean = self.total / self.n_rows
             inflation = max(float(self.inflation.estimate(typical_inflation)[0]), run_inflation)
@@ -63,23 +63,20 @@ class LossDetector:
                 rises = np.bincount(labels, errors - mean) / np.sqrt(np.bincount(labels) + 1)
                 classes = most_changed(labels, rises[labels])
                 return Finding(value, statistic, threshold, labels=classes)
-        self._learn(errors, is_suspect=statistic >= threshold / 2)
+        self._learn(errors, total, squares, is_suspect=statistic >= threshold / 2)
         return Finding(value, statistic, threshold)
 
     def reset(self) -> None:
         self.statistics[:] = self.n_rows = self.total = self.squares = 0.0
         self.inflation.discard_pending()
 
-    def _count_runs(self, labels: Ints) -> float:
+    def _count_runs(self, changes: float, chance: float) -> float:
         """The inflation that runs of one label cause: their rows are right or wrong together."""
-        counts = np.bincount(labels)
-        self.label_changes = 0.98 * self.label_changes + np.count_nonzero(labels[1:] != labels[:-1])
-        chance = len(labels) - int(counts @ counts) / len(labels)
+        self.label_changes = 0.98 * self.label_changes + changes
         self.chance_changes = 0.98 * self.chance_changes + chance
         return 2 * (self.chance_changes + 1) / (self.label_changes + 1) - 1
 
-    def _learn(self, errors: Doubles, is_suspect: bool) -> None:
-        total = float(errors.sum())
+    def _learn(self, errors: Doubles, total: float, squares: float, is_suspect: bool) -> None:
         # A model learns quickly at first and after a drift. That fall is not noise, so the first
         # window is left out of the inflation, and a later one that is low is centred on itself.
         if self.n_rows:
@@ -90,7 +87,32 @@ class LossDetector:
         kept = _MEMORY_ROWS / (_MEMORY_ROWS + len(errors))
         self.n_rows = kept * self.n_rows + len(errors)
         self.total = kept * self.total + total
-        self.squares = kept * self.squares + float(errors @ errors)
+        self.squares = kept * self.squares + squares
+
+
+@kernel
+def _summarise(
+    losses: Doubles, labels: Ints
+) -> tuple[Doubles, Ints, tuple[float, float, float, float, float]]:
+    """Of the rows with a loss: the errors and labels; the mean loss, the errors' total and sum of
+    squares, and how often the label changes, in this order of the rows and in a random one."""
+    errors, known, n = np.empty(len(losses)), np.empty(len(losses), np.int64), 0
+    counts = np.zeros(labels.max() + 1)
+    loss_total = total = squares = changes = pairs = 0.0
+    for row in range(len(losses)):
+        if losses[row] == losses[row]:
+            loss, label = min(max(losses[row], 0.0), 100.0), labels[row]
+            errors[n], known[n] = (1 - math.exp(-loss)) ** 2, label
+            loss_total, total, squares = (
+                loss_total + loss,
+                total + errors[n],
+                squares + errors[n] ** 2,
+            )
+            changes += n > 0 and label != known[n - 1]
+            pairs += 2 * counts[label] + 1
+            counts[label] += 1
+            n += 1
+    return errors[:n], known[:n], (loss_total / n, total, squares, changes, n - pairs / n)
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,22 @@ _RARE_VARIANCE = 0.005
 _REPEAT_WINDOWS = 4
 _AUTOCORRELATED = 4.0
 
+# The latest run of windows whose means differ no more than their rows explain: its length, its
+# mean and its sum of squares. Then the number of windows in all.
+_LENGTH, _MEAN, _SQUARES, _AGE = range(4)
+_CALM_WINDOWS = 6
+_CALM_SPREAD = 2.5
+_LEAST_EXCESS = 4.0
+
+
+class Comparison(NamedTuple):
+    moments: Doubles
+    """The window's, in the baseline's shape."""
+    scores: Doubles
+    """z-scores: (tests, channels)."""
+    steps: Doubles
+    """Each channel's squared steps from row to row."""
+
 
 @dataclass
 class MeanTests:
@@ -37,6 +54,7 @@ class MeanTests:
     """Of a factor on the inflation, which doubtful alarms raise and time lowers."""
     repeat_countdown: Doubles = field(default_factory=lambda: np.zeros(0))
     """For how many more windows an alarm would count as a repeat."""
+    calm: Doubles = field(default_factory=lambda: np.zeros((4, 0)))
 
     def __post_init__(self) -> None:
         channels = (self.log_penalty.size,)
@@ -45,6 +63,7 @@ class MeanTests:
             and self.inflation.last_totals.shape == channels
             and self.baseline.shape[2:] == channels
             and len(self.baseline) == 3
+            and self.calm.shape == (4, *channels)
             and self.statistics.shape == (2, _n_tests(self.baseline.shape[1]), *channels),
             "the drift monitor's tests are out of shape",
         )
@@ -53,23 +72,31 @@ class MeanTests:
         return self.inflation.estimate(typical) * np.exp(self.log_penalty)
 
     def compare(
-        self, distances: Floats, groups: Ints, inflation: Doubles
-    ) -> tuple[Doubles, Doubles]:
-        """The window's moments, in the baseline's shape, and its z-scores: (tests, channels)."""
-        window, scores = np.zeros(self.baseline.shape), np.zeros(self.statistics.shape[1:])
-        centres = np.zeros(window.shape[1:])
-        _add_moments(distances, groups, window)
-        _standardise(self.baseline, window, inflation, scores, centres)
-        self.inflation.add(distances, groups, centres)
-        return window, scores
+        self, distances: Floats, groups: Ints, inflation: Doubles, rises_only: bool = False
+    ) -> Comparison:
+        window, scores, centres = _compare(
+            distances, groups, self.baseline, inflation, self.statistics.shape[1], rises_only
+        )
+        return Comparison(window, scores, self.inflation.add(distances, groups, centres))
 
-    def advance(self, scores: Doubles, tolerance: float) -> Doubles:
+    def advance(self, scores: Doubles, tolerance: float, rises_only: bool = False) -> Doubles:
         """Add z-scores to the statistics, and return each channel's largest."""
-        page_hinkley.advance(self.statistics, scores, tolerance)
-        self.log_penalty *= 1 - 1 / MEMORY_WINDOWS
-        self.repeat_countdown -= 1
-        peaks: Doubles = self.statistics.max(axis=(0, 1))
-        return peaks
+        clocks = self.log_penalty, self.repeat_countdown
+        return _advance(self.statistics, scores, tolerance, rises_only, *clocks)
+
+    def settled(self, found: Comparison, inflation: Doubles, parts: Ints) -> Bools:
+        """The parts that have long been far calmer than their inflation says, and should restart.
+
+        A step that raised no alarm, such as one in the first window, is taken for noise. It stays
+        in the baseline too, so every later window seems to confirm that noise.
+        """
+        return _settled(found.moments, found.steps, inflation, parts, self.calm)
+
+    def restart(self, channels: Bools) -> None:
+        """Forget these channels' baseline and inflation."""
+        self.baseline[:, :, channels] = self.statistics[:, :, channels] = 0.0
+        self.log_penalty[channels] = self.calm[_LENGTH, channels] = 0.0
+        self.inflation.forget(channels)
 
     def learn(self, window: Doubles, peaks: Doubles) -> None:
         """Add a window that raised no alarm. It is suspect where `peaks` are above zero."""
@@ -88,13 +115,14 @@ class MeanTests:
         before, now = self.baseline[:, :, channels], window[:, :, channels]
         excess = now[TOTAL] * before[COUNT] - before[TOTAL] * now[COUNT]
         weight = now[COUNT] * before[COUNT] * (now[COUNT] + before[COUNT])
-        largest: Doubles = (np.abs(excess) / np.sqrt(weight + 1e-9)).max(axis=1)
+        largest: Doubles = (np.abs(excess) / np.sqrt(weight + 1e-9)).max(axis=1, initial=0.0)
         return largest
 
     def reset(self, n_groups: int) -> None:
         """Start a new baseline. What was learned about the inflation is kept."""
         self.baseline, self.statistics = self.baseline[:, :0], self.statistics[:, :0]
         self.grow(n_groups)
+        self.calm[_LENGTH] = 0.0
         self.inflation.discard_pending()
 
     def grow(self, n_groups: int) -> None:
@@ -108,6 +136,7 @@ class MeanTests:
             self.inflation.rearranged(channels),
             pick(self.log_penalty, channels),
             pick(self.repeat_countdown, channels),
+            pick(self.calm, channels),
         )
 
 
@@ -116,6 +145,64 @@ def _n_tests(n_groups: int) -> int:
 
 
 @kernel
+def _advance(
+    statistics: Doubles,
+    scores: Doubles,
+    tolerance: float,
+    rises_only: bool,
+    log_penalty: Doubles,
+    repeat_countdown: Doubles,
+) -> Doubles:
+    peaks = np.zeros(len(log_penalty))
+    for test in range(len(scores)):
+        page_hinkley.advance(statistics[:, test], scores[test], tolerance)
+        for channel in range(len(peaks)):
+            if rises_only:
+                statistics[1, test, channel] = 0.0
+            highest = max(statistics[0, test, channel], statistics[1, test, channel])
+            peaks[channel] = max(peaks[channel], highest)
+    for channel in range(len(peaks)):
+        log_penalty[channel] *= 1 - 1 / MEMORY_WINDOWS
+        repeat_countdown[channel] -= 1
+    return peaks
+
+
+@kernel
+def _settled(
+    window: Doubles, steps: Doubles, inflation: Doubles, parts: Ints, calm: Doubles
+) -> Bools:
+    n_parts = (parts[-1] | 1) + 1 if len(parts) else 0
+    is_calm, is_excessive = np.ones(n_parts, np.bool_), np.zeros(n_parts, np.bool_)
+    for channel in range(len(parts)):
+        count = total = squares = explained = 0.0
+        for group in range(window.shape[1]):
+            count += window[COUNT, group, channel]
+            total += window[TOTAL, group, channel]
+            squares += window[SQUARES, group, channel]
+            explained += window[TOTAL, group, channel] ** 2 / max(
+                window[COUNT, group, channel], 1.0
+            )
+        length, part = calm[_LENGTH, channel], parts[channel]
+        if count > 1:
+            within = max(4 * (squares - explained) / (steps[channel] + 1e-6) - 1, 1.0)
+            variance = (squares - total * total / count) * within / count**2 + 1e-9
+            gap, length = total / count - calm[_MEAN, channel], length + 1
+            spread = calm[_SQUARES, channel] + gap * gap * (length - 1) / length
+            if length == 1 or spread > _CALM_SPREAD * (length + 1) * variance:
+                length, spread = 1.0, 0.0
+            calm[_MEAN, channel] += gap / length
+            calm[_LENGTH, channel], calm[_SQUARES, channel] = length, spread
+            calm[_AGE, channel] += 1
+            is_excessive[part] |= inflation[channel] > _LEAST_EXCESS * within
+        # The longer it was seen to wander, the longer it must be calm.
+        needed = min(_CALM_WINDOWS + calm[_AGE, channel] - length, MEMORY_WINDOWS)
+        is_calm[part] &= length >= needed
+    for part in range(n_parts):
+        is_calm[part] &= is_excessive[part]
+    return is_calm
+
+
+@inline
 def _add_moments(distances: Floats, groups: Ints, moments: Doubles) -> None:
     for row in range(len(distances)):
         group, cells = groups[row], distances[row]
@@ -141,10 +228,18 @@ def _add_to_baseline(baseline: Doubles, window: Doubles, peaks: Doubles) -> None
 
 
 @kernel
-def _standardise(
-    baseline: Doubles, window: Doubles, inflation: Doubles, scores: Doubles, centres: Doubles
-) -> None:
-    """Fill in the z-scores, and the centres that leave the window unbiased residuals."""
+def _compare(
+    distances: Floats,
+    groups: Ints,
+    baseline: Doubles,
+    inflation: Doubles,
+    n_tests: int,
+    rises_only: bool,
+) -> tuple[Doubles, Doubles, Doubles]:
+    """Return the moments, the z-scores, and the centres that leave unbiased residuals."""
+    window, centres = np.zeros(baseline.shape), np.zeros(baseline.shape[1:])
+    scores = np.zeros((n_tests, len(inflation)))
+    _add_moments(distances, groups, window)
     for channel in range(len(inflation)):
         rows = excess_sum = variance_sum = tail_sum = 0.0
         for group in range(baseline.shape[1]):
@@ -157,7 +252,8 @@ def _standardise(
             spread = max(baseline[SQUARES, group, channel] - count * mean**2, 0.0) / (count - 1)
             # As in a two-sample test, a short baseline counts for no more than its rows.
             share = count / (count + size)
-            centres[group, channel] = own - (own - mean) * math.sqrt(share)
+            if own > mean or not rises_only:  # or a steady fall would count as noise
+                centres[group, channel] = own - (own - mean) * math.sqrt(share)
             excess, variance = size * share * (own - mean), size * share * spread
             # Bernstein's term for the heavy tail of rare values. A busy channel needs less of it.
             rarity = 1 / 9 + _RARE_VARIANCE / (_RARE_VARIANCE + spread) / 4
@@ -168,12 +264,13 @@ def _standardise(
             if group + 1 < len(scores):
                 scores[group + 1, channel] = _z(excess, variance, tail, inflation[channel], count)
         scores[0, channel] = _z(excess_sum, variance_sum, tail_sum, inflation[channel], rows)
+    return window, scores, centres
 
 
 @inline
 def _z(excess: float, variance: float, tail: float, inflation: float, rows: float) -> float:
     """The normal deviate that is as rare as Student's t on the baseline's effective sample size."""
-    if abs(excess) < 1e-9:
+    if abs(excess) < 1e-9 or inflation == np.inf:
         return 0.0
     # Rare values come in shorter runs than the inflation implies, so their term grows more slowly.
     squared = excess**2 / (variance * inflation + abs(tail) * math.pow(inflation, 0.7) + 1e-12)

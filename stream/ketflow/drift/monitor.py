@@ -2,22 +2,25 @@
 
 import math
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from river import base
 
+from ketflow.arrays import Doubles, Ints
 from ketflow.backends.base import Backend
 from ketflow.backends.registry import make_backend
 from ketflow.backends.saved import record_backend, reopen_backend
 from ketflow.checks import whole_number
 from ketflow.data.blocks import MAX_BLOCK_SIZE, BlockFiller
 from ketflow.data.classes import MAX_CLASSES
+from ketflow.data.fields import Fields, FieldType, check_fields
 from ketflow.data.frames import label_list
 from ketflow.data.rows import Row, RowsLike, read_row, read_rows
-from ketflow.data.table import Table
+from ketflow.data.table import Table, empty_table
+from ketflow.data.values import Label
 from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.drift.predictions import log_loss, prediction_list
 from ketflow.drift.reading import Alarm, Reading
@@ -25,21 +28,28 @@ from ketflow.errors import InputError
 from ketflow.saved.container import PathLike, require
 from ketflow.saved.model import MONITOR, SavedBackend
 
+_WARNING_SHARE = 0.5
+
 
 @dataclass
 class _MonitorState:
     backend: SavedBackend
     blocks: BlockFiller
     monitor: BlockMonitor
+    fields: dict[str, FieldType]
     losses: list[float] = field(default_factory=list)
     """Of the rows in the open labelled block."""
+    errors: list[bool] = field(default_factory=list)
+    """The open block of bare booleans."""
     n_alarms: int = 0
+    is_warning: bool = False
 
     def __post_init__(self) -> None:
         require(len(self.losses) == len(self.blocks.labels), "the open block lacks its losses")
+        require(len(self.errors) < self.blocks.labelled.capacity, "an open block is overfull")
 
 
-class DriftMonitor(base.DriftDetector):
+class DriftMonitor(base.DriftAndWarningDetector):
     """Watches rows, and their labels and predictions where there are any, for drift.
 
     Parameters
@@ -50,6 +60,8 @@ class DriftMonitor(base.DriftDetector):
         The false alarms allowed per block.
     backend, shots, seed
         Where and how the SWAP tests run, as for `HybridQuantumClassifier`.
+    fields
+        Types that override the inferred ones, by name, as for `HybridQuantumClassifier`.
 
     Attributes
     ----------
@@ -78,6 +90,7 @@ class DriftMonitor(base.DriftDetector):
         backend: str | Backend = "native",
         shots: int | None = None,
         seed: int | None = 0,
+        fields: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__()
         self.block_size = block_size = whole_number("block_size", block_size, 1, MAX_BLOCK_SIZE)
@@ -85,19 +98,31 @@ class DriftMonitor(base.DriftDetector):
         self.backend = backend
         self.shots = shots
         self.seed = seed
+        self.fields = fields
         self.alarm: Alarm | None = None
         self.reading: Reading | None = None
         seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
         self._runner = runner = make_backend(backend, shots=shots, seed=seed)
         blocks, monitor = BlockFiller.empty(block_size), BlockMonitor(false_alarm_rate)
-        self._state = _MonitorState(record_backend(runner), blocks, monitor)
+        self._state = _MonitorState(record_backend(runner), blocks, monitor, check_fields(fields))
+        self._fields = Fields(self._state.fields)
+
+    @property
+    def warning_detected(self) -> bool:
+        """Whether the latest check came halfway to an alarm. It holds until the next check."""
+        return self._state.is_warning
 
     def update(self, x: Row | float, y: Any = None, y_pred: Any = None) -> None:
         """Watch a row, or a single number as River's detectors do.
 
         `y_pred` is what the model said before it learned the row: a label or, better, the
-        dictionary from `predict_proba_one`.
+        dictionary from `predict_proba_one`. A single boolean says whether a model was wrong, as
+        for River's binary detectors, so only a rise in those raises an alarm.
         """
+        if isinstance(x, bool | np.bool_) and y is None:
+            self._start_update()
+            self._add_error(bool(x))
+            return
         row = read_row(x if isinstance(x, Collection) and not isinstance(x, str) else {"x": x})
         label = self._state.blocks.classes.find(y)
         if label < 0 and y is not None:
@@ -147,7 +172,7 @@ class DriftMonitor(base.DriftDetector):
         state = MONITOR.load(path, _MonitorState)
         runner = reopen_backend(state.backend, backend)
         size, rate = state.blocks.labelled.capacity, state.monitor.false_alarm_rate
-        monitor = cls(size, rate, runner, runner.shots, state.backend.seed)
+        monitor = cls(size, rate, runner, runner.shots, state.backend.seed, state.fields or None)
         monitor._state = state
         return monitor
 
@@ -164,18 +189,31 @@ class DriftMonitor(base.DriftDetector):
         if not blocks.labelled.room:
             block, block_labels = blocks.take_labelled()
             block_losses, state.losses = np.array(state.losses), []
-            self.reading = state.monitor.check(
-                block,
-                self._runner,
-                labels=block_labels,
-                losses=block_losses,
-                classes=blocks.classes.labels,
-            )
-        elif not blocks.unlabelled.room:
-            self.reading = state.monitor.check(blocks.unlabelled.take(), self._runner)
-        else:
-            return None
-        if self.reading.alarm:
-            self.alarm, self._drift_detected = self.reading.alarm, True
+            return self._check(block, block_labels, block_losses, blocks.classes.labels)
+        return None if blocks.unlabelled.room else self._check(blocks.unlabelled.take())
+
+    def _add_error(self, is_wrong: bool) -> None:
+        errors = self._state.errors
+        errors.append(is_wrong)
+        if len(errors) == self.block_size:
+            losses, self._state.errors = np.array(errors) * log_loss(True, False), []
+            self._check(empty_table(len(losses)), np.zeros(len(losses), np.int64), losses)
+
+    def _check(
+        self,
+        block: Table,
+        labels: Ints | None = None,
+        losses: Doubles | None = None,
+        classes: Sequence[Label] = (),
+    ) -> Alarm | None:
+        state = self._state
+        self.reading = reading = state.monitor.check(
+            self._fields.apply(block), self._runner, labels=labels, losses=losses, classes=classes
+        )
+        if reading.alarm:
+            self.alarm, self._drift_detected = reading.alarm, True
             state.n_alarms += 1
-        return self.reading.alarm
+        if reading.traces or reading.alarm:
+            is_near = any(t.statistic > _WARNING_SHARE * t.threshold for t in reading.traces)
+            state.is_warning = is_near and not reading.alarm
+        return reading.alarm

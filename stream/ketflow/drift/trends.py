@@ -1,105 +1,215 @@
 """Rules for the columns that a variance estimate cannot judge.
 
-A counter or a date moves for ever, and must not raise one alarm after another. A slow sensor has
-a tiny effective sample size, yet a jump far outside all that it has ever read is a drift.
+A counter or a date moves for ever, and must not raise one alarm after another. A setting that
+changes now and then must raise one each time. A slow sensor has a tiny effective sample size, yet
+a jump far outside all that it has lately read is a drift.
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Ints
-from ketflow.compiled.jit import kernel
-from ketflow.drift.channels import MISSING, NUMBER_CHANNELS, VALUE, pick
+from ketflow.compiled.jit import inline, kernel
+from ketflow.data.columns import Kind
+from ketflow.drift.calendar import time_passed
+from ketflow.drift.channels import MISSING, VALUE, pick
+from ketflow.drift.inflation import MEMORY_WINDOWS
 from ketflow.saved.container import require
 
 # A number trends in a window if it travels at most this many times its range. A category, or
 # whether a cell is missing, trends if it changes at most this many times. So a constant trends too.
 _TREND_PATH = 3.0
+_BLURRED_STEP = 0.25
 # Before this many windows and rows, a constant cannot be told from a date.
 _WARM_UP_WINDOWS = 10
 _WARM_UP_ROWS = 2000
+_EXPECTED_WINDOWS = 16.0
 _RANGE_WINDOWS = 6
+_FAR_RANGES = 3.0
+_FAR_CELLS = 16
+
+# The value that the last window ended on and the one before it, the windows that each has lasted,
+# and the windows for which further steps are expected.
+LEVEL, LAST_LEVEL, DWELL, LAST_DWELL, EXPECTED = range(5)
+_NO_STEPS = np.array([np.nan, np.nan, 0.0, 0.0, 0.0])
+# The lowest and highest value: up to the last window, in the last window, and since the range was
+# last renewed. Then the number of windows that they cover, and that have not fallen.
+LOW, HIGH, LAST_LOW, LAST_HIGH, NEW_LOW, NEW_HIGH, COVERED, RISING = range(8)
+_NO_RANGE = np.array([np.inf, -np.inf] * 3 + [0.0, 0.0])
+
+
+class Verdict(NamedTuple):
+    """On one window. Each is (columns, parts)."""
+
+    untested: Bools
+    jumped: Bools
+    stopped: Bools
+    """It took expected steps and has stopped, so its baseline and inflation no longer fit."""
 
 
 @dataclass
 class Trends:
-    """The arrays are (columns, parts), except for `ranges`."""
-
     trend_share: Doubles = field(default_factory=lambda: np.zeros((0, 2)))
-    """The recent share of windows in which it trended."""
+    """(columns, parts): the recent share of windows in which it trended."""
     repeat_share: Doubles = field(default_factory=lambda: np.zeros((0, 2)))
-    """The recent share of rows that were the same as the row before."""
-    steps_expected: Bools = field(default_factory=lambda: np.zeros((0, 2), bool))
-    """Set by an alarm. From then on it is tested only while it does not trend."""
-    ranges: Doubles = field(default_factory=lambda: np.zeros((3, 0)))
-    """Per column, the lowest and highest value, and the number of windows that they cover."""
+    """(columns, parts): the recent share of rows that were the same as the row before."""
+    steps: Doubles = field(default_factory=lambda: np.zeros((0, 2, len(_NO_STEPS))))
+    ranges: Doubles = field(default_factory=lambda: np.zeros((0, len(_NO_RANGE))))
 
     def __post_init__(self) -> None:
-        shapes = {self.trend_share.shape, self.repeat_share.shape, self.steps_expected.shape}
-        fits = self.ranges.shape[:-1] == (3,) and shapes == {(self.ranges.shape[1], 2)}
+        shapes = {self.trend_share.shape, self.repeat_share.shape, self.steps.shape[:-1]}
+        fits = self.ranges.shape[1:] == _NO_RANGE.shape and self.steps.shape[2:] == _NO_STEPS.shape
+        fits = fits and shapes == {(len(self.ranges), 2)}
         require(fits, "the drift monitor's trends are out of shape")
 
-    def update(self, values: Doubles, starts: Ints, n_windows: int) -> tuple[Bools, Bools]:
-        """Take a window. Return the parts to leave untested in it, and the columns that jumped."""
-        untested, jumped = self.steps_expected.copy(), np.zeros(values.shape[1], bool)
-        if n_windows < _WARM_UP_WINDOWS or n_windows * len(values) < _WARM_UP_ROWS:
-            untested[:, VALUE] = True
-        state = self.trend_share, self.repeat_share, self.ranges
-        _follow_rows(values, starts, n_windows, *state, untested, jumped)
-        return untested, jumped
+    def update(self, values: Doubles, counts: Ints, kinds: Ints, n_windows: int) -> Verdict:
+        state = self.trend_share, self.repeat_share, self.steps, self.ranges
+        return Verdict(*_follow(values, counts, kinds, n_windows, *state))
+
+    def expect_steps(self, parts: Bools) -> None:
+        """After an alarm. For a while these are tested only where they do not trend."""
+        self.steps[parts, EXPECTED] = _EXPECTED_WINDOWS
+
+    def forget_range(self, columns: Bools) -> None:
+        self.ranges[columns] = _NO_RANGE
 
     def rearranged(self, columns: Ints, late: bool) -> "Trends":
         """A column that comes `late` may well go again, so its steps are expected at once."""
-        return Trends(
-            pick(self.trend_share, columns, 1.0, axis=0),
-            pick(self.repeat_share, columns, 1.0, axis=0),
-            pick(self.steps_expected, columns, late, axis=0),
-            pick(self.ranges, columns),
+        steps, ranges = pick(self.steps, columns, axis=0), pick(self.ranges, columns, axis=0)
+        steps[columns < 0], ranges[columns < 0] = _NO_STEPS, _NO_RANGE
+        steps[columns < 0, :, EXPECTED] = late * _EXPECTED_WINDOWS
+        shares = (
+            pick(each, columns, 1.0, axis=0) for each in (self.trend_share, self.repeat_share)
         )
+        return Trends(next(shares), next(shares), steps, ranges)
 
 
 @kernel
-def _follow_rows(
+def _follow(
     values: Doubles,
-    starts: Ints,
+    counts: Ints,
+    kinds: Ints,
     n_windows: int,
     trend_share: Doubles,
     repeat_share: Doubles,
+    steps: Doubles,
     ranges: Doubles,
-    untested: Bools,
-    jumped: Bools,
-) -> None:
-    """`untested` comes in as the parts whose steps are expected, and keeps those that trend."""
-    for column in range(values.shape[1]):
-        is_number = starts[column + 1] - starts[column] == NUMBER_CHANNELS
-        lowest, highest, covered = ranges[0, column], ranges[1, column], ranges[2, column]
-        path, low, high, last = 0.0, np.inf, -np.inf, np.nan
-        flips = long_steps = changes = 0
-        for row in range(len(values)):
-            value, before = values[row, column], values[max(row - 1, 0), column]
-            flips += (value == value) != (before == before)
-            if value == value:
-                if last == last:
-                    path += abs(value - last)
-                    changes += value != last
-                    long_steps += abs(value - last) > highest - lowest
-                low, high, last = min(low, value), max(high, value), value
+) -> tuple[Bools, Bools, Bools]:
+    n_rows, n_columns = values.shape
+    is_warm_up = n_windows < _WARM_UP_WINDOWS or n_windows * n_rows < _WARM_UP_ROWS
+    flags = np.zeros((3, n_columns, 2), np.bool_)
+    untested, jumped, stopped = flags[0], flags[1], flags[2]
+    for column in range(n_columns):
+        is_number, span = kinds[column] == Kind.NUMBER, ranges[column]
+        width = max(span[HIGH], span[LAST_HIGH]) - min(span[LOW], span[LAST_LOW])
+        flips, changes, path, long_steps, low, high, last = _walk(values[:, column], width)
         has_range = is_number and low <= high
         trends = path <= _TREND_PATH * (high - low) if has_range else changes <= _TREND_PATH
-        # One run of missing cells that has ended is an outage, not a drift.
-        untested[column, MISSING] |= flips == 2
-        for part, now, n in ((MISSING, flips <= _TREND_PATH, flips), (VALUE, trends, changes)):
-            at = column, part
-            untested[at] &= now and trend_share[at] > 0.5
+        first, final = values[0, column], values[n_rows - 1, column]
+        for part in (MISSING, VALUE):
+            at, track = (column, part), steps[column, part]
+            now, n = (trends, changes) if part == VALUE else (flips <= _TREND_PATH, flips)
+            level = last if part == VALUE else 1.0 * (final == final)
+            if track[LEVEL] != track[LEVEL]:
+                track[LEVEL] = first if part == VALUE else 1.0 * (first == first)
+            # Rows that come a little out of order turn one step into several.
+            is_trending = trend_share[at] > 0.5 and (now or n <= _BLURRED_STEP * n_rows)
+            is_expected = track[EXPECTED] > 0 or (is_warm_up and part == VALUE)
+            track[DWELL] += 1
+            track[EXPECTED] = max(track[EXPECTED] - 1, 0.0)
+            if part == VALUE and trend_share[at] > 0.5 and time_passed(low, high, is_number):
+                is_trending = is_expected = True
+                track[EXPECTED] = _EXPECTED_WINDOWS
+            if abs(level - track[LEVEL]) > 0:
+                is_expected |= is_trending and part == VALUE and _is_clock(track, level, is_number)
+                _note_step(track, level, is_expected and is_trending)
+            untested[at], stopped[at] = is_expected and is_trending, _has_stopped(track)
+            # One run of missing cells that has ended is an outage, not a drift.
+            untested[at] |= part == MISSING and flips == 2 and is_trending
             trend_share[at] += (now - trend_share[at]) / min(n_windows + 1, 3)
-            repeat_share[at] += (1 - n / len(values) - repeat_share[at]) / min(n_windows + 1, 10)
+            repeat_share[at] += (1 - n / n_rows - repeat_share[at]) / min(n_windows + 1, 10)
         if has_range:
             # Every row lies well beyond the old range, or many a step is longer than that range.
-            outside = max(low - highest, lowest - high) > (highest - lowest) / 2
-            outside |= long_steps > len(values) / 3
-            jumped[column] = outside and covered >= _RANGE_WINDOWS and not trends
-            if covered == 0 or jumped[column]:
-                lowest, highest, covered = low, high, 0.0
-            ranges[0, column], ranges[1, column] = min(low, lowest), max(high, highest)
-            ranges[2, column] = covered + 1
+            lowest, highest = min(span[LOW], span[LAST_LOW]), max(span[HIGH], span[LAST_HIGH])
+            outside = max(low - highest, lowest - high) > width / 2 or long_steps > n_rows / 3
+            is_far = counts[column] >= _FAR_CELLS and _is_far(span, low, high)
+            is_jump = ((outside and not trends) or is_far) and span[COVERED] >= _RANGE_WINDOWS
+            jumped[column, VALUE] = is_jump
+            is_rising = trends and (low >= span[LAST_LOW] or 0 <= low <= 1)
+            span[RISING] = span[RISING] + 1 if is_rising else 0.0
+            _extend(span, low, high, is_jump)
+    return untested, jumped, stopped
+
+
+@inline
+def _walk(values: Doubles, width: float) -> tuple[int, int, float, int, float, float, float]:
+    path, low, high, last = 0.0, np.inf, -np.inf, np.nan
+    flips = long_steps = changes = 0
+    was_present = values[0] == values[0]
+    for value in values:
+        is_present = value == value
+        flips += is_present != was_present
+        was_present = is_present
+        if is_present:
+            if last == last:
+                path += abs(value - last)
+                changes += value != last
+                long_steps += abs(value - last) > width
+            low, high, last = min(low, value), max(high, value), value
+    return flips, changes, path, long_steps, low, high, last
+
+
+@inline
+def _is_clock(track: Doubles, level: float, is_number: bool) -> bool:
+    """A date, or a column that moves on at even intervals: by ones, if it is a number."""
+    before, earlier = track[LEVEL], track[LAST_LEVEL]
+    is_even = track[LAST_DWELL] / 2 <= track[DWELL] <= 2 * track[LAST_DWELL]
+    counts_on = not is_number or level - before == 1 or before - earlier == 1
+    return (is_even and counts_on and level != earlier) or time_passed(before, level, is_number)
+
+
+@inline
+def _note_step(track: Doubles, level: float, is_expected: bool) -> None:
+    # The first level began before the stream did, and a value that came and went was no level.
+    is_blip = level == track[LAST_LEVEL] and track[DWELL] == 1
+    is_first = track[LAST_LEVEL] != track[LAST_LEVEL]
+    track[LAST_DWELL] = -1.0 if is_blip else 0.0 if is_first else track[DWELL]
+    track[LAST_LEVEL], track[LEVEL], track[DWELL] = track[LEVEL], level, 0.0
+    if is_expected:
+        track[EXPECTED] = _EXPECTED_WINDOWS
+
+
+@inline
+def _has_stopped(track: Doubles) -> bool:
+    """Halfway, so that it has a new baseline by the time that its steps are tested again."""
+    is_halfway = (
+        track[EXPECTED] == _EXPECTED_WINDOWS / 2 and abs(track[DWELL] - track[EXPECTED]) <= 1
+    )
+    return is_halfway and track[LAST_DWELL] >= 0 and track[LAST_LEVEL] == track[LAST_LEVEL]  # type: ignore[no-any-return]
+
+
+@inline
+def _is_far(span: Doubles, low: float, high: float) -> bool:
+    """From the range before the last window, since that window may hold the jump itself."""
+    reach = _FAR_RANGES * (span[HIGH] - span[LOW])
+    # A counter or a clock may skip ahead, or start over.
+    counts_up = span[RISING] >= _RANGE_WINDOWS or time_passed(span[HIGH], low, True)
+    if counts_up and (low > span[HIGH] or 0 <= low <= 1):
+        return False
+    return 0 < reach < max(low - span[HIGH], span[LOW] - high)  # type: ignore[no-any-return]
+
+
+@inline
+def _extend(span: Doubles, low: float, high: float, start_over: bool) -> None:
+    if start_over:
+        for index in range(len(span)):
+            span[index] = _NO_RANGE[index]
+    for at in (LOW, NEW_LOW):
+        span[at], span[at + 1] = min(span[at], span[LAST_LOW]), max(span[at + 1], span[LAST_HIGH])
+    span[LAST_LOW], span[LAST_HIGH], span[COVERED] = low, high, span[COVERED] + 1
+    # Or one outlier would hide every later jump.
+    if span[COVERED] % MEMORY_WINDOWS == 0:
+        span[LOW], span[HIGH] = span[NEW_LOW], span[NEW_HIGH]
+        span[NEW_LOW], span[NEW_HIGH] = np.inf, -np.inf

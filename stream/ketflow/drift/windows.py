@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ketflow.arrays import Doubles, Ints
-from ketflow.data.dense import DenseTable
 from ketflow.data.table import Table, concatenate
 from ketflow.saved.container import require
 
@@ -16,7 +15,7 @@ MIN_ROWS = 64
 class Window:
     """Unlabelled rows have label 0, and an unknown loss is NaN."""
 
-    rows: DenseTable
+    rows: Table
     labels: Ints
     losses: Doubles
     n_blocks: int = 1
@@ -33,17 +32,12 @@ def complete_window(waiting: list[Window], block: Window) -> Window | None:
     n_rows = sum(len(each.rows) for each in blocks)
     if n_rows < MIN_ROWS:
         if len(block.rows):
-            waiting.append(Window(copy_of(block.rows), block.labels.copy(), block.losses.copy()))
+            waiting.append(Window(block.rows.compact(), block.labels.copy(), block.losses.copy()))
         return None
     if not waiting:
         return block
     waiting.clear()
-    rows = concatenate([Table.of_dense(each.rows) for each in blocks]).dense()
+    rows = concatenate([each.rows for each in blocks])
     labels = np.concatenate([each.labels for each in blocks])
     losses = np.concatenate([each.losses for each in blocks])
     return Window(rows, labels, losses, len(blocks))
-
-
-def copy_of(rows: DenseTable) -> DenseTable:
-    """For keeping, since the caller may reuse its arrays."""
-    return DenseTable(rows.columns, rows.values.copy())

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from ketflow.arrays import Bools, Doubles, Floats, Ints
-from ketflow.saved.rows import SavedColumn, SavedDenseTable
+from ketflow.arrays import Bools, Doubles, Floats, Ints, ShortInts
+from ketflow.saved.rows import SavedColumn, SavedTable
 
 
 class SavedCentroids(Struct):
@@ -23,21 +23,43 @@ class SavedMeanTests(Struct):
     inflation: SavedInflation
     log_penalty: Doubles
     repeat_countdown: Doubles
+    calm: Doubles
 
 
 class SavedTrends(Struct):
     trend_share: Doubles
     repeat_share: Doubles
-    steps_expected: Bools
+    steps: Doubles
     ranges: Doubles
 
 
-class SavedFeatureDetector(Struct):
+class SavedWatchedColumns(Struct):
     columns: list[SavedColumn]
     last_seen: Ints
+
+
+class SavedValueCounts(Struct):
+    tags: ShortInts
+    last_seen: ShortInts
+    counts: Floats
+    statistics: Floats
+
+
+class SavedVocabulary(Struct):
+    has_tokens: Bools
+    history: Doubles
+    novelty: SavedMeanTests
+    values: SavedValueCounts
+    class_rows: Doubles
+    n_windows: int
+
+
+class SavedFeatureDetector(Struct):
+    watched: SavedWatchedColumns
     centroids: SavedCentroids
     tests: SavedMeanTests
     trends: SavedTrends
+    vocabulary: SavedVocabulary
     typical_inflation: float
     n_windows: int
 
@@ -57,7 +79,7 @@ class SavedLossDetector(Struct):
 
 
 class SavedWindow(Struct):
-    rows: SavedDenseTable
+    rows: SavedTable
     labels: Ints
     losses: Doubles
     n_blocks: int
@@ -75,7 +97,7 @@ class SavedBlockMonitor(Struct):
     waiting_labelled: list[SavedWindow]
     waiting_unlabelled: list[SavedWindow]
     reset_deferred: bool
-    recent_labelled: list[SavedDenseTable]
+    recent_labelled: list[SavedTable]
 
 
 class SavedClassTest(Struct):

@@ -63,8 +63,11 @@ class SavedMonitor(Struct):
     backend: SavedBackend
     blocks: SavedBlocks
     monitor: SavedBlockMonitor
+    fields: dict[str, str]
     losses: list[float]
+    errors: list[bool]
     n_alarms: int
+    is_warning: bool
 
 
 MODEL = Format("model", 2, SavedModel)

@@ -37,6 +37,9 @@ def _monitor_from_1(body: Body) -> Body:
         | {"gradient": "adjoint", "budget": None, "spent_circuits": 0, "spent_shots": 0},
         "blocks": blocks_from_1(body),
         "monitor": block_monitor_from_1(body["monitor"]),
+        "fields": {},
+        "errors": [],
+        "is_warning": False,
     }
 
 

@@ -4,7 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ketflow.saved.migrations.rows import Body, column_from_1, dense_from_1
+from ketflow.saved.migrations.rows import (
+    Body,
+    column_from_1,
+    read_array,
+    stored_array,
+    table_from_1,
+)
 
 
 def block_monitor_from_1(body: Body) -> Body:
@@ -19,12 +25,12 @@ def block_monitor_from_1(body: Body) -> Body:
         "waiting_labelled": _windows_from_1(body["labelled_rows"]["waiting"]),
         "waiting_unlabelled": _windows_from_1(body["unlabelled_rows"]["waiting"]),
         "reset_deferred": body["last_look"],
-        "recent_labelled": [dense_from_1(window["rows"]) for window in body["primer"]],
+        "recent_labelled": [table_from_1(window["rows"]) for window in body["primer"]],
     }
 
 
 def _windows_from_1(windows: list[Body]) -> list[Body]:
-    return [window | {"rows": dense_from_1(window["rows"])} for window in windows]
+    return [window | {"rows": table_from_1(window["rows"])} for window in windows]
 
 
 def _features_from_1(body: Body) -> Body:
@@ -33,20 +39,52 @@ def _features_from_1(body: Body) -> Body:
     widths = [7 if is_category else 3 for _, is_category in body["columns"]]
     channels = np.cumsum([0, *widths])[:-1, None] + [0, 1]
 
-    def by_part(name: str) -> list[Any]:
+    def by_part(name: str) -> Any:
         dtype, shape, data = body["habits"][name]
         if shape != [sum(widths)]:
             raise ValueError("the drift monitor's trends are out of shape")
-        return [dtype, channels.shape, np.frombuffer(data, dtype)[channels].tobytes()]
+        return np.frombuffer(data, dtype)[channels]
 
+    # No level is known yet. Steps that were expected for good are expected for 16 windows more.
+    steps = np.zeros((len(widths), 2, 5))
+    steps[..., :2], steps[..., 4] = np.nan, 16.0 * by_part("excused")
+    low, high, covered = read_array(body["habits"]["ranges"])
+    bounds = np.where(covered > 0, low, np.inf), np.where(covered > 0, high, -np.inf)
     trends = {
-        "trend_share": by_part("stillness"),
-        "repeat_share": by_part("repeats"),
-        "steps_expected": by_part("excused"),
-        "ranges": body["habits"]["ranges"],
+        "trend_share": stored_array(by_part("stillness")),
+        "repeat_share": stored_array(by_part("repeats")),
+        "steps": stored_array(steps),
+        "ranges": stored_array(np.column_stack([*bounds * 3, covered, 0 * covered])),
     }
     columns = list(map(column_from_1, body["columns"]))
-    return body | {"columns": columns, "tests": _tests_from_1(body), "trends": trends}
+    n_groups = len(read_array(body["centroids"]["medians"]))
+    return body | {
+        "watched": {"columns": columns, "last_seen": body["last_seen"]},
+        "tests": _tests_from_1(body),
+        "trends": trends,
+        "vocabulary": _empty_vocabulary([bool(kind) for _, kind in columns], n_groups),
+    }
+
+
+def _empty_vocabulary(is_category: list[bool], n_groups: int) -> Body:
+    """It covers the categories and the pool."""
+    width, n_tests = sum(is_category) + 1, 1 if n_groups < 2 else 1 + min(n_groups, 8)
+    sums, hashes, counts = _zeros(7, width), _zeros(8, dtype="<i4"), _zeros(8, dtype="<f4")
+    return {
+        "has_tokens": stored_array(np.array([*is_category, True])),
+        "history": _zeros(4, width),
+        "novelty": {
+            "baseline": _zeros(3, n_groups, width),
+            "statistics": _zeros(2, n_tests, width),
+            "inflation": {"accepted": sums, "pending": sums, "last_totals": _zeros(width)},
+            "log_penalty": _zeros(width),
+            "repeat_countdown": _zeros(width),
+            "calm": _zeros(4, width),
+        },
+        "values": {"tags": hashes, "last_seen": hashes, "counts": counts, "statistics": counts},
+        "class_rows": _zeros(16),
+        "n_windows": 0,
+    }
 
 
 def _tests_from_1(body: Body) -> Body:
@@ -56,8 +94,13 @@ def _tests_from_1(body: Body) -> Body:
         "inflation": _inflation_from_1(body["noise"]),
         "log_penalty": body["noise"]["caution"],
         "repeat_countdown": body["noise"]["wary_for"],
+        "calm": _zeros(4, read_array(body["noise"]["caution"]).size),
     }
 
 
 def _inflation_from_1(body: Body) -> Body:
     return body | {"accepted": body["settled"], "pending": body["held"]}
+
+
+def _zeros(*shape: int, dtype: str = "<f8") -> list[Any]:
+    return stored_array(np.zeros(shape, dtype))
