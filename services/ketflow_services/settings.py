@@ -3,6 +3,7 @@
 `--help` imports this module, so it imports nothing heavy.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import Field, dataclass, field, fields
 from itertools import combinations
@@ -18,6 +19,7 @@ FIELD_TYPES = ("number", "category", "text", "time", "time:dmy", "time:mdy")
 """The library's, whose module is slow to import."""
 
 _Class = TypeVar("_Class", bound=type)
+_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 _TYPE_NAMES = {
     int: "a whole number",
     float: "a number",
@@ -102,6 +104,12 @@ def _describe(kind: Any) -> str:
     return _TYPE_NAMES.get(get_origin(kind) or kind, "text")
 
 
+def milliseconds(duration: str) -> int:
+    """Zero for text that is no duration."""
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?(ms|[smhdw])", duration.strip())
+    return round(float(match[1]) * _MILLISECONDS[match[2]]) if match else 0
+
+
 @group("events")
 class EventSettings(Group):
     """Which fields of an event, or columns of a table, play which part."""
@@ -110,13 +118,26 @@ class EventSettings(Group):
     id: str = setting("id", "The field or column that holds the id.")
     features: str = setting("features", "The field that holds an event's features.")
     ignore: tuple[str, ...] = setting((), "A feature to leave out. May be repeated.")
+    time: str | None = setting(
+        None, "The field or column that holds the event's time. On Kafka, else the record's."
+    )
+    weight: str | None = setting(None, "The field or column that holds the sample weight.")
+    label_timeout: str | None = setting(
+        None, "How long an event waits for its label, in event time: 90s, 15m, 12h, 30d or 2w."
+    )
+    default_label: str | None = setting(None, "The label of an event that has got none by then.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for one, other in combinations(("label", "id", "features"), 2):
-            if (name := getattr(self, one)) == getattr(self, other):
+        for one, other in combinations(("label", "id", "features", "time", "weight"), 2):
+            if (name := getattr(self, one)) == getattr(self, other) and name is not None:
                 pair = f"{self.origin(one)} and {self.origin(other)}"
                 raise InputError(f"{pair} must name different fields, but both are {name!r}")
+        if self.label_timeout is not None and not milliseconds(self.label_timeout):
+            raise InputError(
+                f"{self.origin('label_timeout')} must be a time above zero with its unit, "
+                f"such as 90s, 15m, 12h, 30d or 2w (it is {self.label_timeout!r})"
+            )
 
 
 @group("files")
@@ -186,14 +207,16 @@ class BackendSettings(Group):
 
 @group("limits")
 class LimitSettings(Group):
-    """Bounds on memory."""
+    """Bounds on memory and disk."""
 
     max_event_bytes: int = setting(1 << 20, "The largest event accepted.", low=64, high=16 << 20)
-    max_pending: int = setting(
-        100_000, "Events kept waiting for a label; the oldest are dropped.", low=2
+    max_pending: int | None = setting(
+        None, "The most events that wait for a label. Past it, a fair sample waits.", low=2
     )
     max_pending_bytes: int = setting(
-        40 << 20, "Bytes of events kept waiting for a label.", low=1024
+        16 << 30,
+        "The most bytes of waiting events on disk. Past it, a fair sample waits.",
+        low=1024,
     )
 
 

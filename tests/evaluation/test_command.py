@@ -65,7 +65,7 @@ def test_labels_of_events_that_differ_only_in_case_are_noted(command):
 
 @pytest.mark.parametrize("command", [["run"], ["evaluate", "--baselines", "none"]])
 def test_labels_that_join_nothing_are_counted(command):
-    events = [{"id": 1, "x": 1}, {"id": 1, "label": "a", "at": 9}, {"id": 7, "label": "a"}]
+    events = [{"id": 1, "x": 1}, {"id": 1, "label": "c", "x": 9}, {"id": 7, "label": "a"}]
     events += [{"id": 2, "x": 1, "label": "a"}, {"id": 2, "label": "b"}]
     result = ketflow(*command, "-", input="\n".join(map(json.dumps, events)))
     assert "second labels for one event: 1" in result.stderr
@@ -74,7 +74,7 @@ def test_labels_that_join_nothing_are_counted(command):
 
 
 def test_the_protocol_says_that_the_files_labels_are_late():
-    events = [{"id": 1, "x": 1}, {"x": 2, "id": 2}, {"id": 1, "label": "a"}, {"x": 3, "label": "a"}]
+    events = [{"id": 1, "x": 1}, {"x": 2, "id": 2}, {"id": 1, "label": "a"}, {"x": 3, "label": "b"}]
     result = ketflow("evaluate", "-", "--baselines=none", input="\n".join(map(json.dumps, events)))
     assert "labels no sooner than the file gives them" in result.stdout
 
@@ -141,7 +141,7 @@ def test_the_report_draws_its_charts_and_keeps_text_as_text(table, summary, brow
         ("x,label\n1,\n", [], "no row has a label"),
         ("x,label\n1,a\n2,b\n", ["--label-delay", "5"], "none of the 2 rows is scored"),
         ("x,label\n1,a\n", ["--labelled-share", "75"], "from 0 to 1"),
-        ("x,label\n1,a\n", ["--label-delay", "200000"], "raise --max-pending"),
+        ("x,label\n1,a\n", ["--label-delay", "200", "--max-pending", "100"], "raise --max-pending"),
         ("x,label\n1,a\n", ["--baselines", "svm"], "'svm' is not a baseline"),
         ("x,label\n1,a\n", ["--report", "absent/report.html"], "No such file"),
         pytest.param(
@@ -156,3 +156,19 @@ def test_mistakes_get_one_line(content, arguments, message, tmp_path):
     result = ketflow("evaluate", "-", *arguments, input=content, cwd=tmp_path)
     result.stderr = re.sub("ketflow: first run: compiling.*\n", "", result.stderr)
     assert message in error_of(result)
+
+
+def test_a_file_of_reports_alone_is_scored_only_with_a_default_label():
+    events = []
+    for at in range(3000):
+        events.append({"id": at, "x": at % 10, "at": 1_800_000_000 + at})
+        events += [{"id": at - 20, "label": "fraud"}] * (at >= 20 and at % 10 == 0)
+    command, lines = ["evaluate", "-", "--baselines=majority"], "\n".join(map(json.dumps, events))
+    refused = ketflow(*command, input=lines)
+    assert refused.returncode == 1 and "every label so far is 'fraud'" in refused.stderr
+    flags = ["--time=at", "--label-timeout=100s", "--default-label=ok", "--json"]
+    result = ketflow(*command, *flags, input=lines)
+    assert json.loads(result.stdout)["models"]["majority"]["accuracy"] == pytest.approx(
+        0.9, abs=0.01
+    )
+    assert "had not passed by the end: 10" in result.stderr

@@ -1,6 +1,7 @@
 """Crashes, slow steps and lost data."""
 
 import os
+import shutil
 import time
 
 import pytest
@@ -11,33 +12,10 @@ from ketflow.errors import BackendError, InputError
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.kafka.port import FatalError, RetriableError
 from ketflow_services.serve import journal, learner
-from tests.support.service import undisturbed
+from tests.support.service import assert_as_undisturbed, serve_all, undisturbed
 from tools.kafka.harness import drifting_events, wait_until
 
 EVENTS = list(drifting_events(1100, late=0.2))
-
-
-@pytest.fixture
-def crashing(monkeypatch):
-    """Stopping a service then leaves no last snapshot, as if it had been killed."""
-    monkeypatch.setattr(learner._Leader, "finish", lambda self: None)
-
-
-def serve_all(app, events, **settings):
-    before = len(app.predictions()) if app.topics.partitions(app.names.predictions) else 0
-    app.send(events)
-    service = app.serve(**settings).wait_for("active")
-    app.predictions(before + sum("features" in event for event in events))
-    ends = app.cluster.end_offsets(app.stored().positions)
-    wait_until(lambda: app.stored().positions == ends)
-    service.stop()
-
-
-def assert_as_undisturbed(app, events):
-    pipeline, predictions = undisturbed(events)
-    assert app.predictions(len(predictions)) == predictions
-    wait_until(lambda: app.stored().positions[app.names.events, 0] == len(events))
-    assert app.pipeline().model.to_bytes() == pipeline.model.to_bytes()
 
 
 def delete_before(app, offset):
@@ -155,10 +133,10 @@ def test_a_journal_is_replayed_on_the_engine_that_wrote_it(default_app, crashing
     assert (restored.angles(rows) == expected.angles(rows)).all()
 
 
-def test_a_snapshot_over_5_mb_restores(app):
+def test_waiting_events_of_over_5_mb_restore(app):
     waiting = [{"id": i, "features": {"note": os.urandom(4000).hex(), "x": i}} for i in range(900)]
     serve_all(app, waiting)
-    assert len(app.stored().snapshot) > 5 << 20
+    shutil.rmtree(app.settings.state_dir)
     serve_all(app, [{"id": i, "label": i % 2} for i in range(900)])
     assert app.pipeline().counts["truth", "learned"] == 900
 

@@ -16,6 +16,8 @@ from ketflow_services.classifier.events import (
     Record,
     Rejected,
 )
+from ketflow_services.classifier.pipeline import rules_of
+from ketflow_services.settings import Settings
 from tests.support.events import read_original
 
 
@@ -23,7 +25,12 @@ def decode(value, ignore=(), label_only=False, names=("id", "label", "features")
     value = value if isinstance(value, bytes) else json.dumps(value).encode()
     fields, is_shallow = decode_json(value, 1 << 20)
     record = Record(value, **position)
-    return EventRules(*names, ignore).read(fields, record, len(value), is_shallow, label_only)
+    id, label, features = names
+    rules = rules_of(Settings(id=id, label=label, features=features, ignore=ignore))
+    event = EventRules(rules).read(fields, record, len(value), is_shallow, label_only)
+    if event.problem:
+        raise Rejected(*event.problem)
+    return Event(event.id, event.features, event.label)
 
 
 def nested(depth):

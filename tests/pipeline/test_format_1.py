@@ -19,8 +19,12 @@ def restore(snapshot):
 
 @pytest.mark.parametrize("saved_again", [False, True])
 def test_it_joins_and_scores_what_follows_as_its_own_release_did(saved_again):
-    """Events, labels and predictions were all waiting, so any that is lost changes a count."""
+    """Events, labels and predictions were all waiting, so any that is lost changes a count.
+
+    That release's own results are with its limit of 30 lifted, as the migration lifts it.
+    """
     expected = json.loads((FOLDER / "learner-expected.json").read_text())
+    expected |= json.loads((FOLDER / "learner-expected-no-limit.json").read_text())
     pipeline = restore((FOLDER / "learner-snapshot.bin").read_bytes())
     if saved_again:
         pipeline = restore(pipeline.snapshot())

@@ -11,7 +11,7 @@ from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.scoring.live import WINDOW
 from ketflow_services.settings import Settings
-from tests.support.events import as_records, labelled_events, parsed
+from tests.support.events import as_records, labelled_events, outputs, parsed
 
 
 def feed(*events, **settings):
@@ -46,7 +46,7 @@ def test_spellings_are_one_class_of_the_type_first_seen(spellings, name):
     last = parsed(batch)[-1]
     assert (type(last["prediction"]), last["prediction"]) == (type(spellings[0]), spellings[0])
     assert last["probabilities"] == {name: 1.0}
-    assert pipeline.scores.summary().accuracy == 1
+    assert pipeline.scores.window.hits[1:] == [True] * (len(spellings) - 1)
 
 
 def test_ids_match_as_text_and_are_echoed_as_they_came():
@@ -119,20 +119,6 @@ def test_a_label_topic_joins_by_key():
     assert (len(batch.predictions), batch.counts["label", "joined"]) == (1, 1)
 
 
-def test_the_oldest_events_are_evicted_and_their_labels_join_nothing():
-    events = [{"id": at, "a": at} for at in range(13)]
-    labels = [{"id": 2, "label": "expired"}, {"id": 3, "label": "kept"}]
-    pipeline, batch = feed(*events, *labels, {"id": 2, "a": 0}, max_pending=10)
-    assert (batch.counts["waiting", "evicted"], batch.counts["label", "expired"]) == (3, 1)
-    assert list(pipeline.model.classes) == ["kept"]
-
-
-def test_the_store_is_bounded_by_bytes_too():
-    events = ({"id": at, "text": "x" * 1000} for at in range(100))
-    pipeline, batch = feed(*events, max_pending_bytes=10_000)
-    assert (pipeline.waiting, batch.counts["waiting", "evicted"]) == (9, 91)
-
-
 def test_labels_without_events_are_bounded():
     pipeline, batch = feed(*({"id": at, "label": "ok"} for at in range(50)), max_pending=10)
     assert (pipeline.early_labels, batch.counts["early", "evicted"]) == (10, 40)
@@ -179,9 +165,47 @@ def test_a_frozen_pipeline_shows_the_monitor_a_row_once_and_scores_its_late_labe
     assert late.counts["truth", "frozen"] == 400
 
 
-def test_a_late_label_may_carry_ignored_fields():
-    events = {"id": 1, "a": 1, "at": "9:00"}, {"id": 1, "label": "ok", "at": "9:05"}
-    _, batch = feed(*events, ignore=("at",))
-    assert (len(batch.predictions), batch.counts["label", "joined"]) == (1, 1)
+def test_a_late_label_may_carry_a_field_of_its_event_that_is_ignored_or_is_the_time():
+    events = {"id": 1, "a": 1, "at": "2026-01-01"}, {"id": 1, "label": "ok", "at": "2026-01-02"}
+    for settings in ({"ignore": ("at",)}, {"time": "at"}):
+        _, batch = feed(*events, **settings)
+        assert (len(batch.predictions), batch.counts["label", "joined"]) == (1, 1)
     _, batch = feed(*events)
     assert (len(batch.predictions), batch.counts["waiting", "replaced"]) == (2, 1)
+
+
+@pytest.mark.parametrize("batch_size", [1, 10])
+@pytest.mark.parametrize(
+    "extras",
+    [
+        {"settled": "2026-12-01"},
+        {"case": {"notes": ["a", "b"]}},
+        {"amount": None, "by": "ann"},
+        {"features": {"settled": True}},
+        {"w": "heavy", "by": "ann"},
+    ],
+)
+def test_a_label_joins_its_event_whatever_else_it_carries(extras, batch_size):
+    event, label = {"id": 1, "amount": 3, "city": "Oslo"}, {"id": 1, "label": "ok"}
+    plain, pipeline = Pipeline(Settings(weight="w")), Pipeline(Settings(weight="w"))
+    written = outputs(pipeline, as_records([event, *[label | extras] * 2]), batch_size)
+    assert written == outputs(plain, as_records([event, label, label]))
+    assert pipeline.counts == plain.counts
+    assert pipeline.model.to_bytes() == plain.model.to_bytes()
+
+
+def test_a_record_with_no_id_of_its_own_is_never_a_label():
+    _, batch = feed({"id": 1, "a": 1}, {"b": 2, "label": "ok"})
+    assert (batch.predictions.ids, batch.counts["label", "joined"]) == ([1, 1], 0)
+
+
+def test_a_nested_field_is_still_refused_where_no_event_waits():
+    _, batch = feed({"id": 1, "a": 1}, {"id": 2, "case": {"n": 1}, "label": "ok"})
+    assert [(each.source, each.reason) for each in batch.dead_letters] == [(1, "nested_feature")]
+
+
+def test_labels_of_one_class_alone_have_no_score():
+    pipeline, _ = feed(*({"a": at, "label": "fraud"} for at in range(200)))
+    assert pipeline.scores.has_one_class and pipeline.scores.summary().accuracy is None
+    pipeline.process(as_records([{"a": 1, "label": "ok"}]))
+    assert pipeline.scores.summary().accuracy == 199 / 200

@@ -90,7 +90,7 @@ def test_a_frame_gives_the_bytes_that_its_rows_give_as_records():
 
 def test_decoded_events_give_what_records_give():
     events = [Event(e["id"], e["features"], e["label"]) for e in labelled_events(600)]
-    assert parsed(Pipeline(SMALL).process_batch(EventBatch.of_events(events))) == parsed(
+    assert parsed(Pipeline(SMALL).process_events(events)) == parsed(
         Pipeline(SMALL).process(LABELLED)
     )
 

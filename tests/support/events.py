@@ -66,3 +66,8 @@ def read_original(dead_letter):
 
 def parsed(batch):
     return [json.loads(message) for message in batch.predictions.messages()]
+
+
+def timeline(steps):
+    """Events, from pairs of a moment and an event."""
+    return [event for _, event in sorted(steps, key=lambda step: step[0])]

@@ -54,7 +54,10 @@ class Application(ExitStack):
         super().__init__()
         self.folder = folder
         self.settings = Settings(
-            bootstrap_servers=broker.bootstrap_servers, application_id=application_id, client=client
+            bootstrap_servers=broker.bootstrap_servers,
+            application_id=application_id,
+            client=client,
+            state_dir=folder / "state",
         )
         self.flags = ["--bootstrap-servers", broker.bootstrap_servers]
         self.flags += ["--application-id", application_id, "--client", client]
@@ -101,3 +104,20 @@ def undisturbed(events, **settings):
     pipeline = Pipeline(Settings(**settings))
     batch = pipeline.process([Record(json.dumps(event).encode()) for event in events])
     return pipeline, [json.loads(each) for each in batch.predictions.messages()]
+
+
+def serve_all(app, events, **settings):
+    before = len(app.predictions()) if app.topics.partitions(app.names.predictions) else 0
+    app.send(events)
+    service = app.serve(**settings).wait_for("active")
+    app.predictions(before + sum("features" in event for event in events))
+    ends = app.cluster.end_offsets(app.stored().positions)
+    wait_until(lambda: app.stored().positions == ends)
+    service.stop()
+
+
+def assert_as_undisturbed(app, events, **settings):
+    pipeline, predictions = undisturbed(events, **settings)
+    assert app.predictions(len(predictions)) == predictions
+    wait_until(lambda: app.stored().positions[app.names.events, 0] == len(events))
+    assert app.pipeline().model.to_bytes() == pipeline.model.to_bytes()

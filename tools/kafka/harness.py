@@ -5,6 +5,7 @@ cannot hide itself.
 """
 
 import json
+import os
 import random
 import signal
 import subprocess
@@ -122,8 +123,9 @@ class Instance:
         self._port = free_port()
         self.log = logs / f"serve-{time.monotonic_ns()}.log"
         command = [*KETFLOW, "serve", *arguments, "--http-port", str(self._port)]
+        environment = os.environ | {"XDG_CACHE_HOME": str(logs)}  # for the default state folder
         with self.log.open("wb") as file:
-            self.process = subprocess.Popen(command, stderr=file)
+            self.process = subprocess.Popen(command, stderr=file, env=environment)
 
     def __enter__(self) -> "Instance":
         return self

@@ -1,91 +1,107 @@
-"""Events as columns: the one form in which records, files and frames go through the pipeline."""
+"""Events as columns: the one form in which records, files and frames reach the model."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from ketflow.data.rows import TableBuilder, read_rows
+from ketflow.data.rows import read_rows
 from ketflow.data.table import Table, empty_table
 from ketflow.data.values import Label, read_label
-from ketflow_services.classifier.events import Event, Id, Record, RecordLike, source_of
+from ketflow_services.classifier.dead_letters import DeadLetter
+from ketflow_services.classifier.events import (
+    Event,
+    Id,
+    Record,
+    RecordLike,
+    Rejected,
+    read_weight,
+)
+from ketflow_services.classifier.names import spelling_in
 
 if TYPE_CHECKING:
     import polars as pl
 
-_encode = msgspec.msgpack.Encoder().encode
+
+class Waited(msgspec.Struct, gc=False):
+    """What an event brings along from the store."""
+
+    number: int
+    origin: str
+    prediction: bytes
+    """Empty if a scorer made it, or if it is one of this batch."""
+    stands_for: int
+    """More than 1 where only a sample of such events could wait."""
 
 
 @dataclass
 class EventBatch:
-    """Each column has an entry for every event and every late label, in the input's order."""
+    """An entry for every new event, and one for every event that has done waiting, in order."""
 
     sources: Sequence[int]
-    """The index of its record or row in the input."""
+    """The index in the input of the record or row that has caused it."""
     ids: Sequence[Id]
     labels: Sequence[Label | None]
-    is_event: list[bool]
-    """False for a late label."""
+    """The label to learn now."""
+    is_event: Sequence[bool]
+    """False for an event that has waited."""
     rows: list[Table]
-    """The features of the events."""
     record_of: Callable[[int], RecordLike]
     """The input at a source, for a dead letter."""
-    can_wait: bool = False
-    """Whether a label may come apart from its event. In a table it cannot."""
-    packed: dict[int, bytes] = field(default_factory=dict)
-    """By entry, the features of the events that may have to wait, as they came."""
-
-    @classmethod
-    def collect(
-        cls,
-        events: Iterable[tuple[int, Event]],
-        record_of: Callable[[int], RecordLike],
-        can_wait: bool = True,
-    ) -> Self:
-        """From events beside their sources. Their features are packed into tables as they come."""
-        sources, ids, labels, is_event, packed = [], [], [], [], {}
-        rows = TableBuilder()
-        for at, (source, event) in enumerate(events):
-            features, label = event.features, event.label
-            if features is not None:
-                rows.append(features)
-                if label is None and can_wait:
-                    packed[at] = _pack(features)
-            sources.append(source)
-            ids.append(event.id)
-            labels.append(label)
-            is_event.append(features is not None)
-        return cls(sources, ids, labels, is_event, rows.tables(), record_of, can_wait, packed)
-
-    @classmethod
-    def of_events(cls, events: Sequence[Event]) -> Self:
-        return cls.collect(enumerate(events), lambda at: _as_record(events[at], at))
+    baselines: Sequence[Label | None] = ()
+    """The latest label when the event came."""
+    weights: dict[int, float] = field(default_factory=dict)
+    """By entry, those that are not 1."""
+    waited: dict[int, Waited] = field(default_factory=dict)
+    """By entry."""
+    started: dict[int, int] = field(default_factory=dict)
+    """The entry of each event that has begun to wait, by its number in the store."""
+    dropped: list[tuple[int, str]] = field(default_factory=list)
+    """The origin of each event that has left the store unlearned, after the source of that."""
+    rejected: list[DeadLetter] = field(default_factory=list)
 
     @classmethod
     def of_frame(
-        cls, features: "pl.DataFrame", ids: Sequence[Id], labels: Sequence[Any], offset: int = 0
+        cls,
+        features: "pl.DataFrame",
+        ids: Sequence[Id],
+        labels: Sequence[Any],
+        offset: int = 0,
+        weight: str | None = None,
     ) -> Self:
-        """`offset` is the position of the first row in its file."""
+        """`offset` is the position of the first row in its file. `weight` names a column."""
 
         def record_of(row: int) -> Record:
             cells = features.row(row, named=True) if features.width else {}
-            return _as_record(Event(ids[row], cells, labels[row]), offset + row)
+            return as_record(Event(ids[row], cells, labels[row]), offset + row)
 
         plain = list(map({each: read_label(each) for each in dict.fromkeys(labels)}.get, labels))
-        rows = read_rows(features) if features.width else [empty_table(len(ids))]
-        return cls(range(len(ids)), ids, plain, [True] * len(ids), rows, record_of)
+        batch, frame = cls(range(len(ids)), ids, plain, (), [], record_of), features
+        if weight is not None:
+            frame, weights, problems = split_weights(features, weight)
+            batch.sources, batch.weights = list(weights), dict(enumerate(weights.values()))
+            batch.ids, batch.labels = [ids[row] for row in weights], [plain[row] for row in weights]
+            batch.rejected = [
+                DeadLetter(row, "bad_weight", why, record_of(row)) for row, why in problems.items()
+            ]
+        batch.is_event = [True] * len(batch.ids)
+        batch.rows = read_rows(frame) if frame.width else [empty_table(len(batch.ids))]
+        return batch
 
-    def origin(self, source: int) -> str:
-        return source_of(self.record_of(source))
+
+def split_weights(
+    frame: "pl.DataFrame", name: str
+) -> tuple["pl.DataFrame", dict[int, float], dict[int, str]]:
+    """The features and the weights of the rows whose weight is good, and why the others' is not."""
+    column, weights, problems = spelling_in(frame.columns, name), {}, {}
+    for row, cell in enumerate(frame[column].to_list()):
+        try:
+            weights[row] = read_weight(cell)
+        except Rejected as error:
+            problems[row] = str(error)
+    return (frame[list(weights)] if problems else frame).drop(column), weights, problems
 
 
-def _as_record(event: Event, offset: int) -> Record:
+def as_record(event: Event, offset: int) -> Record:
     return Record(msgspec.json.encode(event, enc_hook=str), offset=offset)
-
-
-def _pack(features: dict[str, Any]) -> bytes:
-    try:
-        return _encode(features)
-    except OverflowError:  # MessagePack's integers have 64 bits; as text they read the same
-        return _encode({name: str(x) if type(x) is int else x for name, x in features.items()})

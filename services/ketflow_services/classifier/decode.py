@@ -39,7 +39,7 @@ class Topics:
 
 class RecordDecoder:
     def __init__(self, rules: SavedRules, topics: Topics) -> None:
-        self._rules = EventRules(rules.id, rules.label, rules.features, rules.ignore)
+        self._rules = EventRules(rules)
         self._max_bytes, self._topics = rules.max_event_bytes, topics
 
     def events(
@@ -59,8 +59,7 @@ class RecordDecoder:
                     fields, is_shallow = decode_json(value, max_bytes)
                     yield source, read(fields, record, len(value), is_shallow, topic == labels)
                 except Rejected as error:
-                    result.counts["invalid", "dead_letter"] += 1
-                    result.dead_letters.append(DeadLetter(source, error.reason, str(error), record))
+                    result.reject(DeadLetter(source, error.reason, str(error), record))
 
 
 def decode_json(value: bytes, max_bytes: int) -> tuple[dict[str, Any], bool]:

@@ -7,7 +7,7 @@ from ketflow.backends.base import Backend
 from ketflow.backends.registry import make_backend
 from ketflow.errors import InputError
 from ketflow.learning.classifier import HybridQuantumClassifier
-from ketflow_services.classifier.names import spelling_in
+from ketflow_services.classifier.names import matches, spelling_in
 from ketflow_services.settings import GROUPS, Settings
 
 # Settings that are fixed when a model is made, and the parameter that each one sets.
@@ -31,7 +31,8 @@ def open_model(settings: Settings) -> HybridQuantumClassifier:
     chosen = {parameter: value for parameter, value in values.items() if value is not None}
     is_paper = chosen.pop("recipe", None) == "paper"
     make = HybridQuantumClassifier.paper if is_paper else HybridQuantumClassifier
-    return make(backend=backend, shots=settings.shots, fields=settings.field or None, **chosen)
+    model = make(backend=backend, shots=settings.shots, fields=settings.field or None, **chosen)
+    return _with_time(model, settings)
 
 
 def model_from_bytes(data: bytes, settings: Settings) -> HybridQuantumClassifier:
@@ -71,6 +72,14 @@ def _check_agrees(
             )
     if settings.field:
         _add_fields(model, settings, source)
+    return _with_time(model, settings)
+
+
+def _with_time(model: HybridQuantumClassifier, settings: Settings) -> HybridQuantumClassifier:
+    """The event's time is a time to the model too, unless its type has been declared."""
+    declared = dict(model.fields or {})
+    if (name := settings.time) and name not in settings.ignore and not matches([*declared], name):
+        model.declare_fields(declared | {name: "time"})
     return model
 
 

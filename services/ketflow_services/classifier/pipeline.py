@@ -1,10 +1,10 @@
-"""The one pipeline behind every command. It does no I/O and never reads the clock.
+"""The one pipeline behind every command. Its only I/O is to its store; it never reads the clock.
 
 Its outputs and its state depend on the order of the input alone, not on how that was batched.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from operator import attrgetter
 from typing import Literal
@@ -13,30 +13,36 @@ import msgspec
 import numpy as np
 
 from ketflow.arrays import Bools
-from ketflow.data.table import interleave
+from ketflow.data.rows import TableBuilder
+from ketflow.data.weights import MAX_WEIGHT
+from ketflow.errors import InputError
 from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow.learning.outcome import Outcome
 from ketflow.saved.container import recast
-from ketflow_services.classifier.batch import EventBatch
+from ketflow_services.classifier.batch import EventBatch, as_record
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.decode import RecordDecoder, Topics
-from ketflow_services.classifier.events import RecordLike
+from ketflow_services.classifier.events import Event, Record, RecordLike, source_of
 from ketflow_services.classifier.field_notes import FieldNotes
-from ketflow_services.classifier.join import LabelJoin, Matches
+from ketflow_services.classifier.join import LabelJoin
 from ketflow_services.classifier.models import model_from_bytes, open_model
 from ketflow_services.classifier.pairing import Pairing
 from ketflow_services.classifier.predictions import Predictions
 from ketflow_services.classifier.results import Alert, BatchResult, Counts
 from ketflow_services.saved.snapshot import (
     SNAPSHOT,
+    SavedArrivals,
     SavedJoin,
     SavedLiveScores,
     SavedPairing,
     SavedRules,
     SavedSnapshot,
 )
+from ketflow_services.saved.store import SavedWaiting
 from ketflow_services.scoring.live import LiveScores
 from ketflow_services.settings import Settings
+from ketflow_services.store.buffered import Store
+from ketflow_services.store.disk import Disk
 
 Role = Literal["all", "learner", "scorer"]
 
@@ -59,44 +65,30 @@ class Pipeline:
         self.scores = LiveScores()
         self.field_notes = FieldNotes()
         self._topics = Topics(label_topic, prediction_topic)
-        self._adopt(rules_of(settings))
+        self._adopt(rules_of(settings), Store())
 
     def process(self, records: Sequence[RecordLike]) -> BatchResult:
         """Raw records, in order."""
         result = BatchResult()
-        events = self._decoder.events(records, result)
-        batch = EventBatch.collect(events, records.__getitem__, can_wait=self.role != "scorer")
+        self._process(self._decoder.events(records, result), records.__getitem__, result)
         if self.role == "learner":  # scorers write the dead letters of the topic that they read
-            letters, topic = result.dead_letters, self._topics.labels
-            result.dead_letters = [each for each in letters if each.record.topic == topic]
-        return self.process_batch(batch, result)
-
-    def process_batch(self, batch: EventBatch, result: BatchResult | None = None) -> BatchResult:
-        """Join labels to events, predict and learn in the input's order, then score."""
-        result = result or BatchResult()
-        self.field_notes.watch(batch.rows, self.model.fields)
-        if self.role == "scorer":
-            labels = batch.labels
-            result.counts["label", "skipped"] += batch.is_event.count(False)
-            outcome = self.model.predict_outcome(batch.rows)
-            result.predictions = Predictions.of(batch, outcome, slice(None))
-        else:
-            is_learner = self.role == "learner"
-            matches = self._join.match(batch, result.counts, batch.origin if is_learner else None)
-            labels = matches.labels
-            outcome, events = self._learn(batch, matches, result)
-            if is_learner:
-                result.scored = self._pairing.score_scorers(batch, matches, result)
-            else:
-                result.predictions = Predictions.of(batch, outcome, events)
-                result.scored = self._pairing.score_own(batch, matches, result)
-        n_unlabelled = list(compress(labels, batch.is_event)).count(None)
-        result.counts["event", "unlabelled"] += n_unlabelled
-        result.counts["event", "labelled"] += batch.is_event.count(True) - n_unlabelled
-        result.counts = +result.counts
-        self.counts.update(result.counts)
-        self.scores.add(result.scored, result.scorer_predictions or result.predictions.predicted)
+            result.dead_letters = [
+                each
+                for each in result.dead_letters
+                if each.record.topic == self._topics.labels or each.reason == "too_many_classes"
+            ]
         return result
+
+    def process_events(self, events: Sequence[Event]) -> BatchResult:
+        """Events that have been decoded already."""
+        return self._process(enumerate(events), lambda at: as_record(events[at], at), BatchResult())
+
+    def process_batch(self, batch: EventBatch) -> BatchResult:
+        """A table's rows, which never wait."""
+        result = BatchResult()
+        self.join.label_table(batch)
+        _count_events(batch, result)
+        return self._run(batch, result)
 
     @classmethod
     def restore(
@@ -104,35 +96,55 @@ class Pipeline:
         snapshot: bytes,
         settings: Settings,
         *,
+        disk: Disk | None = None,
         role: Role = "all",
         label_topic: str | None = None,
         prediction_topic: str | None = None,
     ) -> "Pipeline":
-        """It keeps the snapshot's rules, so that input replays exactly, until `reconfigure`."""
+        """It keeps the snapshot's rules, so that input replays exactly, until `reconfigure`.
+
+        `disk` is that of the store, as it was at the snapshot.
+        """
         stored = SNAPSHOT.loads(snapshot, SavedSnapshot, source="the stored state")
+        if stored.store.number and not disk:
+            raise InputError("the snapshot's waiting events are on a disk, which was not given")
         model = model_from_bytes(stored.model, settings)
         pipeline = cls(
             settings, model, role=role, label_topic=label_topic, prediction_topic=prediction_topic
         )
         pipeline.counts.update({(kind, outcome): n for kind, outcome, n in stored.counts})
         pipeline.scores = recast(stored.scores, LiveScores)
-        pipeline._adopt(stored.rules, stored.join, stored.pairing)
+        pipeline._adopt(stored.rules, Store(disk, stored.store), stored.join, stored.pairing)
+        pipeline._store_arrivals(stored.arrivals)
         return pipeline
 
     def snapshot(self) -> bytes:
-        counts = sorted((kind, outcome, n) for (kind, outcome), n in self.counts.items())
-        stores = self._join.to_record(), self._pairing.to_record()
-        scores = recast(self.scores, SavedLiveScores)
+        """Everything but the store's disk."""
         return SNAPSHOT.dumps(
-            SavedSnapshot(self.model.to_bytes(), self._rules, *stores, scores, counts)
+            SavedSnapshot(
+                self.model.to_bytes(),
+                self._rules,
+                self.join.to_record(),
+                self._pairing.to_record(),
+                recast(self.scores, SavedLiveScores),
+                sorted((kind, outcome, n) for (kind, outcome), n in self.counts.items()),
+                self.store.changes(),
+                SavedArrivals([], {}),
+            )
         )
 
     def reconfigure(self, settings: Settings) -> bool:
-        """Adopt the field names, ignored features, limits and freeze. True if any changed."""
-        if (rules := rules_of(settings)) == self._rules:
+        """Adopt the field names, limits, label rules and freeze. True if any changed."""
+        if (rules := rules_of(settings)) == (old := self._rules):
             return False
-        self._adopt(rules, self._join.to_record(), self._pairing.to_record())
+        join = self.join.to_record()
+        if (rules.max_pending, rules.max_pending_bytes) != (old.max_pending, old.max_pending_bytes):
+            join.limit_reached = None
+        self._adopt(rules, self.store, join, self._pairing.to_record())
         return True
+
+    def replace_store(self, store: Store) -> None:
+        self._adopt(self._rules, store, self.join.to_record(), self._pairing.to_record())
 
     def replace_model(self, model: HybridQuantumClassifier) -> None:
         """Pending events stay, and their labels are scored against what was emitted for them."""
@@ -145,33 +157,73 @@ class Pipeline:
     @property
     def waiting(self) -> int:
         """Events that wait for their label."""
-        return self._join.n_waiting
+        return self.join.waiting.table.n_entries
 
     @property
     def early_labels(self) -> int:
         """Labels that wait for their event."""
-        return self._join.n_early
+        return self.join.early.table.n_entries
 
-    def labels_left_out(self) -> Iterator[str]:
-        return self._join.left_out(self.counts)
+    def _process(
+        self,
+        events: Iterable[tuple[int, Event]],
+        record_of: Callable[[int], RecordLike],
+        result: BatchResult,
+    ) -> BatchResult:
+        # Features are packed into tables as they come: a cell in a dict takes far more room.
+        rows = TableBuilder()
+        if self.role == "scorer":
+            batch = _without_labels(events, record_of, rows, result)
+        else:
+            if self.store.is_private:
+                self.store.spill()
+            # While frozen, only the drift monitor takes rows, and it has seen the late ones.
+            add_late_row = None if self.frozen else rows.append
+            origin_of = (lambda at: source_of(record_of(at))) if self.role == "learner" else None
+            batch = self.join.match(
+                events, record_of, result.counts, rows.append, add_late_row, origin_of
+            )
+        batch.rows = rows.tables()
+        return self._run(batch, result)
 
-    def _learn(
-        self, batch: EventBatch, matches: Matches, result: BatchResult
-    ) -> tuple[Outcome, Bools | slice]:
-        """The model gets a row for each event, and once more when a late label completes it.
+    def _run(self, batch: EventBatch, result: BatchResult) -> BatchResult:
+        """Predict and learn in the input's order, then score."""
+        self.field_notes.watch(batch.rows, self.model.fields)
+        for letter in batch.rejected:
+            result.reject(letter)
+        if self.role == "scorer":
+            outcome = self.model.predict_outcome(batch.rows)
+            result.predictions = Predictions.of(batch, outcome, slice(None))
+        else:
+            outcome, events = self._learn(batch, result)
+            if self.role == "learner":
+                self._pairing.score_scorers(batch, result)
+            else:
+                result.predictions = Predictions.of(batch, outcome, events)
+                self._pairing.score_own(batch, result)
+        result.dead_letters.sort(key=attrgetter("source"))
+        result.counts = +result.counts
+        self.counts.update(result.counts)
+        predicted = result.scorer_predictions or result.predictions.predicted
+        self.scores.add(result.scored, result.score_weights, predicted)
+        return result
 
-        Returns its outcome, and which rows of that stand for the batch's events.
+    def _learn(self, batch: EventBatch, result: BatchResult) -> tuple[Outcome, Bools | slice]:
+        """The model gets a row for each event, and once more when that has done waiting.
+
+        Returns its outcome, and which rows of that stand for the batch's new events.
         """
-        is_row, rows = batch.is_event, batch.rows
+        sources, labels, weights = batch.sources, batch.labels, None
         events: Bools | slice = slice(None)
-        # While frozen, only the drift monitor takes rows, and it has seen the late ones already.
-        if matches.origins and not self.frozen:
-            is_row = [is_event or at in matches.origins for at, is_event in enumerate(is_row)]
-            events = np.array(list(compress(batch.is_event, is_row)))
-            rows = interleave(rows, matches.rows, events)
-        sources = list(compress(batch.sources, is_row))
-        labels = list(compress(matches.labels, is_row))
-        outcome = self.model.process_many(rows, labels, frozen=self.frozen)
+        if self.frozen:
+            sources = list(compress(sources, batch.is_event))
+            labels = list(compress(labels, batch.is_event))
+        elif batch.waited:
+            events = np.array(batch.is_event)
+        if batch.weights and not self.frozen:
+            weights = np.ones(len(labels))
+            weights[list(batch.weights)] = np.minimum(list(batch.weights.values()), MAX_WEIGHT)
+        outcome = self.model.process_many(batch.rows, labels, weights, frozen=self.frozen)
 
         for row, reading in outcome.readings:
             result.readings.append(reading)
@@ -181,9 +233,12 @@ class Pipeline:
         result.trainings = [training for _, training in outcome.trainings]
         for row, why in outcome.refused.items():
             record = batch.record_of(sources[row])
+            if row in batch.waited and self.join.default is not None:
+                # The record at its source is another event, which only moved the clock.
+                value = as_record(Event(batch.ids[row], None, labels[row]), 0).value
+                record = Record(value, None, record.topic, record.partition, record.offset)
             result.dead_letters.append(DeadLetter(sources[row], "too_many_classes", why, record))
-        result.dead_letters.sort(key=attrgetter("source"))
-        n_used = len(matches.labels) - matches.labels.count(None) - len(outcome.refused)
+        n_used = len(batch.labels) - batch.labels.count(None) - len(outcome.refused)
         result.counts["truth", "frozen" if self.frozen else "learned"] += n_used
         result.counts["truth", "refused"] += len(outcome.refused)
         return outcome, events
@@ -191,15 +246,56 @@ class Pipeline:
     def _adopt(
         self,
         rules: SavedRules,
+        store: Store,
         join: SavedJoin | None = None,
         pairing: SavedPairing | None = None,
     ) -> None:
         self._rules, self._decoder = rules, RecordDecoder(rules, self._topics)
-        self._join, self._pairing = LabelJoin(rules, join), Pairing(rules, pairing)
+        self.store, self.join = store, LabelJoin(rules, store, join)
+        self._pairing = Pairing(store, self.join.waiting, pairing)
+
+    def _store_arrivals(self, arrivals: SavedArrivals) -> None:
+        for each in arrivals.events:
+            event = SavedWaiting(msgspec.Raw(each.features), each.baseline, each.origin, 1.0, None)
+            self.join.waiting.add(each.id.encode(), 0, event, each.prediction)
+            if each.origin and not each.prediction:
+                self._pairing.expect(each.origin)
+        for id, label in arrivals.labels.items():
+            self.join.early.add(id.encode(), label)
+
+
+def _without_labels(
+    events: Iterable[tuple[int, Event]],
+    record_of: Callable[[int], RecordLike],
+    rows: TableBuilder,
+    result: BatchResult,
+) -> EventBatch:
+    """A scorer's batch. It keeps no events, so it skips late labels."""
+    sources, ids, labels = [], [], []
+    for source, event in events:
+        if event.features is None:
+            result.counts["label", "skipped"] += 1
+        elif event.problem:
+            result.reject(DeadLetter(source, *event.problem, record_of(source)))
+        else:
+            sources.append(source)
+            ids.append(event.id)
+            labels.append(event.label)
+            rows.append(event.features)
+    batch = EventBatch(sources, ids, labels, [True] * len(ids), [], record_of)
+    _count_events(batch, result)
+    return batch
+
+
+def _count_events(batch: EventBatch, result: BatchResult) -> None:
+    n_unlabelled = batch.labels.count(None)
+    result.counts["event", "unlabelled"] += n_unlabelled
+    result.counts["event", "labelled"] += len(batch.labels) - n_unlabelled
 
 
 def rules_of(settings: Settings) -> SavedRules:
-    return msgspec.convert(settings, SavedRules, from_attributes=True)
+    time_type = settings.field.get(settings.time or "", "time")
+    return msgspec.convert(vars(settings) | {"time_type": time_type}, SavedRules)
 
 
 def model_in_snapshot(snapshot: bytes) -> bytes:

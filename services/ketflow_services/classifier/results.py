@@ -21,6 +21,7 @@ RECORD_OUTCOMES = (
     ("label", "early"),
     ("label", "repeated"),
     ("label", "expired"),  # its event had been evicted
+    ("label", "overdue"),  # its event had timed out
     ("label", "skipped"),  # by a scorer
     ("prediction", "read"),  # a scorer's, by the learner
     ("prediction", "skipped"),  # on the scorers' topic, and not theirs
@@ -37,6 +38,8 @@ EFFECTS = (
     ("truth", "unscored"),  # its emitted prediction is no longer held
     ("waiting", "evicted"),
     ("waiting", "replaced"),  # by a labelled event with its id
+    ("waiting", "defaulted"),  # at its timeout
+    ("waiting", "timed_out"),  # with no default label to give it
     ("early", "evicted"),
 )
 """What became of labels, and of the entries in the pending stores."""
@@ -78,7 +81,24 @@ class BatchResult:
     trainings: list[Training] = field(default_factory=list)
     counts: Counts = field(default_factory=Counter)
     scored: Scored = field(default_factory=Scored)
+    score_weights: list[int] = field(default_factory=list)
+    """How many events each scored label stands for. If empty, one each."""
     scorer_predictions: list[Label | None] = field(default_factory=list)
     """On a learner, the classes that the scorers' records in this batch predicted."""
     scorer_messages: list[tuple[int, str, bytes]] = field(default_factory=list)
     """Those records, each after its index and the partition and offset of its event."""
+
+    def add_score(
+        self,
+        truth: Label | None,
+        predicted: Label | None,
+        probability: float,
+        baseline: Label | None,
+        weight: int,
+    ) -> None:
+        self.scored.append(truth, predicted, probability, baseline)
+        self.score_weights.append(weight)
+
+    def reject(self, letter: DeadLetter) -> None:
+        self.counts["invalid", "dead_letter"] += 1
+        self.dead_letters.append(letter)

@@ -47,7 +47,7 @@ def evaluate(
     check_output(report, inputs=[file, settings.model])
     if not 0 <= labelled_share <= 1:
         raise InputError(f"--labelled-share must be from 0 to 1 (it is {labelled_share})")
-    if label_delay + label_batch > settings.max_pending:
+    if settings.max_pending and label_delay + label_batch > settings.max_pending:
         raise InputError(
             f"labels would come later than the {settings.max_pending:,} events that are kept "
             "for them; raise --max-pending"
@@ -67,7 +67,8 @@ def evaluate(
     from ketflow_services.evaluation.summary import Summary
     from ketflow_services.files.notes import name_of
 
-    ketflow = PipelineContender(Pipeline(settings))
+    # The stream gives the default labels, so that every learner gets the same.
+    ketflow = PipelineContender(Pipeline(replace(settings, label_timeout=None, default_label=None)))
     model = ketflow.pipeline.model
     known_classes = model.classes
     options = replace(read_options(settings, model), label=settings.label)
@@ -84,7 +85,7 @@ def evaluate(
     evaluation = Evaluation(contenders, protocol, has_trained_model=bool(model.classes))
 
     _feed(stream, chain(first, parts), evaluation, ketflow.pipeline.field_notes)
-    _require_scores(evaluation, settings)
+    _require_scores(evaluation, settings, model.classes)
     if known_classes:
         _compare_labels(evaluation, known_classes, is_frozen=settings.freeze)
     name = printable(name_of(Path(file.name)))
@@ -135,7 +136,12 @@ def _feed(
     stream.notes.add_all(field_notes.take(is_last=True))
 
 
-def _require_scores(evaluation: "Evaluation", settings: Settings) -> None:
+def _require_scores(
+    evaluation: "Evaluation", settings: Settings, classes: "Sequence[Label]"
+) -> None:
+    from ketflow_services.classifier.left_out import one_class
+    from ketflow_services.scoring.classes import score_keys
+
     if not evaluation.n_rows:
         raise InputError("the file has no rows")
     if not evaluation.n_labelled:
@@ -145,6 +151,9 @@ def _require_scores(evaluation: "Evaluation", settings: Settings) -> None:
             f"none of the {evaluation.n_rows:,} rows is scored: scoring starts once a label has "
             f"been given, and the protocol is {evaluation.describe()}"
         )
+    truths = {truth for truth, _ in evaluation.timelines["ketflow"].confusion}
+    if len(truths | set(score_keys(classes))) == 1:
+        raise InputError(one_class(*truths))
 
 
 def _compare_labels(

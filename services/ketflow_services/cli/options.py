@@ -78,7 +78,15 @@ def read_options(settings: Settings, model: "HybridQuantumClassifier | None" = N
     stored = [name for name in types if not matches(list(settings.field), name)]
     known = tuple(dict.fromkeys([*(model.feature_names if model else ()), *stored]))
     return ReadOptions(
-        label, id, settings.ignore, settings.decimal, known, settings.na_label, types
+        label,
+        id,
+        settings.ignore,
+        settings.decimal,
+        known,
+        settings.na_label,
+        types,
+        settings.time,
+        settings.weight,
     )
 
 

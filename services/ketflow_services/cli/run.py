@@ -86,6 +86,8 @@ def _appending(path: Path | None) -> Iterator[Callable[[bytes], object]]:
 
 def _sum_up(pipeline: "Pipeline", settings: Settings, dead_letters: Path | None) -> None:
     """Say what was left out. A run in which nothing was, says nothing."""
+    from ketflow_services.classifier.left_out import left_out, one_class
+
     counts = pipeline.counts
     unusable = counts["invalid", "dead_letter"]
     where = f"see {dead_letters}" if dead_letters else "see above"
@@ -98,13 +100,15 @@ def _sum_up(pipeline: "Pipeline", settings: Settings, dead_letters: Path | None)
             f"left out labels of one class too many ({where}): {refused:,}; "
             "is --label the right column?"
         )
-    for message in pipeline.labels_left_out():
+    for message in left_out(pipeline.join, counts):
         note(message)
+    if pipeline.scores.has_one_class and not pipeline.frozen:
+        note(one_class(pipeline.scores.first_classes[0]))
     if not counts.total():
         note("the file has no rows")
     elif pipeline.frozen and not pipeline.model.classes:
         note("--freeze keeps a new model from learning, so every prediction is null; add --model")
-    elif counts["event", "unlabelled"] and not pipeline.model.classes:
+    elif counts["event", "unlabelled"] and not (pipeline.model.classes or settings.default_label):
         note(
             f"no row has a label in {settings.label!r}, so every prediction is null; "
             "name the label with --label, or load a model with --model"

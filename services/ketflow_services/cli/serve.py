@@ -26,7 +26,7 @@ def serve(settings: Settings) -> None:
 
     # Bad settings are refused now, and not when a standby takes over.
     names = ApplicationNames.of(settings)
-    Pipeline(settings)
+    Pipeline(settings).join.check_rules()
     start_timestamp(settings)
     start_logging(settings)
     telemetry = Telemetry(settings.role)

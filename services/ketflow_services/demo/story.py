@@ -4,7 +4,6 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.events import Event
 from ketflow_services.classifier.models import model_from_bytes
 from ketflow_services.classifier.pipeline import Pipeline
@@ -64,8 +63,8 @@ class Story:
             if self.n_events and not into_era:
                 moments.append(self._begin_drift())
             room = self._era_length - into_era
-            batch = EventBatch.of_events(events[:room])
-            results.append(self.pipeline.process_batch(batch))
+            batch = events[:room]
+            results.append(self.pipeline.process_events(batch))
             moments += self._follow(batch, results[-1])
             events = events[room:]
         self.moments += moments
@@ -79,9 +78,9 @@ class Story:
         self._has_recovered = False
         return Moment(self.n_events, "drift", DRIFT)
 
-    def _follow(self, batch: EventBatch, result: BatchResult) -> list[Moment]:
+    def _follow(self, batch: list[Event], result: BatchResult) -> list[Moment]:
         """Every event has its label, so the scored rows are the batch's."""
-        copy_hits = self._copy.process_batch(batch).scored.hits if self._copy else []
+        copy_hits = self._copy.process_events(batch).scored.hits if self._copy else []
         readings = dict(zip(result.reading_sources, result.readings, strict=True))
         alerts = {alert.source: alert for alert in result.alerts}
         moments = []

@@ -22,21 +22,25 @@ class PipelineContender:
         self.n_trainings = self.n_failed_trainings = 0
 
     def play(self, round: Round) -> Forecast:
-        features, n_rows = round.rows.features, len(round.given)
+        features, weights, n_rows = round.rows.features, round.rows.weights, len(round.given)
         rows_so_far: Sequence[int] = range(1, n_rows + 1)
         if round.late_steps is None and not isinstance(features, list):
             started = time.process_time()
             positions = range(round.start, round.start + n_rows)
             batch = EventBatch.of_frame(features, positions, round.given)
+            batch.weights = dict(enumerate(weights or ()))
+            result = self.pipeline.process_batch(batch)
         else:
             rows_so_far = list(accumulate(int(not step.is_late) for step in round.steps))
             events = [
                 Event(step.position, None if step.is_late else step.features, step.label)
                 for step in round.steps
             ]
+            for event, step in zip(events, round.steps, strict=True):
+                if weights and not step.is_late:
+                    event.weight = weights[step.position - round.start]
             started = time.process_time()
-            batch = EventBatch.of_events(events)
-        result = self.pipeline.process_batch(batch)
+            result = self.pipeline.process_events(events)
         seconds = time.process_time() - started
 
         _refuse_lost_labels(result)

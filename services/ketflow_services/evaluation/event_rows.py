@@ -1,101 +1,125 @@
 """JSON Lines events as rows, each with the label that the file gives it sooner or later."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
 
 from ketflow.data.values import Label
 from ketflow.errors import InputError
-from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.decode import RecordDecoder, Topics
-from ketflow_services.classifier.events import Event, Record
+from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.join import LabelJoin
+from ketflow_services.classifier.left_out import left_out
 from ketflow_services.classifier.pipeline import rules_of
 from ketflow_services.classifier.results import BatchResult, Counts
+from ketflow_services.classifier.waiting import pack_features
 from ketflow_services.evaluation.protocol import ROUND_ROWS, Features, Rows
 from ketflow_services.files.batches import LineBatch
 from ketflow_services.files.notes import Notes
 from ketflow_services.settings import Settings
+from ketflow_services.store.buffered import Store
+
+_ROW, _OUTCOME = b"r", b"o"
+_encode = msgspec.msgpack.Encoder().encode
+_decode_row = msgspec.msgpack.Decoder(tuple[Features, float]).decode
+_decode_outcome = msgspec.msgpack.Decoder(tuple[Label | None, int]).decode
 
 
-@dataclass
-class _HeldRow:
+class _Row(NamedTuple):
     features: Features
+    weight: float
     label: Label | None
     arrival: int
-    size: int
 
 
 class EventRows:
-    """Holds a row back until its label has been read, within the limits on pending events.
+    """Holds a row back, in the store, until it and those before it have done waiting.
 
-    The learners still get that label no sooner than the file gave it.
+    The learners still get its label no sooner than `run` would learn it.
     """
 
     def __init__(self, settings: Settings, notes: Notes) -> None:
         self.n_unusable = 0
-        self._notes = notes
-        self._rules = rules = rules_of(settings)
-        self._decoder, self._join = RecordDecoder(rules, Topics()), LabelJoin(rules)
+        self._notes, self._store, rules = notes, Store(), rules_of(settings)
+        self._decoder, self._join = RecordDecoder(rules, Topics()), LabelJoin(rules, self._store)
+        self.default_label = self._join.default
         self._counts: Counts = Counter()
-        self._held: dict[int, _HeldRow] = {}
-        """By position among the file's rows."""
-        self._n_lines = self._n_rows = self._held_bytes = 0
+        self._n_lines = self._n_rows = self._n_given = 0
 
     def add(self, lines: LineBatch) -> Iterator[Rows]:
         records = [Record(raw, offset=at) for at, raw in enumerate(lines.raw, self._n_lines)]
         self._n_lines += len(records)
-        result = BatchResult()
+        result, first = BatchResult(), self._n_rows
         events = dict(self._decoder.events(records, result))
-        for letter in result.dead_letters:
-            self._notes.add(
-                "unusable", f"line {lines.lines[letter.source]} is left out: {letter.detail}"
-            )
-        self.n_unusable += len(result.dead_letters)
-
-        # The features stay here, as the baselines need them, so the join gets events without any.
-        new = [source for source, event in events.items() if event.features is not None]
-        positions = {source: str(row) for row, source in enumerate(new, self._n_rows)}
-        bare = (
-            (at, Event(e.id, {} if at in positions else None, e.label)) for at, e in events.items()
+        new: list[Features] = []
+        batch = self._join.match(
+            events.items(),
+            records.__getitem__,
+            self._counts,
+            new.append,
+            add_late_row=None,
+            origin_of=lambda _: str(first + len(new)),
         )
-        batch = EventBatch.collect(bare, records.__getitem__)
-        matches = self._join.match(batch, self._counts, positions.__getitem__)
+        for letter in sorted(result.dead_letters + batch.rejected, key=lambda each: each.source):
+            self.leave_out(lines.lines[letter.source], letter.detail)
 
-        ready: list[_HeldRow] = []
-        for at, (source, label) in enumerate(zip(events, matches.labels, strict=True)):
-            if (features := events[source].features) is not None:
-                size = len(lines.raw[source])
-                self._held[self._n_rows] = _HeldRow(features, label, self._n_rows, size)
-                self._n_rows += 1
-                self._held_bytes += size
-            elif label is not None and (row := self._held.get(int(matches.origins[at]))):
-                row.label, row.arrival = label, self._n_rows - 1
-            elif label is not None:
-                self._counts["label", "expired"] += 1
-            while self._held and self._oldest_is_ready():
-                ready.append(self._held.pop(self._n_rows - len(self._held)))
-                self._held_bytes -= ready[-1].size
-        self._notes.compare_labels(dict.fromkeys(row.label for row in ready))
-        return _as_rows(ready)
+        ready = []
+        for at, (source, label) in enumerate(zip(batch.sources, batch.labels, strict=True)):
+            position = self._n_rows
+            if at in batch.waited:
+                self._settle(int(batch.waited[at].origin), label, position - 1)
+                continue
+            features, weight = new[position - first], events[source].weight
+            self._n_rows += 1
+            if label is not None and position == self._n_given:
+                ready.append(_Row(features, weight, label, position))
+                self._n_given += 1
+            else:
+                self._store.add(_key(_ROW, position), _encode((pack_features(features), weight)))
+                if label is not None:
+                    self._settle(position, label, position)
+        for _, origin in batch.dropped:
+            self._settle(int(origin), None, int(origin))
+        yield from self._in_rounds(ready)
+        yield from self._in_rounds(self._held(is_last=False))
 
     def finish(self) -> Iterator[Rows]:
-        if self.n_unusable and not self._n_rows:
+        if self._n_lines and self.n_unusable and not self._n_rows:
             raise InputError(f"none of the {self.n_unusable:,} lines is a usable event")
-        for message in self._join.left_out(self._counts):
+        for message in left_out(self._join, self._counts):
             self._notes.add(message, message)
-        return _as_rows(list(self._held.values()))
+        return self._in_rounds(self._held(is_last=True))
 
-    def _oldest_is_ready(self) -> bool:
-        return (
-            self._held[self._n_rows - len(self._held)].label is not None
-            or len(self._held) >= self._rules.max_pending
-            or self._held_bytes > self._rules.max_pending_bytes
-        )
+    def leave_out(self, line: int, why: str) -> None:
+        self._notes.add("unusable", f"line {line} is left out: {why}")
+        self.n_unusable += 1
+
+    def _settle(self, position: int, label: Label | None, arrival: int) -> None:
+        self._store.add(_key(_OUTCOME, position), _encode((label, arrival)))
+
+    def _held(self, *, is_last: bool) -> Iterator[_Row]:
+        store = self._store
+        while (position := self._n_given) < self._n_rows:
+            store.spill()
+            keys = _key(_ROW, position), _key(_OUTCOME, position)
+            if (outcome := store.get(keys[1])) is None and not is_last:
+                return
+            row = _decode_row(store.get(keys[0]) or b"")
+            for key in keys:
+                store.delete(key)
+            self._n_given += 1
+            yield _Row(*row, *(_decode_outcome(outcome) if outcome else (None, position)))
+
+    def _in_rounds(self, rows: Iterable[_Row]) -> Iterator[Rows]:
+        rows = iter(rows)
+        while part := list(islice(rows, ROUND_ROWS)):
+            features, weights, labels, arrivals = map(list, zip(*part, strict=True))
+            self._notes.compare_labels(dict.fromkeys(labels))
+            yield Rows(features, labels, arrivals, weights if set(weights) != {1} else None)
 
 
-def _as_rows(ready: list[_HeldRow]) -> Iterator[Rows]:
-    for start in range(0, len(ready), ROUND_ROWS):
-        rows = ready[start : start + ROUND_ROWS]
-        features, labels = [row.features for row in rows], [row.label for row in rows]
-        yield Rows(features, labels, [row.arrival for row in rows])
+def _key(kind: bytes, position: int) -> bytes:
+    return kind + position.to_bytes(8)

@@ -58,6 +58,8 @@ class Rows:
     labels: Sequence[Label | None]
     arrivals: Sequence[int] | None = None
     """For labels that came late in the file itself, the position of the last row before each."""
+    weights: Sequence[float] | None = None
+    """For ketflow's learning alone."""
 
     @cached_property
     def dicts(self) -> list[Features]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from ketflow_services.classifier.batch import split_weights
 from ketflow_services.evaluation.event_rows import EventRows
 from ketflow_services.evaluation.protocol import ROUND_ROWS, Rows
 from ketflow_services.files.batches import TableBatch
@@ -33,8 +34,19 @@ class FileStream:
                 if batch.done is not None:
                     self.done = before + (batch.done - before) * (start + len(part)) / len(batch)
                 if isinstance(part, TableBatch):
-                    yield Rows(part.features, part.labels)
+                    yield self._rows_of(part)
                 else:
                     yield from self._events.add(part)
             before = batch.done or 0.0
         yield from self._events.finish()
+
+    def _rows_of(self, table: TableBatch) -> Rows:
+        labels, default = table.labels, self._events.default_label
+        if default is not None:
+            labels = [default if each is None else each for each in labels]
+        if self._options.weight is None:
+            return Rows(table.features, labels)
+        features, weights, problems = split_weights(table.features, self._options.weight)
+        for row, problem in problems.items():
+            self._events.leave_out(table.lines[row], problem)
+        return Rows(features, [labels[row] for row in weights], weights=list(weights.values()))

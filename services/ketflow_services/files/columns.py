@@ -30,6 +30,11 @@ def assign_roles(header: Sequence[str], options: ReadOptions, notes: Notes) -> C
     if label is not None and label == row_id:
         raise InputError(f"column {quoted(names[label])} cannot be both the label and the id")
 
+    if options.time is not None:
+        _find(names, options.time, "--time")
+    if options.weight and {*ignored, label, row_id} & {*_find(names, options.weight, "--weight")}:
+        raise InputError(f"--weight {quoted(options.weight)} is the label, the id or ignored")
+
     present = set(names)
     spellings = {fold(name): name for name in options.known_features if name not in present}
     known = set(options.known_features)

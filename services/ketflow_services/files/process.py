@@ -30,7 +30,9 @@ def process_file(
             rows = chunk.slice(start, start + _MAX_ROWS)
             if isinstance(rows, TableBatch):
                 batch = pipeline.process_batch(
-                    EventBatch.of_frame(rows.features, rows.ids, rows.labels, position)
+                    EventBatch.of_frame(
+                        rows.features, rows.ids, rows.labels, position, options.weight
+                    )
                 )
             else:
                 records = map(

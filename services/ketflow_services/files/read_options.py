@@ -23,3 +23,6 @@ class ReadOptions:
     na_label: Literal["class", "missing"] | None = None
     fields: Mapping[str, str] = field(default_factory=dict)
     """Declared types. In a table each must name a feature, unless it is among the known ones."""
+    time: str | None = None
+    weight: str | None = None
+    """Columns that must exist. Both are read among the features."""

@@ -38,6 +38,7 @@ class ApplicationNames:
     alerts: str
     dead_letters: str
     state: str
+    pending: str
     models: str
     progress: str
     control: str
@@ -58,6 +59,7 @@ class ApplicationNames:
             alerts=settings.alert_topic or f"{app}-alerts",
             dead_letters=settings.dead_letter_topic or f"{app}-dead-letters",
             state=f"{app}-state",
+            pending=f"{app}-pending",
             models=f"{app}-models",
             progress=f"{app}-progress",
             control=f"{app}-control",
@@ -81,7 +83,7 @@ class ApplicationNames:
 
     @property
     def internal(self) -> list[str]:
-        return [self.state, self.models, self.progress, self.control]
+        return [self.state, self.pending, self.models, self.progress, self.control]
 
 
 def ensure_topics(cluster: Cluster, names: ApplicationNames, partitions: int) -> None:

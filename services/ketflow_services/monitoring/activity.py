@@ -62,6 +62,8 @@ class Activity:
     lag: int | None = None
     latency: Durations = field(default_factory=lambda: Durations(_LATENCY_BOUNDS))
     pending: dict[str, int] = field(default_factory=dict)
+    pending_bytes: int | None = None
+    pending_fullness: dict[str, float] = field(default_factory=dict)
     dead_letters: Counter[str] = field(default_factory=Counter)
     recent_dead_letters: deque[tuple[float, str, str]] = field(
         default_factory=lambda: deque(maxlen=KEPT_DEAD_LETTERS)
@@ -153,6 +155,7 @@ class Activity:
     def forget_model(self) -> None:
         """Another instance has taken over, so what describes the present is no longer true."""
         self.model = self.lag = None
+        self.pending_bytes, self.pending_fullness = None, {}
         self.pending, self.traces, self.movers = {}, {}, ()
 
 

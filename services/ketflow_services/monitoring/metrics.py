@@ -95,6 +95,15 @@ def _stream(activity: Activity) -> Iterator[Metric]:
     )
     evicted = {kind: counts[kind, outcome] for kind, outcome in EFFECTS if outcome == "evicted"}
     yield counter("pending_evictions", "Pending entries dropped at a limit.", evicted, "store")
+    yield gauge("pending_bytes", "Size of the waiting events.", activity.pending_bytes)
+    yield gauge(
+        "pending_limit_ratio",
+        "How much of each limit on waiting events is in use. Near 1, only a sample is kept.",
+        activity.pending_fullness,
+        "setting",
+    )
+    timeouts = {outcome: counts["waiting", outcome] for outcome in ("defaulted", "timed_out")}
+    yield counter("label_timeouts", "Events with no label at their timeout.", timeouts, "outcome")
     yield gauge("consumer_lag_records", "Records not yet read, over all partitions.", activity.lag)
     yield _histogram("latency_seconds", "From a record's timestamp to commit.", activity.latency)
 

@@ -119,6 +119,8 @@ class Telemetry:
         if self._scores_are_old:
             self._scores, self._scores_are_old = pipeline.scores.summary(), False
         activity.pending = {"waiting": pipeline.waiting, "early": pipeline.early_labels}
+        activity.pending_bytes = pipeline.join.waiting.table.totals.n_bytes
+        activity.pending_fullness = pipeline.join.waiting.fullness
         known, version = activity.model, model.version
         trains_by_count = model.retrain == "always" and self.role != "scorer"
         activity.model = ModelStatus(

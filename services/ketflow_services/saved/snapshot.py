@@ -1,8 +1,9 @@
 """Records of everything that the pipeline remembers."""
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from ketflow.saved.container import Format
+from ketflow_services.saved.store import SavedChanges
 
 _Label = bool | int | float | str
 
@@ -16,23 +17,14 @@ class SavedRules(Struct, frozen=True):
     ignore: tuple[str, ...]
     freeze: bool
     max_event_bytes: int
-    max_pending: int
+    max_pending: int | None
     max_pending_bytes: int
-
-
-class SavedWaiting(Struct, array_like=True, gc=False):
-    """An event that has had its prediction and not its label. It is a value in a store."""
-
-    features: Raw
-    baseline: _Label | None
-    """The latest label when it came, which is the no-change baseline's prediction for it."""
-    origin: str
-    """On a learner, its partition and offset, which a scorer's prediction names too."""
-
-
-class SavedStore(Struct):
-    entries: dict[str, bytes]
-    """Oldest first."""
+    time: str | None
+    time_type: str
+    """As declared, which settles the order of day and month."""
+    weight: str | None
+    label_timeout: str | None
+    default_label: str | None
 
 
 class SavedFlags(Struct):
@@ -40,16 +32,58 @@ class SavedFlags(Struct):
     older: dict[str, bool]
 
 
+class SavedPartitionClock(Struct):
+    times: list[int]
+    """Since the last median."""
+    median: int
+    last_event: int
+
+
+class SavedClock(Struct):
+    """Times are as in an `Event`, and 0 is none."""
+
+    now: int
+    started: int
+    n_events: int
+    partitions: dict[int, SavedPartitionClock]
+
+
 class SavedJoin(Struct):
-    waiting: SavedStore
-    early: SavedStore
-    closed: SavedFlags
+    """The part of the join that is not in the store."""
+
+    labelled: SavedFlags
+    """The latest ids that came with their label."""
     latest_label: _Label | None
+    clock: SavedClock
+    cut_offs: list[int]
+    limit_reached: str | None
+    """The setting at which events were last evicted, unless the limits have changed since."""
+    feature_names: list[str] | None
+    """Of all the events that have waited. None once there are too many."""
 
 
 class SavedPairing(Struct):
-    predictions: SavedStore
-    truths: SavedStore
+    """On a learner, each by its event's origin, oldest first."""
+
+    predictions: dict[str, bytes]
+    """Those that were read before their event."""
+    truths: dict[str, bytes]
+    """Labels that were read before their event's prediction."""
+
+
+class SavedArrival(Struct, array_like=True):
+    id: str
+    features: bytes
+    baseline: _Label | None
+    origin: str
+    prediction: bytes
+
+
+class SavedArrivals(Struct):
+    """Events and early labels that have yet to be put in the store, oldest first."""
+
+    events: list[SavedArrival]
+    labels: dict[str, _Label]
 
 
 class SavedScored(Struct):
@@ -62,6 +96,8 @@ class SavedScored(Struct):
 class SavedLiveScores(Struct):
     window: SavedScored
     predicted: list[_Label | None]
+    weights: list[int]
+    first_classes: list[_Label]
 
 
 class SavedSnapshot(Struct):
@@ -71,6 +107,10 @@ class SavedSnapshot(Struct):
     pairing: SavedPairing
     scores: SavedLiveScores
     counts: list[tuple[str, str, int]]
+    store: SavedChanges
+    """What the store's disk lacks."""
+    arrivals: SavedArrivals
+    """Only a migration leaves any."""
 
 
 SNAPSHOT = Format("snapshot", 2, SavedSnapshot)

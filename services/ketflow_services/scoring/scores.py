@@ -107,6 +107,14 @@ class Tally:
         hits, mentions = self.hits + other.hits, self.mentions + other.mentions
         return Tally(self.n + other.n, self.loss + other.loss, hits, mentions)
 
+    def repeated(self, times: int) -> "Tally":
+        """As if each row had come this many times."""
+        hits, mentions = (
+            Counter({label: times * n for label, n in each.items()})
+            for each in (self.hits, self.mentions)
+        )
+        return Tally(times * self.n, times * self.loss, hits, mentions)
+
     @property
     def accuracy(self) -> float:
         return self.hits.total() / self.n

@@ -1,4 +1,4 @@
-"""Which records were consumed since the last snapshot, and in which order."""
+"""Which records were consumed since the last snapshot, and what the store read for them."""
 
 import zlib
 from collections import defaultdict, deque
@@ -7,12 +7,17 @@ from contextlib import closing
 from itertools import count, groupby, takewhile
 from operator import attrgetter
 
+import msgspec
+
+from ketflow_services.kafka.compacted import Blob, read_blob
 from ketflow_services.kafka.consuming import WaitHook, read_until
 from ketflow_services.kafka.port import Cluster, ConsumerRecord, Message, Partition, Positions
 from ketflow_services.saved.journal import JOURNAL_PAGE, SavedJournalEntry, SavedJournalPage
+from ketflow_services.saved.store import READS, SavedLogHead, SavedReads
 from ketflow_services.serve.positions import report_gap
 
 _PAGE_ENTRIES = 32
+_READS = "reads/"
 
 
 class Journal:
@@ -21,8 +26,24 @@ class Journal:
     def __init__(self, snapshot: int) -> None:
         self.entries: list[SavedJournalEntry] = []
         self.records = 0
-        self.bytes = 0
+        self.n_bytes = 0
+        self.read_keys: list[bytes] = []
+        """Those of the store's reads, which the next snapshot deletes."""
         self._snapshot = snapshot
+        self._n_stored = self._n_reads = 0
+
+    def cut(self) -> None:
+        """Note that the changelog covers the entries so far."""
+        self._n_stored = len(self.entries)
+
+    def add_reads(self, values: dict[bytes, bytes], head: SavedLogHead) -> list[Message]:
+        reads = SavedReads(self._snapshot, values, head.token, head.first_needed, self._n_stored)
+        data = READS.dumps(reads)
+        messages = [*Blob(f"{_READS}{self._n_reads}", {}).replace(data)]
+        self.read_keys += [key for key, _, _ in messages if key]
+        self._n_reads += 1
+        self.n_bytes += len(data)
+        return messages
 
     def append(self, records: Sequence[ConsumerRecord], moved: Positions) -> list[Message]:
         """Add a batch, and return the pages that have changed."""
@@ -35,7 +56,7 @@ class Journal:
             entry.records += len(run)
             entry.crc = zlib.crc32(values, entry.crc)
             ends[Partition(*place)] = entry.end
-            self.bytes += len(values)
+            self.n_bytes += len(values)
         for partition, offset in moved.items():
             if ends.get(partition) != offset:
                 self._extend(partition, offset)
@@ -46,7 +67,7 @@ class Journal:
         ]
 
     def _extend(self, partition: Partition, end: int) -> SavedJournalEntry:
-        if not self.entries or self.entries[-1].partition != partition:
+        if len(self.entries) == self._n_stored or self.entries[-1].partition != partition:
             self.entries.append(SavedJournalEntry(partition, end, 0, 0))
         self.entries[-1].end = end
         return self.entries[-1]
@@ -65,6 +86,23 @@ def read_journal(values: Mapping[bytes, bytes], snapshot: int) -> list[SavedJour
             break
         entries += page.entries
     return entries
+
+
+def read_reads(values: Mapping[bytes, bytes], snapshot: int, topic: str) -> SavedReads:
+    """All that the store has read since a snapshot, and where its changelog stands."""
+    found: dict[bytes, bytes] = {}
+    last = SavedReads(snapshot, found, b"", 0, 0)
+    for stored in takewhile(bool, (read_blob(f"{_READS}{n}", values, topic) for n in count())):
+        reads = READS.loads(stored or b"", SavedReads, "the stored journal")
+        if reads.snapshot != snapshot:
+            break
+        found |= reads.values
+        last = msgspec.structs.replace(reads, values=found)
+    return last
+
+
+def keys_of_reads(values: Mapping[bytes, bytes]) -> list[bytes]:
+    return [key for key in values if key.startswith(_READS.encode())]
 
 
 def replay(

@@ -6,23 +6,28 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 
 from ketflow.errors import KetflowError
 from ketflow_services.classifier.results import BatchResult
-from ketflow_services.kafka.port import ConsumerRecord, Positions, Producer, RetriableError
-from ketflow_services.kafka.topics import cleanup_policy, partitions_of
+from ketflow_services.kafka.port import ConsumerRecord, Message, Positions, Producer, RetriableError
+from ketflow_services.kafka.topics import cleanup_policy, partitions_of, topic_ids
 from ketflow_services.kafka.transaction import commit
 from ketflow_services.logs import fields
 from ketflow_services.saved.checkpoint import CHECKPOINT, SavedCheckpoint, SavedEngine
 from ketflow_services.serve.batcher import Batcher
+from ketflow_services.serve.changelog import Changelog
 from ketflow_services.serve.context import Every, ServiceContext
 from ketflow_services.serve.control import ControlTopic
 from ketflow_services.serve.journal import Journal
+from ketflow_services.serve.label_log import LabelLog
+from ketflow_services.serve.local_copy import LocalCopy
 from ketflow_services.serve.membership import Membership
 from ketflow_services.serve.outputs import Outputs, outputs_of
 from ketflow_services.serve.progress import progress_messages
 from ketflow_services.serve.restore import restore
 from ketflow_services.serve.rollback import model_to_roll_back_to
+from ketflow_services.store.disk import DiskDamaged
 
 log = logging.getLogger(__name__)
 
@@ -30,32 +35,44 @@ log = logging.getLogger(__name__)
 _MAX_JOURNAL_BYTES = 64 << 20
 _MAX_JOURNAL_ENTRIES = 20_000
 _PUBLISH_SECONDS = 1.0
+_TOPIC_CHECK_SECONDS = 10
 
 
 def run_learner(context: ServiceContext) -> None:
     """Stand by until elected, then lead until stopped."""
     group, topic = context.names.election_group, context.names.control
-    with closing(Membership(context, group, topic, cooperative=True)) as election:
-        while not context.stop.is_set():
-            _lead(context, election)
+    with (
+        closing(LocalCopy(context)) as copy,
+        closing(Membership(context, group, topic, cooperative=True)) as election,
+    ):
+        try:
+            while not context.stop.is_set():
+                _lead(context, election, copy)
+        except DiskDamaged as error:
+            copy.discard(str(error))
+            raise RetriableError(str(error)) from None
 
 
-def _lead(context: ServiceContext, election: Membership) -> None:
+def _lead(context: ServiceContext, election: Membership, copy: LocalCopy) -> None:
     cluster, names = context.cluster, context.names
-    elected = election.wait_for_assignment()
+    elected = election.wait_for_assignment(copy.follow)
     if context.settings.role == "all" and cluster.member_client_ids(names.answering_group):
         raise RetriableError("scorers are answering this application's events; use --role learner")
     context.enter("restoring")
     # The election only chooses who tries. Opening the producer is what fences a predecessor.
     with (
         closing(cluster.producer(names.learner)) as producer,
-        closing(_Leader(context, producer)) as leader,
+        closing(_Leader(context, producer, copy)) as leader,
         closing(ControlTopic(cluster, names.control)) as control,
     ):
         control.catch_up(context.on_wait)
         leader.apply(control)
         context.enter("active")
-        applied, control_check, partition_check = control.request_id, Every(0.25), Every(10)
+        applied, control_check, partition_check = (
+            control.request_id,
+            Every(0.25),
+            Every(_TOPIC_CHECK_SECONDS),
+        )
         while not context.stop.is_set():
             if election.assignment is not elected:
                 raise RetriableError("another instance has been elected")
@@ -65,7 +82,7 @@ def _lead(context: ServiceContext, election: Membership) -> None:
                 if control.request_id != applied:
                     leader.apply(control)
                     applied = control.request_id
-            if partition_check.due() and leader.has_new_partitions():
+            if partition_check.due() and leader.topics_have_changed():
                 break
         leader.finish()
 
@@ -73,11 +90,15 @@ def _lead(context: ServiceContext, election: Membership) -> None:
 class _Leader:
     """The active instance. Each public method ends with memory and Kafka in agreement."""
 
-    def __init__(self, context: ServiceContext, producer: Producer) -> None:
+    def __init__(self, context: ServiceContext, producer: Producer, copy: LocalCopy) -> None:
         cluster, names = context.cluster, context.names
         self._context, self._producer = context, producer
-        self._state = state = restore(context)
+        self._own_ids = topic_ids(cluster, [names.state, names.pending])
+        self._state = state = restore(context, copy)
+        self._changelog = Changelog(cluster, names.pending, copy)
+        self._label_log = LabelLog()
         self._journal = Journal(state.serial)
+        self._journal.read_keys = state.outdated_keys
         self._saved_at = self._published_at = time.monotonic()
         self._unpublished = False
         self._answers = context.settings.role == "all"
@@ -94,18 +115,21 @@ class _Leader:
         batch = self._batcher.process(self._state.pipeline, records)
         names = self._context.names
         outputs = outputs_of(batch, records, self._context, answered=self._state.answered)
-        if moved:
-            outputs[names.state] = self._journal.append(records, moved)
+        pages = self._journal.append(records, moved) if moved else []
         self._unpublished |= bool(batch.counts["truth", "learned"])
         if self._snapshot_due(records, batch):
             outputs |= self._snapshot()
-        # Scorers follow a learner closely. Role `all` publishes only with its snapshots.
-        elif not self._answers and time.monotonic() - self._published_at >= _PUBLISH_SECONDS:
-            outputs |= self._publication()
+        else:
+            outputs[names.pending], reads = self._store_changes()
+            outputs[names.state] = reads + pages
+            # Scorers follow a learner closely. Role `all` publishes only with its snapshots.
+            if not self._answers and time.monotonic() - self._published_at >= _PUBLISH_SECONDS:
+                outputs |= self._publication()
         if any(outputs.values()):
             self._commit(outputs, moved)
         if records:
             self._context.report(records, batch)
+        self._label_log.add(self._state.pipeline, batch.counts)
 
     def apply(self, control: ControlTopic) -> None:
         """Adopt the settings and the operator's requests. No journal can replay that."""
@@ -132,7 +156,12 @@ class _Leader:
         if self._journal.entries or self._unpublished:
             self._commit(self._snapshot(), {})
 
-    def has_new_partitions(self) -> bool:
+    def topics_have_changed(self) -> bool:
+        """If the state's topic has been created again, `finish` gives the new one a snapshot."""
+        if topic_ids(self._context.cluster, self._own_ids) != self._own_ids:
+            log.error("a topic of the state has been created again; writing the state to it anew")
+            self._unpublished = True
+            return True
         partitions = partitions_of(self._context.cluster, *self._topics)
         return len(partitions) > len(self._batcher.positions)
 
@@ -146,6 +175,16 @@ class _Leader:
             ids, version = self._state.topic_ids, self._state.pipeline.model.version
             outputs[self._context.names.progress] = progress_messages(offsets, ids, version)
         commit(self._producer, outputs, offsets, self._group_metadata)
+        self._changelog.apply()
+
+    def _store_changes(self) -> tuple[list[Message], list[Message]]:
+        """Records for the changelog and for the journal. A replay makes changes that are few."""
+        store, changelog, segment = self._state.pipeline.store, self._changelog, []
+        if store.is_full or changelog.is_incomplete:
+            segment = changelog.seal(store)
+            self._journal.cut()
+        reads = store.take_reads()
+        return segment, self._journal.add_reads(reads, changelog.head) if reads or segment else []
 
     def _roll_back(self, control: ControlTopic) -> str:
         """Returns why it was refused, or an empty string."""
@@ -168,7 +207,7 @@ class _Leader:
             return True
         return bool(journal.entries) and (
             journal.records >= settings.snapshot_records
-            or journal.bytes >= _MAX_JOURNAL_BYTES
+            or journal.n_bytes >= _MAX_JOURNAL_BYTES
             or len(journal.entries) >= _MAX_JOURNAL_ENTRIES
             or time.monotonic() - self._saved_at >= settings.snapshot_interval
         )
@@ -192,11 +231,18 @@ class _Leader:
             state.rollback_id,
             state.topic_ids,
         )
+        store, names, outdated = state.pipeline.store, self._context.names, self._journal.read_keys
+        segment = self._changelog.seal(store) if store.has_changes else []
+        store.record_reads()
         data = state.pipeline.snapshot()
         self._journal, self._saved_at = Journal(state.serial), time.monotonic()
         log.debug("snapshot", extra=fields(snapshot=state.serial, bytes=len(data)))
-        messages = state.snapshots.replace(data, CHECKPOINT.dumps(checkpoint))
-        return {self._context.names.state: messages, **self._publication()}
+        messages = chain(
+            state.snapshots.replace(data, CHECKPOINT.dumps(checkpoint)),
+            [(key, None, ()) for key in outdated],
+            self._journal.add_reads({}, self._changelog.head),
+        )
+        return {names.state: messages, names.pending: segment, **self._publication()}
 
     def _publication(self) -> Outputs:
         model, changed = self._state.pipeline.model, self._unpublished

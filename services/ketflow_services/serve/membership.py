@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ketflow_services.kafka.port import Partition, Subscription
@@ -43,11 +44,12 @@ class Membership:
             raise self._failure
         return self._assignment
 
-    def wait_for_assignment(self) -> Assignment:
+    def wait_for_assignment(self, meanwhile: Callable[[], None] = lambda: None) -> Assignment:
         """Stand by until the group gives this member something."""
         # A routine rebalance is over before this.
         routine_until = time.monotonic() + 2
         while (assignment := self.assignment) is None:
+            meanwhile()
             self._context.sleep(0.05)
             if time.monotonic() > routine_until:
                 self._context.enter("standby")

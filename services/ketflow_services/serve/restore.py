@@ -13,6 +13,8 @@ from ketflow_services.kafka.topics import partitions_of, topic_ids
 from ketflow_services.logs import fields
 from ketflow_services.saved.checkpoint import SavedCheckpoint, SavedInputs
 from ketflow_services.serve.context import ServiceContext
+from ketflow_services.serve.journal import keys_of_reads
+from ketflow_services.serve.local_copy import LocalCopy
 from ketflow_services.serve.positions import answered_positions, recreated_topics, report_gap
 from ketflow_services.serve.rollback import continue_versions
 from ketflow_services.serve.state_topic import SNAPSHOT_BLOB, StoredState, pipeline_options
@@ -39,9 +41,11 @@ class LearnerState:
     snapshots: Blob
     models: Blob
     topic_ids: TopicIds
+    outdated_keys: list[bytes]
+    """In the state topic, for the next snapshot to delete."""
 
 
-def restore(context: ServiceContext) -> LearnerState:
+def restore(context: ServiceContext, copy: LocalCopy) -> LearnerState:
     """Call this only after fencing: until then the predecessor can still write."""
     cluster, names, settings = context.cluster, context.names, context.settings
     split = settings.role == "learner"
@@ -49,6 +53,7 @@ def restore(context: ServiceContext) -> LearnerState:
     inputs = SavedInputs(settings.role, names.events, names.labels, predictions)
     values = read_compacted(cluster, names.state, context.on_wait)
     stored, snapshots = StoredState.from_values(values, names.state), Blob(SNAPSHOT_BLOB, values)
+    outdated = keys_of_reads(values) if stored else list(values)
     del values  # A second copy of the snapshot.
     published = read_compacted(cluster, names.models, context.on_wait)
     ids = topic_ids(cluster, [*filter(None, (names.events, names.labels, predictions))])
@@ -60,36 +65,58 @@ def restore(context: ServiceContext) -> LearnerState:
         _check_agrees(context, last, origins)
         stored = stored.without(recreated_topics(context, last.topic_ids, ids))
         ids = last.topic_ids | ids
-        pipeline, positions = _rebuild(context, stored, inputs), stored.positions
+        pipeline, positions = _rebuild(context, stored, inputs, copy), stored.positions
         serial, origins, rollback_id = last.serial, last.origins, last.rollback
         if split and last.inputs.role == "all":
             positions |= cluster.end_offsets(partitions_of(cluster, names.predictions))
     elif (published or progress) and not settings.model and not settings.accept_gaps:
         raise FatalError(
             f"application {settings.application_id} has run before, but topic {names.state} "
-            "is empty, so its model is lost; go on from a saved one with --model, "
+            "holds no snapshot, so its model is lost; go on from a saved one with --model, "
             "or from a new one with --accept-gaps"
         )
     else:
         pipeline, positions = Pipeline(settings, **pipeline_options(inputs)), progress
+        copy.catch_up(None, 0)  # The waiting events may have outlived the model.
+        pipeline.replace_store(copy.open_store())
         serial, rollback_id = 0, b""
         continue_versions(context, pipeline.model, read_blob(MODEL_BLOB, published, names.models))
         log.info("no stored state", extra=fields(model=str(settings.model or "new")))
 
     answered, models = _answered(context, progress, positions), Blob(MODEL_BLOB, published)
     return LearnerState(
-        pipeline, inputs, serial, positions, answered, origins, rollback_id, snapshots, models, ids
+        pipeline,
+        inputs,
+        serial,
+        positions,
+        answered,
+        origins,
+        rollback_id,
+        snapshots,
+        models,
+        ids,
+        outdated,
     )
 
 
-def _rebuild(context: ServiceContext, stored: StoredState, inputs: SavedInputs) -> Pipeline:
+def _rebuild(
+    context: ServiceContext, stored: StoredState, inputs: SavedInputs, copy: LocalCopy
+) -> Pipeline:
     settings, checkpoint = context.settings, stored.checkpoint
+    if not copy.catch_up(stored.reads.token, stored.reads.first_needed) and stored.reads.token:
+        problem = (
+            f"topic {context.names.pending} has lost events that were waiting for their labels, "
+            f"and {copy.disk.folder} has no copy of them"
+        )
+        report_gap(problem, settings.accept_gaps)
     with context.computing():
-        pipeline = stored.rebuild(context.cluster, settings, context.on_wait)
+        pipeline = stored.rebuild(context.cluster, settings, context.on_wait, copy)
     # This moves the model to today's backend, and refuses settings that conflict with it.
     pipeline.replace_model(model_from_bytes(pipeline.model.to_bytes(), settings))
     if checkpoint.inputs != inputs:
-        pipeline = Pipeline.restore(pipeline.snapshot(), settings, **pipeline_options(inputs))
+        pipeline = Pipeline.restore(
+            pipeline.snapshot(), settings, disk=copy.disk, **pipeline_options(inputs)
+        )
     replayed = sum(entry.records for entry in stored.journal)
     about = fields(snapshot=checkpoint.serial, replayed=replayed, model=pipeline.model.version)
     log.info("restored", extra=about)

@@ -81,14 +81,15 @@ def epoch_seconds(number: float) -> float:
     return number
 
 
-def instant(value: object) -> float:
+def instant(value: object, day_first: bool | None = None) -> float:
     """Seconds since the epoch. A time with no offset is taken as UTC."""
     text = str(value).strip()
     if _EPOCH_NUMBER.fullmatch(text) and abs(seconds := epoch_seconds(float(text))) < 1e11:
         return seconds
     readings = read_time(text)
-    if len(readings) > 1:
+    if len(readings) > 1 and day_first is None:
         raise InputError(f"the day and month of {text!r} are ambiguous; write the year first")
+    readings = readings if day_first else readings[::-1]
     if not readings:
         raise InputError(f"{text[:_LONGEST]!r} is not a time")
     offset = readings[0].utcoffset() or timedelta()

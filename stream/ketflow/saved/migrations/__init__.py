@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ketflow.saved.migrations.drift import block_monitor_from_1
 from ketflow.saved.migrations.recipes import paper_from_1, reuploading_from_1
 from ketflow.saved.migrations.rows import Body, blocks_from_1
+from ketflow.saved.migrations.snapshot import snapshot_from_1
 
 
 def _model_from_1(body: Body) -> Body:
@@ -43,13 +44,6 @@ def _monitor_from_1(body: Body) -> Body:
     }
 
 
-def _snapshot_from_1(body: Body) -> Body:
-    """The model inside has its own header, and is migrated when it is opened."""
-    state: Body = body["state"]
-    state["join"]["latest_label"] = state["latest_label"]
-    return body | state
-
-
 def _checkpoint_from_1(body: Body) -> Body:
     return body | {"topic_ids": {}}
 
@@ -57,7 +51,7 @@ def _checkpoint_from_1(body: Body) -> Body:
 MIGRATIONS: dict[tuple[str, int], Callable[[Body], Body]] = {
     ("model", 1): _model_from_1,
     ("drift monitor", 1): _monitor_from_1,
-    ("snapshot", 1): _snapshot_from_1,
+    ("snapshot", 1): snapshot_from_1,
     ("checkpoint", 1): _checkpoint_from_1,
 }
 """By kind and by the version that is read. Fields that the next format lacks are passed over."""

@@ -1,0 +1,52 @@
+"""Says why labels and waiting events went unused, and which setting changes that."""
+
+from collections.abc import Iterator
+
+from ketflow_services.classifier.join import LabelJoin
+from ketflow_services.classifier.results import Counts
+
+
+def losses(join: LabelJoin, counts: Counts) -> Iterator[str]:
+    """A line for each limit or timeout that has cost labels among these counts."""
+    flag = "--" + (join.limit_reached or "max_pending_bytes").replace("_", "-")
+    evicted, expired = counts["waiting", "evicted"], counts["label", "expired"]
+    if evicted or expired:
+        yield (
+            f"more events waited for a label than {flag} allows, so a fair sample was kept "
+            f"(events dropped: {evicted:,}; labels that came for dropped events: {expired:,}); "
+            f"raise {flag}, or set --label-timeout if some labels never come"
+        )
+    if count := counts["early", "evicted"]:
+        yield (
+            f"dropped labels that had waited longest for their event: {count:,}; check that labels "
+            f"and events have the same ids, or raise {join.early.binding_flag}"
+        )
+    if count := counts["label", "overdue"]:
+        yield f"left out labels that came after --label-timeout: {count:,}"
+
+
+def left_out(join: LabelJoin, counts: Counts) -> Iterator[str]:
+    """At the end of a file, a line for each way in which its labels went unused."""
+    totals = {
+        "second labels for one event": counts["label", "repeated"] + counts["truth", "overruled"],
+        "labels without an event": min(join.early.table.n_entries, counts["label", "early"]),
+        "events that got no label within --label-timeout": counts["waiting", "timed_out"],
+    }
+    if join.default is not None:
+        totals["events whose --label-timeout had not passed by the end"] = (
+            join.waiting.table.n_entries
+        )
+    yield from (f"left out {what}: {count:,}" for what, count in totals.items() if count)
+    yield from losses(join, counts)
+    if count := counts["waiting", "replaced"]:
+        yield (
+            f"labelled events that replaced an unlabelled one with their id: {count:,}; "
+            "if they are late labels, --ignore the fields that they share with their events"
+        )
+
+
+def one_class(label: object) -> str:
+    return (
+        f"every label so far is {label!r}, so there is no other class to learn or to score; "
+        "if only such cases are reported, set --default-label and --label-timeout"
+    )

@@ -1,0 +1,1 @@
+"""The embedded store that holds whatever waits for a label."""
