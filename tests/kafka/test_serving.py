@@ -150,3 +150,17 @@ def test_a_backlog_is_taken_in_bounded_batches(app, monkeypatch):
     app.predictions(3060)
     assert max(count for count, _ in batches) <= 500
     assert max(size for _, size in batches) < MAX_BATCH_BYTES + 1_000_000
+
+
+def test_ambiguous_dates_are_logged_once_and_a_restart_takes_their_order(default_app, caplog):
+    events = [{"at": f"0{1 + n % 7}/09/2026", "label": "ab"[n % 7 > 4]} for n in range(300)]
+    service = default_app.serve(batch_size=100)
+    default_app.send(events)
+    default_app.predictions(300)
+    service.stop()
+    service = default_app.serve(field={"at": "time:dmy"})
+    default_app.send(events)
+    default_app.predictions(600)
+    service.stop()
+    assert caplog.text.count("--field at=time:dmy if the day is first") == 1
+    assert default_app.pipeline().model.fields == {"at": "time:dmy"}
