@@ -84,16 +84,15 @@ def _with_time(model: HybridQuantumClassifier, settings: Settings) -> HybridQuan
 
 
 def _add_fields(model: HybridQuantumClassifier, settings: Settings, source: str) -> None:
-    """What was learned stays valid if the field is new, or if only the order of its dates is."""
+    """What was learned stays valid if the field is new or keeps its type, in any order of dates."""
     stored = {each["name"]: each["type"] for each in model.describe()["fields"]}
     declared = dict(model.fields or {})
     for written, kind in settings.field.items():
         name = spelling_in(list(stored), written)
-        if name not in stored or (kind.startswith("time") and stored[name].startswith("time")):
-            declared[name] = kind
-        elif kind != stored[name]:
+        if stored.get(name, kind).partition(":")[0] != kind.partition(":")[0]:
             raise InputError(
                 f"{settings.origin('field')} makes {name!r} a {kind}, but {source} has learned it "
                 f"as a {stored[name]}; drop the setting, or start a new model"
             )
+        declared[name] = kind
     model.declare_fields(declared)
