@@ -109,16 +109,17 @@ def _encode(
     distances: Floats,
 ) -> bool:
     """Fill `distances`, and say whether a centroid was lacking."""
-    lacking, n_columns = False, len(scales)
+    lacking, n_columns = 0, len(scales)
     turns = np.empty(n_columns)
     for row in range(len(values)):
         cells, out, centre = values[row], distances[row], medians[groups[row]]
         for column in range(n_columns):
-            gap = min(max(cells[column], -_LARGEST), _LARGEST) - centre[column]
+            value = -_LARGEST if cells[column] < -_LARGEST else cells[column]
+            gap = (_LARGEST if value > _LARGEST else value) - centre[column]
             turn = gap / (abs(gap) + _QUARTER_TURN_SCALES * scales[column])
             turns[column] = turn * (LEVELS // 2) + LEVELS + 0.5
-            is_known = turn == turn and (gap == 0 or scales[column] > 1 / _LARGEST)
-            lacking |= cells[column] == cells[column] and not is_known
+            is_known = (turn == turn) & ((gap == 0) | (scales[column] > 1 / _LARGEST))
+            lacking += 1 if (cells[column] == cells[column]) > is_known else 0
         for column in range(n_columns):
             value, turn = cells[column], turns[column]
             start, end = np.uint64(starts[column]), np.uint64(starts[column + 1])
@@ -133,7 +134,7 @@ def _encode(
                 for channel in range(starts[column] + 1, starts[column + 1], 2):
                     out[channel], out[channel + 1] = _distances(steps, levels)
                     steps >>= 6
-    return lacking
+    return lacking > 0
 
 
 @kernel

@@ -139,8 +139,11 @@ class FeatureDetector:
     ) -> tuple[tuple[str, float], ...]:
         """A field is listed once, by its largest share. The pool's keys are listed for it."""
         columns, movers = self.watched.columns, dict[str, float]()
-        order = (-shares).argsort(kind="stable")[: np.count_nonzero(shares)][: 3 * MAX_NAMED]
-        for column, share in zip(order.tolist(), shares[order].tolist(), strict=True):
+        places = shares.nonzero()[0]
+        ranked = sorted(
+            zip(shares[places].tolist(), places.tolist(), strict=True), key=lambda pair: -pair[0]
+        )
+        for share, column in ranked[: 3 * MAX_NAMED]:
             if column < len(columns):
                 movers.setdefault(columns[column].name, share)
             elif words and share > _POOL_NAMED:
@@ -153,7 +156,7 @@ class FeatureDetector:
 
     def _admit_classes(self, labels: Ints) -> Ints:
         """Each row's group. A class has its own, until the arrays would outgrow their limit."""
-        n_classes = int(labels.max()) + 1
+        n_classes = int(labels[labels.argmax()]) + 1  # quicker than max
         if n_classes <= len(self.centroids.medians):
             return labels
         if (n_wanted := min(n_classes, self._max_groups())) > len(self.centroids.medians):

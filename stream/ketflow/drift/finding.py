@@ -1,6 +1,6 @@
 """What one detector makes of one window."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,7 @@ from ketflow.arrays import Doubles, Ints
 MAX_NAMED = 10
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     value: float | None
     """None if no row of the window could be measured."""
     statistic: float

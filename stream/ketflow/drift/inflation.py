@@ -45,19 +45,14 @@ class VarianceInflation:
 
     def estimate(self, typical: float = 1.0) -> Doubles:
         """Per channel: at least 1, and at least what it borrows from a `typical` inflation."""
-        inflation = np.empty(len(self.last_totals))
-        _estimate(self.accepted, self.pending, typical, inflation)
-        return inflation
+        return estimate(self.accepted, self.pending, typical)
 
-    def add(self, distances: Floats, groups: Ints, centres: Doubles) -> Doubles:
-        """Add a pending window, whose residuals are its distances less their class's centres.
-
-        Returns each channel's squared steps from row to row.
-        """
-        return _add_sums(distances, groups, centres, self.pending, self.last_totals)
+    def add(self, distances: Floats, groups: Ints, centres: Doubles) -> None:
+        """Add a pending window, whose residuals are its distances less their class's centres."""
+        add_sums(distances, groups, centres, self.pending, self.last_totals)
 
     def accept(self, channels: Bools) -> None:
-        _accept(self.accepted, self.pending, channels)
+        accept(self.accepted, self.pending, channels)
 
     def discard_pending(self) -> None:
         self.pending[:] = self.last_totals[:] = 0.0
@@ -97,13 +92,14 @@ def suspect_weight(n_windows: float) -> float:
 @inline
 def _borrowed(typical: float, n_windows: float) -> float:
     """The least inflation to assume in such a stream, after this many windows of one's own."""
-    return math.pow(typical, min(1.0, 0.5 + 6 / (n_windows + 1)))
+    return 1.0 if typical == 1 else math.pow(typical, min(1.0, 0.5 + 6 / (n_windows + 1)))
 
 
 @kernel
-def _add_sums(
+def add_sums(
     distances: Floats, groups: Ints, centres: Doubles, sums: Doubles, last_totals: Doubles
 ) -> Doubles:
+    """Returns each channel's squared steps from row to row."""
     n_rows, n_channels = distances.shape
     work = np.zeros((5, n_channels))
     last, batch, last_batch, totals = work[0], work[1], work[2], work[3]
@@ -135,7 +131,7 @@ def _add_sums(
 
 
 @kernel
-def _accept(accepted: Doubles, pending: Doubles, channels: Bools) -> None:
+def accept(accepted: Doubles, pending: Doubles, channels: Bools) -> None:
     for channel in range(len(channels)):
         if channels[channel]:
             kept = MEMORY_WINDOWS / (MEMORY_WINDOWS + pending[WINDOWS, channel])
@@ -145,8 +141,8 @@ def _accept(accepted: Doubles, pending: Doubles, channels: Bools) -> None:
 
 
 @kernel
-def _estimate(accepted: Doubles, pending: Doubles, typical: float, inflation: Doubles) -> None:
-    sums = np.zeros(N_SUMS)
+def estimate(accepted: Doubles, pending: Doubles, typical: float) -> Doubles:
+    sums, inflation = np.zeros(N_SUMS), np.empty(accepted.shape[1])
     for channel in range(len(inflation)):
         weight = suspect_weight(accepted[WINDOWS, channel])
         for index in range(N_SUMS):
@@ -166,6 +162,7 @@ def _estimate(accepted: Doubles, pending: Doubles, typical: float, inflation: Do
         # A daily cycle is smooth from row to row, yet averages out over a window.
         ceiling = 2 * max(by_window, 1.0) * (1 + (_CEILING_WINDOWS / n_windows) ** 2)
         inflation[channel] = max(floor, min(_corrected(finer, by_window, n_windows), ceiling))
+    return inflation
 
 
 @inline

@@ -10,7 +10,14 @@ from ketflow.arrays import Bools, Doubles, Floats, Ints
 from ketflow.compiled.jit import inline, kernel
 from ketflow.drift import page_hinkley
 from ketflow.drift.channels import grow, pick
-from ketflow.drift.inflation import MEMORY_WINDOWS, VarianceInflation, suspect_weight
+from ketflow.drift.inflation import (
+    MEMORY_WINDOWS,
+    VarianceInflation,
+    accept,
+    add_sums,
+    estimate,
+    suspect_weight,
+)
 from ketflow.saved.container import require
 
 COUNT, TOTAL, SQUARES = range(3)
@@ -69,15 +76,18 @@ class MeanTests:
         )
 
     def estimate_inflation(self, typical: float = 1.0) -> Doubles:
-        return self.inflation.estimate(typical) * np.exp(self.log_penalty)
+        return _estimate(self.inflation.accepted, self.inflation.pending, typical, self.log_penalty)
 
     def compare(
         self, distances: Floats, groups: Ints, inflation: Doubles, rises_only: bool = False
     ) -> Comparison:
-        window, scores, centres = _compare(
-            distances, groups, self.baseline, inflation, self.statistics.shape[1], rises_only
+        sums, n_tests = (
+            (self.inflation.pending, self.inflation.last_totals),
+            self.statistics.shape[1],
         )
-        return Comparison(window, scores, self.inflation.add(distances, groups, centres))
+        return Comparison(
+            *_compare(distances, groups, self.baseline, inflation, n_tests, rises_only, *sums)
+        )
 
     def advance(self, scores: Doubles, tolerance: float, rises_only: bool = False) -> Doubles:
         """Add z-scores to the statistics, and return each channel's largest."""
@@ -98,10 +108,12 @@ class MeanTests:
         self.log_penalty[channels] = self.calm[_LENGTH, channels] = 0.0
         self.inflation.forget(channels)
 
-    def learn(self, window: Doubles, peaks: Doubles) -> None:
-        """Add a window that raised no alarm. It is suspect where `peaks` are above zero."""
-        self.inflation.accept(peaks <= 0)
-        _add_to_baseline(self.baseline, window, peaks)
+    def learn(self, window: Doubles, peaks: Doubles, kept: float = 1.0) -> None:
+        """Add a window that raised no alarm. It is suspect where `peaks` are above zero.
+
+        With `kept` under 1 the baseline is short, and then takes no very suspect window at all.
+        """
+        _learn(self.baseline, window, peaks, kept, self.inflation.accepted, self.inflation.pending)
 
     def note_alarm(self, moved: Bools, inflation: Doubles) -> None:
         """What moves again at once, or is autocorrelated, may be noisier than was estimated."""
@@ -202,7 +214,7 @@ def _settled(
     return is_calm
 
 
-@inline
+@kernel
 def _add_moments(distances: Floats, groups: Ints, moments: Doubles) -> None:
     for row in range(len(distances)):
         group, cells = groups[row], distances[row]
@@ -217,14 +229,36 @@ def _add_moments(distances: Floats, groups: Ints, moments: Doubles) -> None:
 
 
 @kernel
-def _add_to_baseline(baseline: Doubles, window: Doubles, peaks: Doubles) -> None:
+def _estimate(accepted: Doubles, pending: Doubles, typical: float, log_penalty: Doubles) -> Doubles:
+    inflation = estimate(accepted, pending, typical)
+    for channel in range(len(inflation)):
+        if log_penalty[channel]:
+            inflation[channel] *= math.exp(log_penalty[channel])
+    return inflation
+
+
+@kernel
+def _learn(
+    baseline: Doubles,
+    window: Doubles,
+    peaks: Doubles,
+    kept: float,
+    accepted: Doubles,
+    pending: Doubles,
+) -> None:
     """Where a statistic has risen the window counts for less, so as not to hide a change."""
-    for group in range(baseline.shape[1]):
-        for channel in range(len(peaks)):
+    is_usual = np.empty(len(peaks), np.bool_)
+    for channel in range(len(peaks)):
+        is_usual[channel] = peaks[channel] <= 0
+        for group in range(baseline.shape[1]):
             n_windows = baseline[COUNT, group, channel] / max(window[COUNT, group, channel], 1.0)
-            weight = suspect_weight(n_windows) if peaks[channel] > 1 else 1.0
+            old, new = kept, 1.0
+            if peaks[channel] > 1:
+                old, new = 1.0, suspect_weight(n_windows) if kept == 1 else 0.0
             for index in range(3):
-                baseline[index, group, channel] += weight * window[index, group, channel]
+                at = index, group, channel
+                baseline[at] = old * baseline[at] + new * window[at]
+    accept(accepted, pending, is_usual)
 
 
 @kernel
@@ -235,13 +269,17 @@ def _compare(
     inflation: Doubles,
     n_tests: int,
     rises_only: bool,
+    pending: Doubles,
+    last_totals: Doubles,
 ) -> tuple[Doubles, Doubles, Doubles]:
-    """Return the moments, the z-scores, and the centres that leave unbiased residuals."""
+    """The `centres` are those that leave the window unbiased residuals."""
     window, centres = np.zeros(baseline.shape), np.zeros(baseline.shape[1:])
     scores = np.zeros((n_tests, len(inflation)))
     _add_moments(distances, groups, window)
     for channel in range(len(inflation)):
         rows = excess_sum = variance_sum = tail_sum = 0.0
+        # Rare values come in shorter runs than the inflation implies, so their term grows less.
+        tail_inflation = math.pow(inflation[channel], 0.7) if inflation[channel] > 1 else 1.0
         for group in range(baseline.shape[1]):
             count, size = baseline[COUNT, group, channel], window[COUNT, group, channel]
             rows += max(count - 1, 0.0)
@@ -258,13 +296,14 @@ def _compare(
             # Bernstein's term for the heavy tail of rare values. A busy channel needs less of it.
             rarity = 1 / 9 + _RARE_VARIANCE / (_RARE_VARIANCE + spread) / 4
             tail = rarity * excess * max(1 - mean if excess > 0 else mean, 1 - share)
+            tail *= tail_inflation
             excess_sum += excess
             variance_sum += variance
             tail_sum += tail
             if group + 1 < len(scores):
                 scores[group + 1, channel] = _z(excess, variance, tail, inflation[channel], count)
         scores[0, channel] = _z(excess_sum, variance_sum, tail_sum, inflation[channel], rows)
-    return window, scores, centres
+    return window, scores, add_sums(distances, groups, centres, pending, last_totals)
 
 
 @inline
@@ -272,7 +311,6 @@ def _z(excess: float, variance: float, tail: float, inflation: float, rows: floa
     """The normal deviate that is as rare as Student's t on the baseline's effective sample size."""
     if abs(excess) < 1e-9 or inflation == np.inf:
         return 0.0
-    # Rare values come in shorter runs than the inflation implies, so their term grows more slowly.
-    squared = excess**2 / (variance * inflation + abs(tail) * math.pow(inflation, 0.7) + 1e-12)
+    squared = excess**2 / (variance * inflation + abs(tail) + 1e-12)
     freedom = rows / inflation / 2
     return math.copysign(math.sqrt(freedom * math.log1p(squared / freedom)), excess)

@@ -101,10 +101,16 @@ def _follow(
     is_warm_up = n_windows < _WARM_UP_WINDOWS or n_windows * n_rows < _WARM_UP_ROWS
     flags = np.zeros((3, n_columns, 2), np.bool_)
     untested, jumped, stopped = flags[0], flags[1], flags[2]
+    widths = np.empty(n_columns)
     for column in range(n_columns):
-        is_number, span = kinds[column] == Kind.NUMBER, ranges[column]
-        width = max(span[HIGH], span[LAST_HIGH]) - min(span[LOW], span[LAST_LOW])
-        flips, changes, path, long_steps, low, high, last = _walk(values[:, column], width)
+        span = ranges[column]
+        widths[column] = max(span[HIGH], span[LAST_HIGH]) - min(span[LOW], span[LAST_LOW])
+    all_flips, all_changes, paths, all_long_steps, lows, highs, lasts = _walk(values, widths)
+    for column in range(n_columns):
+        is_number, span, width = kinds[column] == Kind.NUMBER, ranges[column], widths[column]
+        flips, changes, path = all_flips[column], all_changes[column], paths[column]
+        low, high, last = lows[column], highs[column], lasts[column]
+        long_steps = all_long_steps[column]
         has_range = is_number and low <= high
         trends = path <= _TREND_PATH * (high - low) if has_range else changes <= _TREND_PATH
         first, final = values[0, column], values[n_rows - 1, column]
@@ -144,20 +150,27 @@ def _follow(
 
 
 @inline
-def _walk(values: Doubles, width: float) -> tuple[int, int, float, int, float, float, float]:
-    path, low, high, last = 0.0, np.inf, -np.inf, np.nan
-    flips = long_steps = changes = 0
-    was_present = values[0] == values[0]
-    for value in values:
-        is_present = value == value
-        flips += is_present != was_present
-        was_present = is_present
-        if is_present:
-            if last == last:
-                path += abs(value - last)
-                changes += value != last
-                long_steps += abs(value - last) > width
-            low, high, last = min(low, value), max(high, value), value
+def _walk(values: Doubles, widths: Doubles) -> tuple[Doubles, ...]:
+    """Per column: the flips between missing and present, the changes of value, their total size,
+    those longer than its width, and the lowest, highest and last value. Free of branches."""
+    n = values.shape[1]
+    flips, changes, path, long_steps = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
+    low, high, last = np.full(n, np.inf), np.full(n, -np.inf), np.full(n, np.nan)
+    for row in range(len(values)):
+        cells, above = values[row], values[max(row - 1, 0)]
+        for column in range(n):
+            value, before = cells[column], above[column]
+            flips[column] += 1.0 if (value == value) != (before == before) else 0.0
+            lowest, highest = low[column], high[column]
+            low[column] = value if value < lowest else lowest
+            high[column] = value if value > highest else highest
+        for column in range(n):
+            value, before = cells[column], last[column]
+            step = abs(value - before)
+            path[column] += step if step > 0 else 0.0
+            changes[column] += 1.0 if step > 0 else 0.0
+            long_steps[column] += 1.0 if step > widths[column] else 0.0
+            last[column] = value if value == value else before
     return flips, changes, path, long_steps, low, high, last
 
 

@@ -97,7 +97,7 @@ class Vocabulary:
         """`inflation` is that of each watched column's values, or infinite if it is untested."""
         self.n_windows += 1
         values, tests = self.values, self.novelty
-        slots, in_window = values.find(tokens, keys)
+        slots, firsts, in_window = values.find(tokens, keys)
         floors, distances, n_rows, is_new = _measure(
             tokens,
             slots,
@@ -111,6 +111,7 @@ class Vocabulary:
         surges = _follow_values(
             tokens,
             slots,
+            firsts,
             in_window,
             (values.last_seen, values.counts, values.statistics),
             self.has_tokens,
@@ -127,10 +128,8 @@ class Vocabulary:
         return Assessment(novelty, surges, moments, inflation, slots, is_new)
 
     def learn(self, found: Assessment) -> None:
-        """The baseline is short, to keep up as novelty falls. So it takes no suspect window."""
-        is_usual = found.novelty < 1
-        self.novelty.baseline *= np.where(is_usual, _KEPT_BASELINE, 1.0)
-        self.novelty.learn(found.moments * is_usual, found.novelty)
+        """The baseline is short, to keep up as novelty falls."""
+        self.novelty.learn(found.moments, found.novelty, _KEPT_BASELINE)
 
     def note_alarm(self, found: Assessment, threshold: float) -> None:
         """The short baseline cannot learn a daily cycle, so every alarm brings a penalty."""
@@ -204,9 +203,9 @@ def _measure(
     sums = np.zeros((2, len(groups), n_columns), np.float32)
     distances, sizes, is_new = sums[0], sums[1], np.empty(len(tokens), np.bool_)
     for token in range(len(tokens)):
-        at = tokens[token, ROW], places[tokens[token, COLUMN]]
-        is_new[token] = slots[token] < 0 or last_seen[slots[token]] == 0
-        distances[at] += levels[is_new[token] * (LEVELS // 2)]
+        at = np.uint64(tokens[token, ROW]), np.uint64(places[np.uint64(tokens[token, COLUMN])])
+        is_new[token] = (slots[token] < 0) | (last_seen[slots[token]] == 0)
+        distances[at] += levels[np.uint64(is_new[token] * (LEVELS // 2))]
         sizes[at] += 1
     for column in range(n_columns):
         known = np.float32(1.0 if history[_WINDOWS, column] else np.nan)
@@ -233,6 +232,7 @@ def _class_factor(groups: Ints, class_rows: Doubles) -> float:
 def _follow_values(
     tokens: Ints,
     slots: Ints,
+    firsts: Ints,
     in_window: ShortInts,
     values: tuple[ShortInts, Floats, Floats],
     has_tokens: Bools,
@@ -246,14 +246,11 @@ def _follow_values(
     """Test and count each value of the window. Return each column's highest statistic."""
     (last_seen, counts, statistics), places = values, _places(has_tokens)
     peaks, rises = np.zeros(len(n_rows)), np.zeros((2, len(n_rows)))
-    for token in range(len(tokens)):
-        slot, column = slots[token], places[tokens[token, COLUMN]]
-        if slot < 0 or last_seen[slot] == window:
-            continue
+    for token in firsts:
+        slot, column = np.uint64(slots[token]), np.uint64(places[tokens[token, COLUMN]])
         seen, gap, size = in_window[slot], window - last_seen[slot], n_rows[column]
-        count = statistic = 0.0
-        if last_seen[slot]:
-            count, statistic = counts[slot] * _DECAYS[min(gap, len(_DECAYS)) - 1], statistics[slot]
+        count = counts[slot] * _DECAYS[np.uint64(min(gap, len(_DECAYS)) - 1)]
+        statistic = np.float64(statistics[slot])
         weight, share = 1.0, size / (history[_ROWS, column] + 1e-9)
         if statistic > 0 or seen > 1 + _SWING * count * share:
             # Page's test for a Poisson count, against an upper bound on its usual mean.

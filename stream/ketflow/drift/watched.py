@@ -120,6 +120,26 @@ def _watched_key(keys: Ints, cell: int, stop: int) -> int:
     return name | Kind.TIME.value if kind <= Kind.DAY_FIRST else 0
 
 
+@inline
+def _code(value: float) -> int:
+    """Equal to the value only if that is a whole number."""
+    return int(min(max(value, -(2.0**62)), 2.0**62))
+
+
+@inline
+def _copy_whole(
+    keys: Ints, values: Doubles, start: int, stop: int, wanted: Ints, out: Doubles
+) -> bool:
+    """The quick way, for a row that has just the wanted columns. Says whether it has."""
+    if stop - start != len(wanted):
+        return False
+    differences = 0
+    for at in range(len(wanted)):
+        differences |= keys[np.uint64(start + at)] ^ wanted[at]
+        out[at] = values[np.uint64(start + at)]
+    return differences == 0
+
+
 @kernel
 def _read(
     spans: Ints, keys: Ints, values: Doubles, wanted: Ints, index: ShortInts, has_tokens: Bools
@@ -127,10 +147,23 @@ def _read(
     pool, n_cells, n = len(wanted), 0, 0
     for row in range(len(spans)):
         n_cells += spans[row, 1] - spans[row, 0]
-    out, counts = np.full((len(spans), pool), np.nan), np.zeros(pool + 1, np.int64)
+    out, counts = np.empty((len(spans), pool)), np.zeros(pool + 1, np.int64)
     tokens, last_texts = np.empty((n_cells, 3), np.int64), np.zeros(_WORD_PLACES, np.int64)
+    coded, n_coded, are_plain, n_plain = np.empty(pool, np.int64), 0, True, 0
+    for column in range(pool):
+        coded[n_coded] = column
+        n_coded += has_tokens[column]
+        are_plain &= wanted[column] & KIND_MASK <= Kind.CATEGORY
     for row in range(len(spans)):
         at, before, stop = -1, 0, spans[row, 1]
+        if are_plain and _copy_whole(keys, values, spans[row, 0], stop, wanted, out[row]):
+            for column in coded[:n_coded]:
+                tokens[n, ROW], tokens[n, COLUMN] = row, column
+                tokens[n, CODE] = _code(out[row, column])
+                n += tokens[n, CODE] == out[row, column]
+            n_plain += 1
+            continue
+        out[row] = np.nan
         for cell in range(spans[row, 0], stop):
             key, value = keys[cell], values[cell]
             if key & KIND_MASK:
@@ -159,8 +192,10 @@ def _read(
                 out[row, at] = 0.0 if kind == Kind.TIME else value
                 if not has_tokens[at]:
                     continue
-                code = int(min(max(value, -(2.0**62)), 2.0**62))
+                code = _code(value)
                 is_token = code == value
             tokens[n, ROW], tokens[n, COLUMN], tokens[n, CODE] = row, at if at >= 0 else pool, code
             n += is_token
+    for column in range(pool):
+        counts[column] += n_plain
     return out, tokens[:n], counts

@@ -23,7 +23,7 @@ class Window:
     def __post_init__(self) -> None:
         fits = self.labels.shape == self.losses.shape == (len(self.rows),)
         require(fits and self.n_blocks > 0, "a block needs one label and one loss for each row")
-        require(self.labels.min(initial=0) >= 0, "a label's index cannot be negative")
+        require(not np.count_nonzero(self.labels < 0), "a label's index cannot be negative")
 
 
 def complete_window(waiting: list[Window], block: Window) -> Window | None:
