@@ -102,10 +102,11 @@ class BlockMonitor:
         inflation = self.labelled.typical_inflation**0.65
         shares = self.class_shares.update(labels, 0.2 * budget, inflation)
         findings: dict[Signal, Finding] = {"sse": features.joined(shares)}
+        fired = features.fired or shares.fired
         if loss := self.loss.update(window.losses, labels, 0.4 * budget, inflation):
             findings["loss"] = loss
+            fired |= loss.fired
 
-        fired = any(finding.fired for finding in findings.values())
         self.reset_deferred = fired and features.statistic < _UNMOVED * features.threshold
         if fired:
             if not self.reset_deferred:
@@ -114,7 +115,7 @@ class BlockMonitor:
             self.loss.reset()
             self.recent_labelled.clear()
         elif not self.unlabelled.n_windows:
-            kept = rows if len(rows.keys) <= rows.widths.sum() else rows.compact()
+            kept = rows if _RECENT_WINDOWS * len(rows.keys) <= _RECENT_CELLS else rows.compact()
             room = min(_RECENT_WINDOWS, _RECENT_CELLS // max(len(kept.keys), 1))
             self.recent_labelled = [*self.recent_labelled, kept][-room:] if room else []
         return findings

@@ -19,7 +19,7 @@ from ketflow.drift.watched import CODE, COLUMN, Cells, WatchedColumns
 from ketflow.saved.container import require
 
 _MAX_CELLS = 1 << 18
-# How often columns of numbers are looked over for codes, besides in each reference window.
+# How often columns of numbers are looked over for codes, besides when the columns change.
 _REVIEW_WINDOWS = 100
 # The pool's keys are named from this share of the threshold, since finding them takes time.
 _POOL_NAMED = 0.3
@@ -107,8 +107,7 @@ class FeatureDetector:
         old, vocabulary = self.watched, self.vocabulary
         cells = old.read(window, vocabulary.has_tokens)
         self.watched = new = old.revised(window, cells, self.n_windows)
-        is_due = not len(self.centroids.medians) or self.n_windows % _REVIEW_WINDOWS == 0
-        if new is old and not is_due:
+        if new is old and self.n_windows % _REVIEW_WINDOWS:
             return cells
         columns, channels = old_positions(old.columns, new.columns)
         if new is not old:

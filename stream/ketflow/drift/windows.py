@@ -28,14 +28,13 @@ class Window:
 
 def complete_window(waiting: list[Window], block: Window) -> Window | None:
     """The window that this block completes, if it does. If not, a copy of it joins `waiting`."""
+    if not waiting and len(block.labels) >= MIN_ROWS:
+        return block
     blocks = [*waiting, block]
-    n_rows = sum(len(each.rows) for each in blocks)
-    if n_rows < MIN_ROWS:
+    if sum(len(each.rows) for each in blocks) < MIN_ROWS:
         if len(block.rows):
             waiting.append(Window(block.rows.compact(), block.labels.copy(), block.losses.copy()))
         return None
-    if not waiting:
-        return block
     waiting.clear()
     rows = concatenate([each.rows for each in blocks])
     labels = np.concatenate([each.labels for each in blocks])
