@@ -97,7 +97,7 @@ class BlockMonitor:
         features = self.labelled.update(rows, labels, self.levels, 0.4 * budget)
         if self.reset_deferred and not features.fired:
             self.labelled.reset()
-            self.labelled.update(rows, labels, self.levels, 0.4 * budget)
+            self.labelled.update(rows, labels, self.levels, 0.4 * budget, is_repeat=True)
         # Autocorrelated features make labels and errors so too, though less than themselves.
         inflation = self.labelled.typical_inflation**0.65
         shares = self.class_shares.update(labels, 0.2 * budget, inflation)

@@ -46,8 +46,13 @@ class FeatureDetector:
             "the drift monitor's features are out of shape",
         )
 
-    def update(self, window: Table, labels: Ints, levels: Floats, budget: float) -> Finding:
-        """Test a window, then learn from it. `budget` is its chance of a false alarm."""
+    def update(
+        self, window: Table, labels: Ints, levels: Floats, budget: float, is_repeat: bool = False
+    ) -> Finding:
+        """Test a window, then learn from it. `budget` is its chance of a false alarm.
+
+        A window that comes a second time, to be the reference, says nothing about novelty.
+        """
         cells = self._read(window)
         is_reference = not len(self.centroids.medians)
         groups, layout = self._admit_classes(labels), self.watched.layout
@@ -69,7 +74,7 @@ class FeatureDetector:
         self.n_windows += 1
 
         words, of_words = None, np.zeros(vocabulary.history.shape[1])
-        if len(cells.tokens):
+        if len(cells.tokens) and not is_repeat:
             words = vocabulary.assess(
                 cells.tokens, layout.keys, groups, levels, of_values, threshold
             )
