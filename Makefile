@@ -19,7 +19,7 @@ lint: .venv/.dev
 install: .venv/.dev
 
 kafka:
-	$(PYTHON) tools/kafka/broker.py
+	$(PYTHON) tools/kafka/broker.py $(if $(NODES),--nodes $(NODES))
 
 benchmarks: .venv/.bench
 	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA)) $(ARGS)

@@ -1,4 +1,4 @@
-"""Start a single Apache Kafka node on loopback, for tests and local trials.
+"""Start an Apache Kafka node, or a cluster of them, on loopback, for tests and local trials.
 
 Needs Java 17 or later and Maven, which fetches the jars named in pom.xml the first time.
 """
@@ -13,9 +13,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 POM = Path(__file__).with_name("pom.xml")
+POLICY = Path(__file__).with_name("ManagedPolicy.java")
 CACHE = Path(__file__).parents[2] / ".kafka"
 HOST = "127.0.0.1"
 # The accounts on the secured listeners, which only tests turn on. The guest has no rights.
@@ -27,18 +30,12 @@ _CLUSTER_ID = "a2V0Zmxvdy1sb2NhbC0wMQ"
 _START_SECONDS = 180
 _SETTINGS = {
     "process.roles": "broker,controller",
-    "node.id": 1,
     "controller.listener.names": "CONTROLLER",
     "inter.broker.listener.name": "PLAINTEXT",
     "auto.create.topics.enable": "false",
-    # One node can hold only one replica, and few partitions make the first request quick.
-    "offsets.topic.replication.factor": 1,
+    # Few partitions make the first request quick.
     "offsets.topic.num.partitions": 1,
-    "transaction.state.log.replication.factor": 1,
-    "transaction.state.log.min.isr": 1,
     "transaction.state.log.num.partitions": 1,
-    "share.coordinator.state.topic.replication.factor": 1,
-    "share.coordinator.state.topic.min.isr": 1,
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
@@ -47,6 +44,14 @@ _SETTINGS = {
     # After a crash, the node may register again as soon as its old session has run out.
     "broker.heartbeat.interval.ms": 500,
     "broker.session.timeout.ms": 6000,
+}
+# With three nodes, Kafka's defaults stand: three replicas for these topics, and one for others.
+_UNREPLICATED = {
+    "offsets.topic.replication.factor": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "share.coordinator.state.topic.replication.factor": 1,
+    "share.coordinator.state.topic.min.isr": 1,
 }
 
 
@@ -64,7 +69,7 @@ class Broker:
     """A KRaft node that keeps its data in `folder`. It can be stopped and started again.
 
     With `secured`, it enforces ACLs and also listens with SASL, SASL over TLS, and TLS that asks
-    the client for the node's own certificate: see `address`.
+    the client for the node's own certificate: see `address`. It then has `POLICY` too.
     """
 
     def __init__(
@@ -80,6 +85,8 @@ class Broker:
         if secured:
             self._ports |= {name: free_port() for name in ("SSL", "SASL_PLAINTEXT", "SASL_SSL")}
         self._process: subprocess.Popen[bytes] | None = None
+        self.quorum = [self]
+        """Every node of its cluster, in the order of their ids."""
 
     def __enter__(self) -> "Broker":
         self.start()
@@ -91,6 +98,10 @@ class Broker:
     @property
     def bootstrap_servers(self) -> str:
         return self.address("PLAINTEXT")
+
+    @property
+    def id(self) -> int:
+        return self.quorum.index(self) + 1
 
     def address(self, protocol: str) -> str:
         return f"{HOST}:{self._ports[protocol]}"
@@ -130,19 +141,24 @@ class Broker:
 
     def _java(self) -> list[str]:
         logs = "-Dorg.slf4j.simpleLogger."
+        classpath = os.pathsep.join([_classpath(), str(self.folder / "classes")])
         return [
-            *("java", "-Xmx512m", "-XX:+UseSerialGC", *self._compiler, "-cp", _classpath()),
+            *("java", "-Xmx512m", "-XX:+UseSerialGC", *self._compiler, "-cp", classpath),
             *(f"{logs}defaultLogLevel=warn", f"{logs}log.kafka.server.KafkaRaftServer=info"),
         ]
 
     def _properties(self) -> dict[str, object]:
-        settings = _SETTINGS | {
+        voters = [f"{node.id}@{node.address('CONTROLLER')}" for node in self.quorum]
+        settings = {
+            **_SETTINGS,
+            **(_UNREPLICATED if len(voters) < 3 else {}),
+            "node.id": self.id,
             "log.dirs": self.folder / "data",
             "listeners": ",".join(f"{name}://{self.address(name)}" for name in self._ports),
             "listener.security.protocol.map": ",".join(
                 f"{name}:{'PLAINTEXT' if name == 'CONTROLLER' else name}" for name in self._ports
             ),
-            "controller.quorum.voters": f"1@{self.address('CONTROLLER')}",
+            "controller.quorum.voters": ",".join(voters),
         }
         if not self._secured:
             return settings
@@ -158,6 +174,7 @@ class Broker:
             "sasl.enabled.mechanisms": ",".join(logins).upper(),
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": f"User:ANONYMOUS;User:{USERNAME};User:CN=ketflow",
+            "create.topic.policy.class.name": POLICY.stem,
             "listener.name.ssl.ssl.client.auth": "required",
             "ssl.truststore.location": self.certificate,
             "ssl.truststore.type": "PEM",
@@ -176,7 +193,38 @@ class Broker:
             name = ["-dname", "CN=ketflow", "-ext", f"san=ip:{HOST}"]
             _run(["keytool", "-genkeypair", "-keyalg", "EC", *name, *store])
             _run(["keytool", "-exportcert", "-rfc", "-file", str(self.certificate), *store])
+            # Debian's runtime has the compiler's module, though not its command.
+            javac = ["java", "-m", "jdk.compiler/com.sun.tools.javac.Main", "-cp", _classpath()]
+            _run([*javac, "-d", str(self.folder / "classes"), str(POLICY)])
         _run(command)
+
+
+class Brokers:
+    """A cluster in which every node is a broker and a controller. Three can lose one."""
+
+    def __init__(self, folder: Path, count: int = 3, first_port: int | None = None) -> None:
+        self.nodes = [
+            Broker(folder / f"node-{i + 1}" if count > 1 else folder, first_port and first_port + i)
+            for i in range(count)
+        ]
+        for node in self.nodes:
+            node.quorum = self.nodes
+        self.bootstrap_servers = ",".join(node.bootstrap_servers for node in self.nodes)
+
+    def __enter__(self) -> "Brokers":
+        """Start them together, since none answers before a majority runs."""
+        _classpath()
+        with ThreadPoolExecutor(len(self.nodes)) as pool:
+            try:
+                list(pool.map(Broker.start, self.nodes))
+            except BaseException:
+                self.__exit__()
+                raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for node in self.nodes:
+            node.kill()
 
 
 def _classpath() -> str:
@@ -196,20 +244,24 @@ def _run(command: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--port", type=int, default=9092)
+    parser.add_argument("--port", type=int, default=9092, help="further nodes take the next ones")
+    parser.add_argument("--nodes", type=int, default=1, choices=[1, 3])
     parser.add_argument("--data", type=Path, help="keep topics here (default: discard them)")
     arguments = parser.parse_args()
     if program := missing_program():
         sys.exit(f"A local Kafka needs Java 17+ and Maven, and `{program}` is not on the PATH.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="kafka-") as scratch:
-        broker = Broker((arguments.data or Path(scratch)).resolve(), arguments.port)
+        folder = (arguments.data or Path(scratch)).resolve()
         try:
-            broker.start()
-            print(f"Kafka is ready at {broker.bootstrap_servers}. Ctrl-C stops it.", flush=True)
-            broker.wait()
+            with Brokers(folder, arguments.nodes, arguments.port) as kafka:
+                print(f"Kafka is ready at {kafka.bootstrap_servers}. Ctrl-C stops it.", flush=True)
+                with suppress(KeyboardInterrupt):
+                    for node in kafka.nodes:
+                        node.wait()
+                kafka.nodes[0].stop()  # The last nodes of a cluster would wait for a majority.
         except KeyboardInterrupt:
-            broker.stop()
+            pass
         except RuntimeError as error:
             sys.exit(str(error))
 
