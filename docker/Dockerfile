@@ -1,5 +1,6 @@
 # From the repository's root: docker build -f docker/Dockerfile -t ketflow:0.1.0 .
-ARG TARGETARCH=amd64
+# The builder sets it. A default here would override that.
+ARG TARGETARCH
 
 FROM python:3.11-slim-bookworm AS base
 ENV PATH=/opt/venv/bin:$PATH

@@ -46,7 +46,8 @@ services:
 
   ketflow:
     <<: *ketflow
-    command: [serve]
+    command: [serve, --state-dir, /data/state]
+    volumes: ["state:/data"] # without it, each start rebuilds the waiting events from Kafka
     restart: unless-stopped
     ports: ["127.0.0.1:9464:9464"]
     stop_grace_period: 30s # to commit and write a last snapshot
@@ -97,5 +98,6 @@ services:
 
 volumes:
   kafka:
+  state:
   prometheus:
   features:

@@ -43,6 +43,10 @@ def test_the_image_is_built_from_files_and_extras_that_exist():
     assert set(extras) <= set(metadata("ketflow").get_all("Provides-Extra"))
 
 
+def test_the_builder_chooses_the_architecture():
+    assert re.findall(r"^ARG TARGETARCH.*", DOCKERFILE, re.M) == ["ARG TARGETARCH"]
+
+
 def test_promtool_accepts_the_configuration_and_every_rule_passes_its_test():
     output_of("promtool", "check", "config", "deploy/prometheus/prometheus.yml")
     output_of("promtool", "test", "rules", "deploy/prometheus/alerts.test.yml")
@@ -120,6 +124,23 @@ def test_every_pod_is_confined_and_takes_secrets_by_reference(objects):
         assert set(container["resources"]["limits"]) == {"cpu", "memory"}
         assert any("secretRef" in source for source in container["envFrom"])
         assert container["ports"] == [{"name": "http", "containerPort": DEFAULT_PORT}]
+
+
+def test_the_state_folder_is_on_a_volume_that_outlasts_its_container(services, objects):
+    def holder(arguments):
+        return str(PurePosixPath(arguments[arguments.index("--state-dir") + 1]).parent)
+
+    service = services["ketflow"]
+    (volume,) = service["volumes"]
+    assert (volume["type"], volume["target"]) == ("volume", holder(service["command"]))
+    assert f"-o ketflow -g ketflow {volume['target']}" in DOCKERFILE, "a new volume takes its owner"
+
+    (learner,) = (each["spec"] for each in objects if each["kind"] == "StatefulSet")
+    pod, (claim,) = learner["template"]["spec"], learner["volumeClaimTemplates"]
+    (container,) = pod["containers"]
+    mount = {"name": claim["metadata"]["name"], "mountPath": holder(container["args"])}
+    assert mount in container["volumeMounts"]
+    assert pod["securityContext"]["fsGroup"] == pod["securityContext"]["runAsGroup"]
 
 
 def test_there_is_a_partition_for_every_scorer(objects):

@@ -36,7 +36,7 @@ def manifests():
 
 
 def pods(objects):
-    workloads = (each for each in objects if each["kind"] in ("Deployment", "Job"))
+    workloads = (each for each in objects if each["kind"] in ("Deployment", "StatefulSet", "Job"))
     return {each["metadata"]["name"]: each["spec"]["template"]["spec"] for each in workloads}
 
 

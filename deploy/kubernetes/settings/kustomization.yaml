@@ -24,4 +24,4 @@ labels:
 patches:
   - path: pod.yaml
     target:
-      kind: Deployment|Job
+      kind: Deployment|StatefulSet|Job
