@@ -1,4 +1,4 @@
-"""Exactly-once under seeded faults, on a local Apache Kafka.
+"""Exactly-once under seeded faults, on three Apache Kafka nodes whose default replication is 1.
 
 Goal: with 200,000 events and at least 30 faults, a read_committed reader sees one prediction for
 each event, and each label is learned once. On one partition, the predictions and the final model
@@ -11,12 +11,16 @@ import signal
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
-from confluent_kafka import KafkaException
+from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
+from confluent_kafka.admin import OffsetSpec, PartitionMetadata
 
 from benchmarks.common import argument_parser, print_table
 from benchmarks.kafka_load import committed
@@ -26,16 +30,20 @@ from ketflow_services.kafka.clients.connection import connect
 from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.serve.state_topic import read_stored_state
 from ketflow_services.settings import Settings
-from tools.kafka.broker import Broker
+from tools.kafka.broker import Broker, Brokers
 from tools.kafka.harness import Instance, Topics, drifting_events, wait_until
 
-ONE_PARTITION = ("kill", "pause", "restart broker", "kill", "terminate", "kill")
-SPLIT_ROLES = (
-    *("scorer joins", "kill scorer", "pause scorer", "scorer leaves"),
-    *("kill", "restart broker", "pause", "kill scorer"),
+ONE_PARTITION = (
+    *("kill", "kill leader broker", "pause", "kill coordinator"),
+    *("terminate", "kill", "restart broker", "kill"),
 )
+SPLIT_ROLES = (
+    *("scorer joins", "kill leader broker", "kill scorer", "pause scorer", "kill coordinator"),
+    *("scorer leaves", "kill", "restart broker", "pause", "kill scorer"),
+)
+_BROKER_KILLS = ("kill leader broker", "kill coordinator")
 _TIMEOUTS = ["--session-timeout", "3", "--transaction-timeout", "5", "--request-timeout", "5"]
-_BURST_SECONDS = 1.0
+_BURST_SECONDS, _BURST_STEPS = 1.0, 50
 
 
 @dataclass
@@ -58,14 +66,16 @@ class _Deployment:
     """Two instances that learn, one of them standing by, and with split roles two scorers."""
 
     def __init__(
-        self, broker: Broker, settings: Settings, split: bool, stack: ExitStack, logs: Path
+        self, settings: Settings, split: bool, draw: random.Random, stack: ExitStack, logs: Path
     ):
-        self._broker, self._stack, self._logs = broker, stack, logs
+        self._draw, self._stack, self._logs = draw, stack, logs
         self._arguments = [
             *("--bootstrap-servers", settings.bootstrap_servers, "--client", settings.client),
             *("--application-id", settings.application_id, "--snapshot-records", "15000"),
-            *_TIMEOUTS,
+            *("--partitions", "4" if split else "1", *_TIMEOUTS),
         ]
+        self._disks = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self._disk_of: dict[Instance, str] = {}
         self._role = "learner" if split else "all"
         self.learners = [self._start(self._role) for _ in range(2)]
         self.scorers = [self._start("scorer") for _ in range(2 * split)]
@@ -78,13 +88,13 @@ class _Deployment:
         for scorer in self.scorers:
             scorer.wait_for("active", "standby")
 
-    def inject(self, fault: str, draw: random.Random) -> None:
-        if fault.startswith("restart"):
-            # A lone Kafka 4.4 node that stops in mid-transaction can drop its markers, which blocks
-            # every read_committed reader of those partitions for good. SIGKILL makes that likelier.
-            self._broker.stop()
-            self._broker.start()
-        elif fault == "scorer joins":
+    def signal_all(self, number: signal.Signals) -> None:
+        for instance in self.learners + self.scorers:
+            instance.process.send_signal(number)
+
+    def inject(self, fault: str) -> None:
+        draw = self._draw
+        if fault == "scorer joins":
             self.scorers.append(self._start("scorer"))
         elif fault == "scorer leaves":
             self._terminate(self.scorers.pop(draw.randrange(len(self.scorers))))
@@ -112,68 +122,155 @@ class _Deployment:
             victim.kill()
         else:
             self._terminate(victim)
-        self.learners.append(self._start(self._role))
+        # Its successor gets its disk, as it was left, or an empty one.
+        disk = self._draw.choice([self._disk_of[victim], None])
+        self.learners.append(self._start(self._role, disk))
 
     def _terminate(self, instance: Instance) -> None:
         if instance.stop():
             raise RuntimeError(f"SIGTERM was not clean:\n{instance.log.read_text()[-3000:]}")
 
-    def _start(self, role: str) -> Instance:
-        return self._stack.enter_context(Instance([*self._arguments, "--role", role], self._logs))
+    def _start(self, role: str, disk: str | None = None) -> Instance:
+        disk = disk or str(self._disks / str(len(self._disk_of)))
+        instance = Instance([*self._arguments, "--role", role, "--state-dir", disk], self._logs)
+        self._disk_of[instance] = disk
+        return self._stack.enter_context(instance)
+
+
+def _ask(kafka: Brokers, question: Callable[[Topics], object], what: str) -> Any:
+    """Until it is true. Each failure gets a new client: one can hang after a broker restart."""
+    topics = Topics(kafka.bootstrap_servers)
+
+    def answer() -> object:
+        nonlocal topics
+        try:
+            return question(topics)
+        except KafkaException:
+            topics = Topics(kafka.bootstrap_servers)
+            return None
+
+    return wait_until(answer, what, seconds=300)
+
+
+def _partitions(topics: Topics) -> dict[tuple[str, int], PartitionMetadata]:
+    listed = topics.admin.list_topics(timeout=5).topics.items()
+    return {(name, id): each for name, topic in listed for id, each in topic.partitions.items()}
+
+
+def _in_sync(topics: Topics) -> bool:
+    return all(len(each.isrs) == len(each.replicas) for each in _partitions(topics).values())
+
+
+def _open_transactions(topics: Topics, places: list[tuple[str, int]]) -> list[tuple[str, int]]:
+    """The partitions in which a transaction has records and no marker yet."""
+
+    def ends(level: IsolationLevel) -> list[int]:
+        wanted = {TopicPartition(*place): OffsetSpec.latest() for place in places}
+        asked = topics.admin.list_offsets(wanted, isolation_level=level, request_timeout=5)
+        return [asked[each].result().offset for each in wanted]
+
+    written, stable = ends(IsolationLevel.READ_UNCOMMITTED), ends(IsolationLevel.READ_COMMITTED)
+    return [place for place, end, last in zip(places, written, stable, strict=True) if last < end]
+
+
+def _end_broker_in_a_transaction(
+    kafka: Brokers,
+    deployment: _Deployment,
+    fault: str,
+    topic: str,
+    burst: Iterator[None],
+    draw: random.Random,
+) -> Broker:
+    """Run the service a moment at a time until it has a transaction open in `topic`.
+
+    The broker that leads that partition, or the transaction's coordinator, then ends: half of
+    the time with the service held still, and otherwise as it goes on to commit.
+    """
+    topics = Topics(kafka.bootstrap_servers)
+    places = [place for place in _partitions(topics) if place[0] == topic]
+    try:
+        for _ in burst:
+            for _ in range(20):
+                deployment.signal_all(signal.SIGCONT)
+                time.sleep(draw.uniform(0, 0.01))
+                deployment.signal_all(signal.SIGSTOP)
+                if not (found := _open_transactions(topics, places)):
+                    continue
+                place = ("__transaction_state", 0) if fault == "kill coordinator" else found[0]
+                victim = kafka.nodes[_partitions(topics)[place].leader - 1]
+                if draw.random() < 0.5:
+                    deployment.signal_all(signal.SIGCONT)
+                    time.sleep(draw.uniform(0, 0.005))
+                victim.kill()
+                return victim
+    finally:
+        deployment.signal_all(signal.SIGCONT)
+    raise RuntimeError(f"no transaction was seen open in {topic} during a whole burst")
 
 
 def run_with_faults(
-    broker: Broker, settings: Settings, events: int, faults: list[str], seed: int, logs: Path
+    kafka: Brokers, settings: Settings, events: int, faults: list[str], seed: int, logs: Path
 ) -> Result:
-    """Each fault happens at a random moment of a burst of input."""
+    """Each fault happens in a burst of input. ketflow creates every topic, the input's too."""
     split = any("scorer" in fault for fault in faults)
-    names, topics, draw = (
-        ApplicationNames.of(settings),
-        Topics(broker.bootstrap_servers),
-        random.Random(seed),
-    )
-    values = [json.dumps(each).encode() for each in drifting_events(events, seed, late=0.3)]
-    topics.create(names.events, 4 if split else 1)
-    burst = -(-len(values) // (len(faults) + 1))
+    names, draw = ApplicationNames.of(settings), random.Random(seed)
+    topics = Topics(kafka.bootstrap_servers)
+    # Labels are late enough for their events to wait through several faults.
+    stream = drifting_events(events, seed, late=0.3, delay=events // 4)
+    values = [json.dumps(each).encode() for each in stream]
+    ends = [len(values) * (number + 1) // (len(faults) + 1) for number in range(len(faults) + 1)]
 
-    def feed(number: int) -> None:
-        part = values[number * burst : (number + 1) * burst]
-        for start in range(0, len(part), step := -(-burst // 50)):
-            topics.write(names.events, part[start : start + step])
-            time.sleep(_BURST_SECONDS / 50)
+    def burst_of(start: int, end: int) -> Iterator[None]:
+        step = -(-(end - start) // _BURST_STEPS)
+        for at in range(start, end, step):
+            topics.write(names.events, values[at : min(at + step, end)])
+            yield
+
+    def feed(burst: Iterator[None]) -> None:
+        for _ in burst:
+            time.sleep(_BURST_SECONDS / _BURST_STEPS)
 
     def catch_up(sent: int) -> None:
         """Then the next fault meets a service at work, not one that is still starting."""
         deployment.settle()
-        groups = [names.answering_group, names.learner] if split else [names.answering_group]
-        observer = Topics(broker.bootstrap_servers)  # An admin client hangs after a broker restart.
-
-        def caught_up() -> bool:
-            with suppress(KafkaException):
-                return all(committed(observer, group, names.events) == sent for group in groups)
-            return False
-
-        wait_until(caught_up, f"{groups} to commit {sent} records", seconds=300)
+        for group in [names.answering_group, names.learner] if split else [names.answering_group]:
+            _ask(
+                kafka,
+                lambda observer, group=group: committed(observer, group, names.events) == sent,
+                f"{group} to commit {sent} records",
+            )
+        deployment.settle()
 
     with ExitStack() as stack, ThreadPoolExecutor(1) as feeder:
-        deployment = _Deployment(broker, settings, split, stack, logs)
-        feed(0)
-        for number, fault in enumerate(faults, 1):
-            catch_up(min(number * burst, len(values)))
-            if fault == "restart idle broker":
-                deployment.inject(fault, draw)
-                feed(number)
-                continue
-            feeding = feeder.submit(feed, number)
+        deployment = _Deployment(settings, split, draw, stack, logs)
+        deployment.active()
+        feed(burst_of(0, ends[0]))
+        catch_up(ends[0])
+        for fault, (start, end) in zip(faults, pairwise(ends), strict=True):
+            burst, ended = burst_of(start, end), None
+            if fault in _BROKER_KILLS:
+                topic = draw.choice([names.predictions, names.state])
+                ended = _end_broker_in_a_transaction(kafka, deployment, fault, topic, burst, draw)
+            feeding = feeder.submit(feed, burst)
             time.sleep(draw.uniform(0, _BURST_SECONDS))
-            deployment.inject(fault, draw)
-            feeding.result()
-        catch_up(len(values))
-        with closing(connect(settings)) as cluster:
-            final = read_stored_state(cluster, names.state).rebuild(cluster, settings)
+            if fault == "restart broker":
+                (ended := draw.choice(kafka.nodes)).stop()
+            elif not ended:
+                deployment.inject(fault)
+            try:
+                feeding.result()
+                catch_up(end)  # On two brokers, if one has ended.
+            finally:
+                if ended:
+                    ended.start()
+            _ask(kafka, _in_sync, "every replica to be in sync")
         for instance in deployment.learners + deployment.scorers:
             instance.stop()
-    predictions = [message.value() for message in topics.read(names.predictions)]
+        with closing(connect(settings)) as cluster:
+            final = read_stored_state(cluster, names.state).rebuild(cluster, settings)
+    predictions = [
+        message.value() for message in Topics(kafka.bootstrap_servers).read(names.predictions)
+    ]
 
     answers = Counter(json.loads(each)["id"] for each in predictions)
     same = None
@@ -198,30 +295,30 @@ def main() -> None:
     parser.add_argument("--roles", action="append", choices=["all", "split"])
     parser.add_argument("--logs", type=Path, help="keep the instances' logs here")
     arguments = parser.parse_args()
-    events, count = (20_000, 8) if arguments.quick else (200_000, 32)
+    events, count = (20_000, 10) if arguments.quick else (200_000, 32)
     results = []
 
-    def rows(broker: Broker, logs: Path):
+    def rows(kafka: Brokers, logs: Path):
         for client in arguments.client or ["kafka-python", "confluent"]:
             for roles in arguments.roles or ["all", "split"]:
                 kinds = SPLIT_ROLES if roles == "split" else ONE_PARTITION
                 faults = [kinds[i % len(kinds)] for i in range(count)]
                 settings = Settings(
-                    bootstrap_servers=broker.bootstrap_servers,
+                    bootstrap_servers=kafka.bootstrap_servers,
                     application_id=f"faults-{client}-{roles}",
                     client=client,
                 )
-                r = run_with_faults(broker, settings, events, faults, arguments.seed, logs)
+                r = run_with_faults(kafka, settings, events, faults, arguments.seed, logs)
                 results.append(r)
                 listed = ", ".join(f"{n} {fault}" for fault, n in r.faults.items())
                 same = {True: "yes", False: "NO", None: "-"}[r.same_as_undisturbed]
                 yield client, roles, events, listed, r.missing, r.duplicated, r.learned, same
 
     header = ["Client", "Roles", "Events", "Faults", "Missing", "Duplicated", "Labels learned"]
-    with tempfile.TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
+    with tempfile.TemporaryDirectory() as folder, Brokers(Path(folder, "kafka")) as kafka:
         logs = arguments.logs or Path(folder)
         logs.mkdir(parents=True, exist_ok=True)
-        print_table([*header, "Equals undisturbed run"], rows(broker, logs))
+        print_table([*header, "Equals undisturbed run"], rows(kafka, logs))
     raise SystemExit(not all(result.passed for result in results))
 
 

@@ -1,26 +1,85 @@
-"""The short form of benchmarks/kafka_faults.py: real processes, real signals."""
+"""On three brokers whose default replication is 1: topics, and benchmarks/kafka_faults.py."""
+
+from contextlib import closing
 
 import pytest
 
 from benchmarks.kafka_faults import run_with_faults
+from ketflow_services.kafka.clients.connection import connect
+from ketflow_services.kafka.topics import ensure_topic
 from ketflow_services.settings import Settings
+from tests.support.service import Application, logged
+from tools.kafka.broker import Brokers, missing_program
+from tools.kafka.harness import Topics, wait_until
+
+UNSAFE = "a broker failure can lose or repeat records of a topic"
+
+
+@pytest.fixture(scope="module")
+def kafka(tmp_path_factory):
+    if program := missing_program():
+        pytest.skip(f"Apache Kafka needs Java 17+ and Maven, and `{program}` is not installed")
+    with Brokers(tmp_path_factory.mktemp("kafka")) as running:
+        yield running
+
+
+def replicas(topics, topic):
+    partitions = topics.admin.list_topics(topic, timeout=30).topics[topic].partitions
+    return {len(each.replicas) for each in partitions.values()}
+
+
+def test_new_topics_survive_a_broker_and_those_that_would_not_are_named(
+    kafka, application_id, client, tmp_path, caplog
+):
+    with Application(kafka, application_id, client, tmp_path) as app:
+        names, topics = app.names, app.topics
+        topics.create(names.events)
+        topics.create(names.predictions, replicas=3)
+        unclean = {"min_insync_replicas": "2", "unclean_leader_election_enable": "true"}
+        topics.create(names.alerts, replicas=3, **unclean)
+        app.serve().wait_for("active")
+        assert {each["topic"]: each["cause"] for each in logged(caplog, UNSAFE)} == {
+            names.events: "it has one replica",
+            names.predictions: "min.insync.replicas is 1",
+            names.alerts: "unclean leader election is on",
+        }
+        for topic in (names.dead_letters, *names.internal):
+            assert replicas(topics, topic) == {3}
+            assert topics.config(topic)["min.insync.replicas"] == "2"
 
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     "faults",
     [
-        # Idle, since a lone broker that stops in mid-transaction sometimes never finishes it.
-        ["kill", "pause", "restart idle broker"],
-        ["scorer joins", "kill scorer", "pause scorer", "scorer leaves", "kill"],
+        ["kill", "kill leader broker", "pause"],
+        [
+            "scorer joins",
+            "kill scorer",
+            "kill coordinator",
+            "pause scorer",
+            "scorer leaves",
+            "kill",
+        ],
     ],
     ids=["one partition", "split roles"],
 )
 def test_one_prediction_for_each_event_and_each_label_learned_once(
-    broker, application_id, client, faults, tmp_path
+    kafka, application_id, client, faults, tmp_path
 ):
     settings = Settings(
-        bootstrap_servers=broker.bootstrap_servers, application_id=application_id, client=client
+        bootstrap_servers=kafka.bootstrap_servers, application_id=application_id, client=client
     )
-    result = run_with_faults(broker, settings, 20_000, faults, seed=0, logs=tmp_path)
+    result = run_with_faults(kafka, settings, 10_000, faults, seed=0, logs=tmp_path)
     assert result.passed, result
+
+
+def test_a_topic_created_while_a_broker_is_down_has_a_replica_there(kafka, application_id):
+    """Last, so that the broker need not start again."""
+    kafka.nodes[2].stop()
+    running = kafka.nodes[0].bootstrap_servers
+    for client in ("kafka-python", "confluent"):
+        with closing(connect(Settings(bootstrap_servers=running, client=client))) as cluster:
+            wait_until(lambda: cluster.broker_count() == 2)
+            ensure_topic(cluster, topic := f"{application_id}-{client}")
+        assert replicas(Topics(running), topic) == {3}

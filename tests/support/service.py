@@ -121,3 +121,8 @@ def assert_as_undisturbed(app, events, **settings):
     assert app.predictions(len(predictions)) == predictions
     wait_until(lambda: app.stored().positions[app.names.events, 0] == len(events))
     assert app.pipeline().model.to_bytes() == pipeline.model.to_bytes()
+
+
+def logged(caplog, message):
+    """The fields of each line of the log whose message starts so."""
+    return [each.fields for each in caplog.records if each.getMessage().startswith(message)]

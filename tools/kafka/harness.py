@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from tools.kafka.broker import HOST, free_port
 
@@ -37,8 +37,10 @@ def wait_until(condition: Callable[[], T], what: str = "", seconds: float = 120)
     return result
 
 
-def drifting_events(count: int, seed: int = 0, late: float = 0.0) -> Iterator[dict[str, object]]:
-    """`count` events, each labelled once. A share `late` of the labels follows separately."""
+def drifting_events(
+    count: int, seed: int = 0, late: float = 0.0, delay: int = 500
+) -> Iterator[dict[str, object]]:
+    """`count` events, each labelled once. A share `late` of the labels is up to `delay` behind."""
     draw = random.Random(seed)
     due: dict[int, list[dict[str, object]]] = {}
     for number in range(count):
@@ -46,7 +48,7 @@ def drifting_events(count: int, seed: int = 0, late: float = 0.0) -> Iterator[di
         label = "up" if (x[0] + x[1] > 0) == (number // 20_000 % 2 == 0) else "down"
         event = {"id": f"e{number}", "features": dict(zip("abcd", x, strict=True))}
         if draw.random() < late:
-            arrival = min(number + draw.randrange(500), count - 1)
+            arrival = min(number + draw.randrange(delay), count - 1)
             due.setdefault(arrival, []).append({"id": event["id"], "label": label})
         else:
             event["label"] = label
@@ -61,10 +63,19 @@ class Topics:
         spread = {"enable.idempotence": True, "sticky.partitioning.linger.ms": 0}
         self.producer = Producer(self._config | spread)
 
-    def create(self, topic: str, partitions: int = 1, **config: str) -> None:
+    def create(self, topic: str, partitions: int = 1, replicas: int = -1, **config: str) -> None:
         dotted = {name.replace("_", "."): value for name, value in config.items()}
-        self.admin.create_topics([NewTopic(topic, partitions, config=dotted)])[topic].result()
+        wanted = NewTopic(topic, partitions, replicas, config=dotted)
+        self.admin.create_topics([wanted])[topic].result()
         wait_until(lambda: self.partitions(topic), topic)
+
+    def delete(self, topic: str) -> None:
+        self.admin.delete_topics([topic])[topic].result()
+        wait_until(lambda: not self.partitions(topic), f"{topic} to go")
+
+    def config(self, topic: str) -> dict[str, str]:
+        [found] = self.admin.describe_configs([ConfigResource("topic", topic)]).values()
+        return {name: entry.value for name, entry in found.result().items()}
 
     def partitions(self, topic: str) -> int:
         return len(self.admin.list_topics(topic, timeout=30).topics[topic].partitions)
