@@ -16,6 +16,7 @@ from ketflow_services.classifier.events import (
     EventRules,
     RecordLike,
     Rejected,
+    UnreadableValue,
 )
 from ketflow_services.classifier.predictions import decode_prediction
 from ketflow_services.classifier.results import BatchResult
@@ -89,6 +90,8 @@ def _read_prediction(source: int, message: bytes, record: RecordLike, result: Ba
 
 def _decode_unusual(value: bytes) -> dict[str, Any]:
     """For what the typed decoder refuses: bare NaN and Infinity, nested fields, and bad input."""
+    if isinstance(value, UnreadableValue):
+        raise Rejected("unreadable", "the Kafka client could not decode the batch that holds it")
     try:
         parsed = json.loads(value.decode().removeprefix("\ufeff"))
         # Encoding turns NaN and Infinity into null, and refuses an unpaired surrogate.

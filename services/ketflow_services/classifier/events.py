@@ -20,6 +20,7 @@ SOURCE_HEADER = "ketflow-source"
 Id = str | int | float
 Reason = Literal[
     "too_large",
+    "unreadable",
     "invalid_utf8",
     "invalid_json",
     "not_an_object",
@@ -75,6 +76,10 @@ class CutLine(bytes):
 
     length: int
     sha256: str
+
+
+class UnreadableValue(bytes):
+    """Empty, in place of a value that the transport could not decompress."""
 
 
 class Event(msgspec.Struct, gc=False, omit_defaults=True):

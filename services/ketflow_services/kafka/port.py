@@ -59,8 +59,9 @@ class ConsumerRecord(msgspec.Struct, gc=False):
     offset: int
     key: bytes | None
     value: bytes | None
+    """An `UnreadableValue` if the client cannot decode the batch that holds it."""
     headers: Sequence[Header]
-    """None are given if the name of one is not UTF-8."""
+    """A name that is not UTF-8 has its bad bytes replaced, or else no header is given."""
     timestamp: int
     """Milliseconds since the epoch."""
 

@@ -67,7 +67,7 @@ class ApplicationNames:
             learner=f"{app}-learner",
             election_group=f"{app}-election",
         )
-        topics = [*names.streams, names.alerts, names.dead_letters, *names.internal]
+        topics = names.topics
         for name in (app, *topics):
             if not _LEGAL_NAME.fullmatch(name):
                 raise InputError(
@@ -78,8 +78,16 @@ class ApplicationNames:
         return names
 
     @property
+    def topics(self) -> list[str]:
+        return [*self.streams, self.alerts, self.dead_letters, *self.internal]
+
+    @property
     def streams(self) -> list[str]:
         return [name for name in (self.events, self.labels, self.predictions) if name]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.predictions, self.alerts, self.dead_letters]
 
     @property
     def internal(self) -> list[str]:

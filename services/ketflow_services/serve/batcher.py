@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import BatchResult
+from ketflow_services.kafka.limits import envelope_bytes
 from ketflow_services.kafka.port import (
     ConsumerRecord,
     Partition,
@@ -80,6 +81,9 @@ class Batcher:
             scale = max(settings.commit_interval, _SHORTEST_BUSY_SECONDS) / max(seconds, 1e-6)
             wanted = int(self._limit * min(max(scale, 0.7), 1.5))
             self._limit = min(max(wanted, _SMALLEST_LIMIT), settings.batch_size)
+        if batch.predictions:  # With many classes, a prediction is far larger than its event.
+            size = len(batch.predictions.messages()[-1])
+            self._limit = min(self._limit, MAX_BATCH_BYTES // size + 1)
         return batch
 
     def close(self) -> None:
@@ -97,7 +101,7 @@ class Batcher:
             left = deadline - time.monotonic()
             polled = self._consumer.poll(wanted, min(max(left, 0), 0.5))
             records += polled
-            size += sum([len(record.value or b"") for record in polled])
+            size += sum([len(r.value or b"") + envelope_bytes(r.key, r.headers) for r in polled])
             if len(polled) < wanted and (left <= 0 or self._context.stop.is_set()):
                 break
         self._closed_at = time.monotonic()

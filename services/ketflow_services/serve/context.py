@@ -6,10 +6,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from ketflow_services.classifier.results import BatchResult
+from ketflow_services.kafka.limits import TopicLimits, read_limits
 from ketflow_services.kafka.port import Cluster, ConsumerRecord
 from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.logs import fields
@@ -49,6 +51,11 @@ class ServiceContext:
     """Unique to this run of the service, and the same with each of its connections."""
     is_computing: bool = False
     _probe: Every = field(default_factory=lambda: Every(2))
+
+    @cached_property
+    def limits(self) -> dict[str, TopicLimits]:
+        """Of the topics that answers go to."""
+        return {topic: read_limits(self.cluster, topic) for topic in self.names.outputs}
 
     def enter(self, state: InstanceState) -> None:
         if self.telemetry.health.state != state:

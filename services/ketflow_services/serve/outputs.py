@@ -1,10 +1,15 @@
-"""A batch's predictions, dead letters and alerts as messages to produce."""
+"""A batch's predictions, dead letters and alerts as messages that their topics will accept."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
+
+import msgspec
 
 from ketflow_services.classifier.events import SOURCE_HEADER, source_of
+from ketflow_services.classifier.predictions import decode_prediction
 from ketflow_services.classifier.results import BatchResult
+from ketflow_services.kafka.limits import TopicLimits, envelope_bytes
 from ketflow_services.kafka.port import ConsumerRecord, Message, Partition
 from ketflow_services.logs import fields
 from ketflow_services.serve.context import ServiceContext
@@ -13,7 +18,6 @@ log = logging.getLogger(__name__)
 
 # An answer must fit in a record however large its event's key and headers were.
 _MAX_COPIED_BYTES = 256 << 10
-_HEADER_OVERHEAD = 10
 
 Outputs = dict[str, Iterable[Message]]
 """By topic."""
@@ -32,12 +36,13 @@ def outputs_of(
     def is_answered(record: ConsumerRecord) -> bool:
         return record.offset < answered.get(Partition(record.topic, record.partition), 0)
 
-    names = context.names
+    names, limits = context.names, context.limits
     sources = [records[i] for i in batch.predictions.sources]
     pairs = list(zip(sources, batch.predictions.messages(), strict=True))
     if answered:
         pairs = [pair for pair in pairs if not is_answered(pair[0])]
-    predictions = [_answer(record, value) for record, value in pairs]
+    topic = limits[names.predictions]
+    predictions = [_answer(record, value, topic, is_prediction=True) for record, value in pairs]
     if name_sources:
         predictions = [
             (key, value, [*headers, (SOURCE_HEADER, source_of(record).encode())])
@@ -46,21 +51,45 @@ def outputs_of(
     return {
         names.predictions: predictions,
         names.dead_letters: [
-            _answer(records[letter.source], letter.encode())
+            _answer(records[letter.source], letter.encode(), limits[names.dead_letters])
             for letter in batch.dead_letters
             if letter.reason == "too_many_classes" or not is_answered(records[letter.source])
         ],
-        names.alerts: [(None, alert.encode(), ()) for alert in batch.alerts],
+        names.alerts: [
+            (_own_key(records[alert.source], limits[names.alerts]), alert.encode(), ())
+            for alert in batch.alerts
+        ],
     }
 
 
-def _answer(record: ConsumerRecord, value: bytes) -> Message:
+def _answer(
+    record: ConsumerRecord, value: bytes, topic: TopicLimits, is_prediction: bool = False
+) -> Message:
     key, headers = record.key, record.headers
-    size = len(key) if key else 0
-    for name, content in headers:
-        size += 4 * len(name) + len(content or b"") + _HEADER_OVERHEAD
-    if size <= _MAX_COPIED_BYTES:
-        return key, value, headers
-    place = fields(topic=record.topic, partition=record.partition, offset=record.offset)
-    log.warning("key and headers are too large to carry over", extra=place)
-    return None, value, ()
+    copied = envelope_bytes(key, headers)
+    if copied > _MAX_COPIED_BYTES:
+        log.warning("key and headers are too large to carry over", extra=_place(record))
+        key, headers, copied = None, (), 0
+    if copied + len(value) > topic.max_bytes and is_prediction:
+        log.warning("a prediction lists only the classes that fit its topic", extra=_place(record))
+        value = _with_likeliest_classes(value, topic.max_bytes - copied)
+    return _own_key(record, topic) if key is None else key, value, headers
+
+
+def _own_key(record: ConsumerRecord, topic: TopicLimits) -> bytes | None:
+    return source_of(record).encode() if topic.needs_key else None
+
+
+def _with_likeliest_classes(message: bytes, max_bytes: int) -> bytes:
+    prediction = decode_prediction(message)
+    excess = len(message) - max_bytes
+    for name, share in sorted(prediction.probabilities.items(), key=itemgetter(1)):
+        if excess <= 0:
+            break
+        del prediction.probabilities[name]
+        excess -= len(msgspec.json.encode({name: share})) - 1
+    return msgspec.json.encode(prediction)
+
+
+def _place(record: ConsumerRecord) -> dict[str, object]:
+    return fields(topic=record.topic, partition=record.partition, offset=record.offset)

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 
 from ketflow.errors import BackendError
 from ketflow_services.kafka.clients.connection import connect
+from ketflow_services.kafka.durability import warn_of_unsafe_topics
 from ketflow_services.kafka.port import RetriableError
 from ketflow_services.kafka.topics import ApplicationNames, ensure_topics
 from ketflow_services.logs import fields
@@ -30,12 +31,15 @@ def run_service(settings: Settings, telemetry: Telemetry, stop: threading.Event)
     names = ApplicationNames.of(settings)
     run_role = run_scorer if settings.role == "scorer" else run_learner
     instance = secrets.token_hex(8)
-    pause = _FIRST_PAUSE
+    pause, is_checked = _FIRST_PAUSE, False
     while not stop.is_set():
         started = time.monotonic()
         try:
             with closing(connect(settings)) as cluster, suppress(Stopped):
                 ensure_topics(cluster, names, settings.partitions)
+                if not is_checked:
+                    warn_of_unsafe_topics(cluster, names.topics, f"{settings.application_id}-check")
+                    is_checked = True
                 context = ServiceContext(settings, names, cluster, telemetry, stop, instance)
                 ensure_start(context)
                 run_role(context)

@@ -25,5 +25,8 @@ def untrusted(settings: Settings, cause: object) -> FatalError:
     )
 
 
-def too_large(topic: str) -> TooLargeError:
-    return TooLargeError(f"a record is too large for topic {topic}: raise its max.message.bytes")
+def too_large(topic: str, cause: object) -> TooLargeError:
+    return TooLargeError(
+        f"a record is too large for topic {topic}, by its max.message.bytes or a --client-option: "
+        f"{cause}"
+    )

@@ -5,6 +5,9 @@ from ketflow_services.settings import Settings
 
 Config = dict[str, object]
 
+MAX_RECORD_BYTES = 64 << 20
+"""Before compression. Both clients would stop at 1 MiB, whatever the topic allows."""
+
 COMMON: Config = {
     "client.id": "ketflow",
     "reconnect.backoff.max.ms": 1000,

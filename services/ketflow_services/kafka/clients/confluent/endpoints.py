@@ -3,15 +3,22 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from ketflow.errors import KetflowError
+from ketflow_services.classifier.events import UnreadableValue
 from ketflow_services.kafka.clients import failures
 from ketflow_services.kafka.clients.confluent.factory import ConfluentFactory
 from ketflow_services.kafka.clients.deadline import within
-from ketflow_services.kafka.clients.properties import CONSUMER, member_config, producer_config
+from ketflow_services.kafka.clients.properties import (
+    CONSUMER,
+    MAX_RECORD_BYTES,
+    member_config,
+    producer_config,
+)
 from ketflow_services.kafka.port import (
     ConsumerRecord,
     FatalError,
@@ -22,12 +29,16 @@ from ketflow_services.kafka.port import (
 )
 
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
+# For a name that is not UTF-8, the binding sets an error and returns a null pointer in a tuple.
+# Python stops checking a direct call for that once it has optimised it, and then crashes.
+_headers_of = methodcaller("headers")
 
 
 class ConfluentConsumer:
     def __init__(self, factory: ConfluentFactory, group: str) -> None:
         self._factory = factory
         self._starts: Positions = {}
+        self._rewound: set[Partition] = set()
         config = CONSUMER | {
             "group.id": group,
             "auto.offset.reset": "error",
@@ -35,6 +46,10 @@ class ConfluentConsumer:
             "queued.min.messages": 20_000,
             "fetch.queue.backoff.ms": 10,
             "fetch.wait.max.ms": 100,
+            # It is also the most that a batch of zstd may grow to.
+            "receive.message.max.bytes": 2**31 - 1,
+            # Damage must stop the reader. Only an intact batch may be passed as unreadable.
+            "check.crcs": True,
             # Unused without a subscription, but checked against a max.poll.interval.ms.
             "session.timeout.ms": int(factory.settings.session_timeout * 1000),
         }
@@ -42,7 +57,7 @@ class ConfluentConsumer:
         self.group_metadata: object = self._consumer.consumer_group_metadata()
 
     def assign(self, positions: Positions) -> None:
-        self._starts = dict(positions)
+        self._starts, self._rewound = dict(positions), set()
         self._consumer.assign(_with_offsets(positions))
 
     def poll(self, limit: int, timeout: float) -> list[ConsumerRecord]:
@@ -51,13 +66,48 @@ class ConfluentConsumer:
         records: list[ConsumerRecord] = []
         for m in messages:
             if m.error():
-                raise self._factory.explain(m.error())
-            place = m.topic(), m.partition(), m.offset()
-            headers, (_, timestamp) = m.headers() or (), m.timestamp()
+                return self._pass_unreadable(messages, records)
+            try:
+                headers = _headers_of(m) or ()
+            except (SystemError, UnicodeDecodeError):  # A name is not UTF-8.
+                headers = ()
+            place, (_, timestamp) = (m.topic(), m.partition(), m.offset()), m.timestamp()
             records.append(ConsumerRecord(*place, m.key(), m.value(), headers, timestamp))
+        if self._rewound:
+            self._rewound -= {Partition(each.topic, each.partition) for each in records}
         return records
 
+    def _pass_unreadable(
+        self, messages: list[Any], records: list[ConsumerRecord]
+    ) -> list[ConsumerRecord]:
+        """Add one record for the error that follows `records`, and read on from there.
+
+        The error does not say where its batch ends, so each of its offsets is tried in turn.
+        """
+        failed, *unread = messages[len(records) :]
+        if not failed.error().str().startswith("Decompression"):
+            raise self._factory.explain(failed.error())
+        self._rewound -= {Partition(each.topic, each.partition) for each in records}
+        rewound = {
+            Partition(m.topic(), m.partition()): m.offset()
+            for m in reversed(unread)
+            if m.topic() and (m.offset() or 0) >= 0
+        }
+        # An error has the first offset of its batch, which may be before where reading started.
+        positions = {
+            each: max(start, rewound[each]) if each in rewound else self.position(each)
+            for each, start in self._starts.items()
+        }
+        partition = Partition(failed.topic(), failed.partition())
+        offset = max(failed.offset(), self._starts[partition])
+        still_rewound = self._rewound - {partition} | rewound.keys()
+        self.assign(positions | {partition: offset + 1})
+        self._rewound = still_rewound
+        return [*records, ConsumerRecord(*partition, offset, None, UnreadableValue(), (), -1)]
+
     def position(self, partition: Partition) -> int:
+        if partition in self._rewound:  # The client may still give the position that it had.
+            return self._starts[partition]
         [found] = self._consumer.position([TopicPartition(*partition)])
         return max(int(found.offset), self._starts[partition])
 
@@ -75,7 +125,7 @@ class ConfluentProducer:
             # Java's and kafka-python's hash, so that a key goes to one partition with any client.
             "partitioner": "murmur2_random",
             "linger.ms": 20,
-            "message.max.bytes": 1 << 20,
+            "message.max.bytes": MAX_RECORD_BYTES,
             "queue.buffering.max.messages": 0,
             "delivery.report.only.error": True,
             "on_delivery": lambda error, message: failed.append((error, message.topic())),
@@ -111,7 +161,7 @@ class ConfluentProducer:
             unsent = self._producer.flush(self._factory.timeout)
         for error, topic in self._failed:
             if error.code() in _TOO_LARGE:
-                raise failures.too_large(topic)
+                raise failures.too_large(topic, error.str())
         if self._failed:
             causes = [self._factory.explain(error) for error, _ in self._failed]
             raise next((each for each in causes if isinstance(each, FatalError)), causes[0])

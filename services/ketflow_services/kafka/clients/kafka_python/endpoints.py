@@ -10,11 +10,19 @@ from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssi
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
 from ketflow_services.kafka.clients import failures
+from ketflow_services.kafka.clients.kafka_python import record_batch
 from ketflow_services.kafka.clients.kafka_python.factory import PythonFactory
-from ketflow_services.kafka.clients.properties import CONSUMER, member_config, producer_config
+from ketflow_services.kafka.clients.properties import (
+    CONSUMER,
+    MAX_RECORD_BYTES,
+    member_config,
+    producer_config,
+)
 from ketflow_services.kafka.port import ConsumerRecord, Message, Partition, Positions, Subscription
 
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
+
+record_batch.install()
 
 
 class PythonConsumer:
@@ -46,6 +54,7 @@ class PythonProducer:
         self._deliveries: list[tuple[str, list[Any]]] = []
         config = producer_config(factory.settings, transactional_id) | {
             "max_block_ms": int(factory.settings.request_timeout * 1000),
+            "max_request_size": MAX_RECORD_BYTES,
             # Every write ends in a flush, so nothing waits this long.
             "linger_ms": 100,
         }
@@ -107,8 +116,8 @@ class PythonProducer:
         with self._factory.port_errors():
             try:
                 yield
-            except _TOO_LARGE:
-                raise failures.too_large(topic) from None
+            except _TOO_LARGE as error:
+                raise failures.too_large(topic, error) from None
 
 
 class PythonMember(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
