@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 
-from ketflow.errors import KetflowError
+from ketflow.errors import FormatError, InputError
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.kafka.port import ConsumerRecord, Message, Positions, Producer, RetriableError
 from ketflow_services.kafka.topics import cleanup_policy, partitions_of, topic_ids
@@ -194,7 +194,7 @@ class _Leader:
             data = control.rollback_model()
             model = model_to_roll_back_to(self._context, data, state.pipeline.model, control.forced)
             state.pipeline.replace_model(model)
-        except KetflowError as error:
+        except (InputError, FormatError) as error:
             log.error("rollback refused", extra=fields(cause=str(error)))
             return str(error)
         state.origins.append(hashlib.sha256(data).digest())
