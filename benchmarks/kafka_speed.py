@@ -44,10 +44,10 @@ class Bench:
         self._topics = Topics(servers)
 
     @contextmanager
-    def peer(self, name: str) -> Iterator[list[int]]:
-        script = POM.with_name("quix_arf.py")
+    def peer(self, name: str, script: str = "quix_arf") -> Iterator[list[int]]:
+        path = POM.with_name(f"{script}.py")
         process = subprocess.Popen(
-            [self._peer_python, "-Wignore", script, self._servers, name, COMMIT_INTERVAL]
+            [self._peer_python, "-Wignore", path, self._servers, name, COMMIT_INTERVAL]
         )
         try:
             yield [process.pid]
@@ -86,14 +86,14 @@ class Bench:
                 value = event(id, features, label) if labelled else event(id, features)
                 producer.produce(f"{name}-events", value, partition=id % partitions)
             producer.flush()
-            cpu = _cpu_seconds(processes)
+            cpu = cpu_seconds(processes)
             producer.commit_transaction()
             started = time.perf_counter()
             while committed(self._topics, name) < WARM_UP + count:
                 if time.perf_counter() - started > 900:
                     raise TimeoutError(f"{name} has not cleared its backlog")
                 time.sleep(0.02)
-            seconds, cpu = time.perf_counter() - started, _cpu_seconds(processes) - cpu
+            seconds, cpu = time.perf_counter() - started, cpu_seconds(processes) - cpu
         answers = self._topics.read(f"{name}-predictions", WARM_UP + count)
         if len(answers) != WARM_UP + count:
             raise RuntimeError(f"{len(answers)} predictions for {WARM_UP + count} events")
@@ -144,11 +144,11 @@ class Bench:
             yield name, rows, processes
 
 
-def _cpu_seconds(processes: list[int]) -> float:
+def cpu_seconds(processes: list[int]) -> float:
     return sum(sum(psutil.Process(each).cpu_times()[:2]) for each in processes)
 
 
-def _peer_environment() -> Path:
+def peer_environment() -> Path:
     folder = CACHE / "peer"
     if not folder.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
@@ -162,7 +162,7 @@ def main() -> None:
     parser.add_argument("--rate", type=int, default=2000, help="events a second, for latency")
     arguments = parser.parse_args()
     count, seconds, rounds = (41_312, 10, 1) if arguments.quick else (100_000, 20, 3)
-    peer_python = arguments.peer_python or _peer_environment()
+    peer_python = arguments.peer_python or peer_environment()
 
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder, "k"), quick=False) as broker:
         bench = Bench(broker.bootstrap_servers, arguments.data, Path(folder), peer_python)

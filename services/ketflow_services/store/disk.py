@@ -12,9 +12,10 @@ import rocksdict
 
 from ketflow.errors import KetflowError
 
-# With the cache, these bound the store's memory, whatever its size.
-_WRITE_BUFFER_BYTES = 16 << 20
-_CACHE_BYTES = 64 << 20
+# Three write buffers and the cache are most of the store's memory. Filters and indexes add about
+# 2 bytes a key: keeping them in the cache too doubles the cost of looking for a new id.
+_WRITE_BUFFER_BYTES = 32 << 20
+_CACHE_BYTES = 16 << 20
 _LAST_KEY = b"\xff"
 
 
@@ -123,15 +124,13 @@ def _options() -> rocksdict.Options:
     tables = rocksdict.BlockBasedOptions()
     tables.set_block_cache(rocksdict.Cache(_CACHE_BYTES))
     tables.set_bloom_filter(10, False)
-    tables.set_cache_index_and_filter_blocks(True)
-    tables.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
-    tables.set_partition_filters(True)
     options = rocksdict.Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(tables)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
-    options.set_max_write_buffer_number(4)
+    options.set_max_write_buffer_number(3)
+    options.set_level_zero_file_num_compaction_trigger(8)
     options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_memtable_whole_key_filtering(True)
     options.set_allow_concurrent_memtable_write(False)
