@@ -111,8 +111,10 @@ class BlockMonitor:
         if fired:
             if not self.reset_deferred:
                 self.labelled.reset()
-            self.class_shares.reset()
-            self.loss.reset()
+            # New values may yet make the model worse, and the loss needs its baseline to see that.
+            if not _is_only_vocabulary(findings):
+                self.class_shares.reset()
+                self.loss.reset()
             self.recent_labelled.clear()
         elif not self.unlabelled.n_windows:
             kept = rows if _RECENT_WINDOWS * len(rows.keys) <= _RECENT_CELLS else rows.compact()
@@ -141,5 +143,9 @@ class BlockMonitor:
                 features = tuple(name for name, share in movers if share > _NAMED)
                 named = tuple(classes[label] for label in each.labels if label < len(classes))
                 alarm = Alarm(self.n_rows, signal, each.statistic, each.threshold, features, named)
-                return Reading(self.n_rows, traces, movers, alarm)
+                return Reading(self.n_rows, traces, movers, alarm, _is_only_vocabulary(findings))
         return Reading(self.n_rows, traces, movers)
+
+
+def _is_only_vocabulary(findings: dict[Signal, Finding]) -> bool:
+    return all(each.only_vocabulary for each in findings.values() if each.fired)

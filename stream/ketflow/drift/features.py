@@ -83,22 +83,21 @@ class FeatureDetector:
             peaks, of_words, found.moments, layout.starts, vocabulary.has_tokens
         )
         movers = self._movers(by_column / threshold, window, cells, words)
-        classes: tuple[int, ...] = ()
-        if statistic > threshold:
-            changes = tests.changes(found.moments, peaks > threshold)
-            moved = by_part > threshold / 2
-            trends.expect_steps(moved)
-            tests.note_alarm(moved.ravel()[layout.parts], inflation)
-            if words:
-                changes += vocabulary.novelty.changes(words.moments, words.novelty > threshold)
-                vocabulary.note_alarm(words, threshold)
-            classes = most_changed(labels, changes[groups])
-        else:
+        finding = Finding(sse if sse == sse else None, statistic, threshold, movers)
+        if not finding.fired:
             tests.learn(found.moments, peaks)
             if words:
                 vocabulary.learn(words)
             self._restart_stale(found, own, stopped, cells.values, groups)
-        return Finding(sse if sse == sse else None, statistic, threshold, movers, classes)
+            return finding
+        changes, moved = tests.changes(found.moments, peaks > threshold), by_part > threshold / 2
+        trends.expect_steps(moved)
+        tests.note_alarm(moved.ravel()[layout.parts], inflation)
+        if words:
+            changes += vocabulary.novelty.changes(words.moments, words.novelty > threshold)
+            vocabulary.note_alarm(words, threshold)
+        classes = most_changed(labels, changes[groups])
+        return finding._replace(labels=classes, only_vocabulary=not (peaks > threshold).any())
 
     def reset(self) -> None:
         """Make the next window the reference, which gives new centroids and a new baseline."""

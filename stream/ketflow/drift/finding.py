@@ -17,6 +17,8 @@ class Finding(NamedTuple):
     movers: tuple[tuple[str, float], ...] = ()
     labels: tuple[int, ...] = ()
     """The classes that moved, most first. Filled only if the detector fired."""
+    only_vocabulary: bool = False
+    """It fired, and would not have without the tests of the vocabulary."""
 
     @property
     def fired(self) -> bool:
@@ -25,6 +27,8 @@ class Finding(NamedTuple):
     def joined(self, other: "Finding") -> "Finding":
         """This finding, with the other's evidence on this one's scale if that is stronger."""
         statistic = other.statistic / other.threshold * self.threshold
+        if self.fired and other.fired:
+            return self._replace(only_vocabulary=False)
         if self.fired or statistic <= self.statistic:
             return self
         return Finding(self.value, statistic, self.threshold, self.movers, other.labels)

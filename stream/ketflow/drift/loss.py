@@ -18,6 +18,8 @@ _TILTS = np.array([0.25, 0.6, 1.3, 2.4, 4.0])
 _THRESHOLD_DISCOUNT = 3
 _MEMORY_ROWS = 2000
 _WARM_UP_ROWS = 128
+_RARE_ERROR = 0.015
+_CLUSTERING = 0.7
 
 
 @dataclass
@@ -56,6 +58,8 @@ class LossDetector:
         if self.n_rows >= _WARM_UP_ROWS:
             mean = self.total / self.n_rows
             inflation = max(float(self.inflation.estimate(typical_inflation)[0]), run_inflation)
+            # Rare errors come in clusters, such as by night, yet are too few to estimate that from.
+            inflation *= 1 + _CLUSTERING / (1 + (mean / _RARE_ERROR) ** 2)
             # The last term allows for errors so rare that the baseline has seen too few.
             variance = max(self.squares / self.n_rows - mean**2, 0.0) + inflation / self.n_rows
             statistic = _scan(errors, mean, variance, inflation, _TILTS, self.statistics)

@@ -41,3 +41,5 @@ class Reading:
     movers: tuple[tuple[str, float], ...] = ()
     """Up to ten features, each with its statistic as a share of the threshold, largest first."""
     alarm: Alarm | None = None
+    only_vocabulary: bool = False
+    """The alarm shows only that some values are new or more common, so old rows are still true."""

@@ -153,7 +153,10 @@ class Loop:
             return None
         if reading.alarm:
             state.n_drifts += 1
-            state.drift_pending = True
+            # A model that trains on every block learns new values without giving up old rows.
+            state.drift_pending |= (
+                not reading.only_vocabulary or state.parameters.retrain != "always"
+            )
         return reading
 
     def _train(self, block: Block, rng: np.random.Generator) -> Training:
