@@ -3,21 +3,25 @@
 Goals: at most 1 false alarm in 1,000 blocks; a one-sigma shift, a doubled spread and a label swap
 caught within 2 blocks in 95% of runs, with the right feature named; accuracy back within 0.03 of
 its old level 3 blocks after a swap; SEA's moved boundary and the change in INSECTS caught.
+Text, times and 10,000 values are quiet too, and their replacement is caught within 2 blocks.
 """
 
 from functools import partial
-from itertools import cycle, islice
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 from river import drift
 from river.datasets import synth
 
+from benchmarks import drift_events as events
 from benchmarks import drift_streams as streams
 from benchmarks.common import argument_parser, cpu_seconds, print_table
 from benchmarks.streams import SCORED, read_stream
 from ketflow import DriftMonitor, HybridQuantumClassifier
 from ketflow.backends.registry import make_backend
+from ketflow.data.rows import read_rows
+from ketflow.data.table import concatenate
 from ketflow.drift.block_monitor import BlockMonitor
 
 BLOCK = 200
@@ -82,6 +86,37 @@ def false_alarms(n_runs):
     )
 
 
+def event_false_alarms(n_runs):
+    sizes, n_rows = (64, BLOCK, 1024), 500 * BLOCK
+
+    def row(name, make):
+        counts = np.zeros((len(sizes), 2))
+        for seed in range(100, 100 + n_runs):
+            stream = make(np.random.default_rng(seed), n_rows)
+            counts += [
+                [len(streams.alarms(stream, size, each)) for each in (1, 0)] for size in sizes
+            ]
+        rates = counts * np.array(sizes)[:, None] * 1000 / (n_rows * n_runs)
+        return [name, *("{:.2g} / {:.2g}".format(*pair) for pair in rates)]
+
+    print(f"\nThe same for one field of text, times or codes ({n_runs} runs of {n_rows:,} rows)")
+    header = ["Quiet field", *(f"Blocks of {size:,}" for size in sizes)]
+    print_table(header, (row(name, make) for name, make in events.QUIET.items()))
+
+
+def class_runs(n_runs):
+    def row(size):
+        make, found = streams.QUIET["7 labels in runs of 500"], []
+        for seed in range(100, 100 + n_runs):
+            stream = make(np.random.default_rng(seed), 1000 * size)
+            found += [alarm.row // size for alarm in streams.alarms(stream, size, labelled=False)]
+        counts = np.histogram(found, [0, 100, 1001])[0]
+        return [size, *(counts * [10, 10 / 9] / n_runs).round(1).tolist()]
+
+    print("\nAlarms per 1,000 unlabelled blocks, with classes in runs of 500")
+    print_table(["Block size", "First 100 blocks", "Next 900"], map(row, (64, BLOCK, 1024)))
+
+
 def peer_false_alarms(n_blocks):
     def rate(stream, name):
         blocks = n_blocks // 100 if name == "KSWIN" else n_blocks  # it is 500 times as slow
@@ -133,6 +168,26 @@ def feature_changes(n_runs):
     header = ["Change in one of ten features", "Labelled", "Unlabelled", "Named first"]
     header += ["After only 3 blocks", "Autocorrelated 0.8, within 6", *PEERS]
     print_table(header, (row(name, plant) for name, plant in streams.CHANGES.items()))
+
+
+def event_changes(n_runs):
+    change = 10 * BLOCK
+
+    def row(name, make):
+        runs = [make(np.random.default_rng(100 + k), 2 * change, change) for k in range(n_runs)]
+        labelled, unlabelled = ([streams.alarms(r, BLOCK, kind) for r in runs] for kind in (1, 0))
+        cells = (
+            f"{caught(rows, change)} / {caught(rows, change, 10)}"
+            for rows in map(rows_of, (labelled, unlabelled))
+        )
+        named = [
+            alarm.features[0] != "size" for alarms in labelled + unlabelled for alarm in alarms
+        ]
+        return [name, *cells, f"{np.mean(named):.0%}"]
+
+    print(f"\nCaught within 2 / 10 blocks, in {n_runs} runs")
+    header = ["Change in a field of text, times or codes", "Labelled", "Unlabelled", "Named first"]
+    print_table(header, (row(name, make) for name, make in events.CHANGES.items()))
 
 
 def sea(first, second, noise, seed, change):
@@ -190,17 +245,24 @@ def real_streams(folder):
     print_table(["Labelled", "Unlabelled", *PEERS], [insects])
 
 
-def cost():
+def check_seconds(stream) -> float:
+    """Per block, over the whole stream, so that the first block and the growth of tables count."""
+    backend = make_backend()
+    blocks = [(rows.compact(), labels) for rows, labels, _ in stream.blocks(BLOCK)]
+    losses = np.random.default_rng(0).random((len(blocks), BLOCK))
+
+    def check_all():
+        monitor = BlockMonitor()
+        for (rows, labels), each in zip(blocks, losses, strict=True):
+            monitor.check(rows, backend, labels=labels, losses=each)
+
+    return cpu_seconds(check_all) / len(blocks)
+
+
+def cost(folder):
     def row(width):
-        stream = streams.independent(np.random.default_rng(0), 20 * BLOCK, width)
-        monitor, backend, blocks = BlockMonitor(), make_backend(), cycle(stream.blocks(BLOCK))
-
-        def check():
-            rows, labels, losses = next(blocks)
-            monitor.check(rows, backend, labels=labels, losses=losses)
-
-        values = stream.values[:BLOCK].T
-        ours = cpu_seconds(check)
+        stream = streams.independent(np.random.default_rng(0), 100 * BLOCK, width)
+        values, ours = stream.values[:BLOCK].T, check_seconds(stream)
         theirs = cpu_seconds(lambda: [peer_rows(drift.ADWIN, series) for series in values])
         return [width, ours * 1e6, theirs * 1e6, theirs / ours]
 
@@ -208,17 +270,34 @@ def cost():
     header = ["Features", "ketflow, every signal", "ADWIN on each feature", "Ratio"]
     print_table(header, map(row, (10, 70, 700)))
 
+    kinds = ("10,000 skewed categories", "unique ids", "text", "a bag of words")
+    others = {name: events.QUIET[name](np.random.default_rng(0), 100 * BLOCK) for name in kinds}
+    for name in ("talkingdata_clicks", "nyc_flights", "bank_marketing") if folder else ():
+        frame = pd.read_csv(folder / f"{name}.csv.gz")
+        labels = pd.factorize(frame.pop("label"))[0]
+        others[name] = events.Events(concatenate(read_rows(frame)), labels)
+    print_table(
+        ["Rows", "Cells in a row", "CPU microseconds per block"],
+        (
+            [name, round(each.rows.widths.mean()), check_seconds(each) * 1e6]
+            for name, each in others.items()
+        ),
+    )
+
 
 def main():
     arguments = argument_parser(__doc__).parse_args()
     quick = arguments.quick
     false_alarms(1 if quick else 4)
+    event_false_alarms(1 if quick else 2)
+    class_runs(1 if quick else 4)
     peer_false_alarms(200 if quick else 1000)
     feature_changes(20 if quick else 200)
+    event_changes(10 if quick else 50)
     concept_changes(5 if quick else 20)
     if arguments.data:
         real_streams(arguments.data)
-    cost()
+    cost(arguments.data)
 
 
 if __name__ == "__main__":

@@ -123,6 +123,7 @@ QUIET = {
     "dates that last a day": field(times("%d %b %Y")),
     "day-first times": field(mixed_spellings),
     "times of day": field(times("%H:%M", 30_000)),
+    "times with no year": field(times("%b %d %H:%M:%S", 40_000)),
     "times in an unknown spelling": field(times("%Hh%Mm%Ss on day %j")),
     "dates as numbers": field(times("%Y%m%d")),
     "weekday names": field(times("%A")),

@@ -1,3 +1,4 @@
+import re
 from itertools import islice
 
 import numpy as np
@@ -75,14 +76,39 @@ def test_a_river_models_errors_show_a_swap_that_no_feature_shows(method):
     assert found == [(4200, "loss")]
 
 
-def test_it_stands_in_for_a_river_detector():
+@pytest.mark.parametrize("in_background", [True, False])
+def test_it_stands_in_for_a_river_detector(in_background):
     model = drift.DriftRetrainingClassifier(
-        tree.HoeffdingTreeClassifier(), DriftMonitor().clone(), train_in_background=False
+        tree.HoeffdingTreeClassifier(), DriftMonitor().clone(), in_background
     )
-    for step, (row, label) in enumerate(islice(synth.SEA(seed=0), 4400)):
-        model.learn_one(row, label == (step < 4000))
-    assert model.drift_detector.n_drifts_detected() >= 1
+    counts = []
+    for step, (row, label) in enumerate(islice(synth.SEA(seed=0), 8000), 1):
+        model.learn_one(row, label == (step <= 4000))
+        counts += [model.drift_detector.n_drifts_detected()] if step % 4000 == 0 else []
+    assert counts == [0, 1]
     assert model.predict_one({0: 9.0, 1: 9.0, 2: 5.0}) is False
+
+
+def test_fewer_errors_raise_no_alarm_and_more_do(tmp_path):
+    chances = np.repeat([0.5, 0.05, 0.3], [2000, 4000, 200])
+    errors, monitor = np.random.default_rng(0).random(len(chances)) < chances, DriftMonitor()
+    assert not one_by_one(monitor, errors[:6100])
+    monitor.save(tmp_path / "monitor")
+    [alarm] = one_by_one(DriftMonitor.load(tmp_path / "monitor"), errors[6100:].tolist())
+    assert (alarm.row, alarm.signal, alarm.classes) == (6200, "loss", ())
+
+
+def test_a_warning_comes_before_the_alarm_of_a_slight_change_and_ends_with_it(tmp_path):
+    values = np.random.default_rng(0).normal(0.25 * (np.arange(8000) >= 4000))
+    monitor, states = DriftMonitor(), ""
+    for block in values.reshape(-1, 200).tolist():
+        one_by_one(monitor, block)
+        states += "A" if monitor.drift_detected else "w" if monitor.warning_detected else "."
+        assert not (monitor.drift_detected and monitor.warning_detected)
+        monitor.save(tmp_path / "monitor")
+        monitor = DriftMonitor.load(tmp_path / "monitor")
+        assert monitor.warning_detected == states.endswith("w")
+    assert re.fullmatch(r"\.{20,}w+A\.+", states)
 
 
 @pytest.mark.parametrize(

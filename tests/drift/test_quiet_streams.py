@@ -12,7 +12,7 @@ from ketflow.backends.registry import make_backend
 def test_quiet_streams_stay_within_the_budget(name):
     blocks = {16: 1000, 64: 300, 200: 150, 1024: 50}
     stream = QUIET[name](np.random.default_rng(1), 52_000)
-    # Without its labels, a run of 500 rows of one class is a real shift in the features.
+    # Without its labels, that stream has a test of its own below.
     kinds = [True] if "500" in name else [True, False]
     found = [
         alarm
@@ -21,6 +21,18 @@ def test_quiet_streams_stay_within_the_budget(name):
         for alarm in alarms(stream.head(size * count), size, labelled)
     ]
     assert len(found) <= len(kinds) * sum(blocks.values()) / 1000
+
+
+@pytest.mark.parametrize("size", [64, 200])
+def test_unlabelled_runs_of_a_class_raise_alarms_only_where_the_features_shift(size):
+    """So they are beyond the budget, which is for rows that keep one distribution."""
+    stream = QUIET["7 labels in runs of 500"](np.random.default_rng(1), 100_000)
+    shifts = np.flatnonzero(np.diff(stream.labels % 2)) + 1
+    found = alarms(stream, size, labelled=False)
+    assert 0 < len(found) < len(shifts) / 3
+    for alarm in found:
+        assert alarm.row - shifts[shifts < alarm.row].max() <= 12 * size
+        assert alarm.features[0] in ("x000", "x001", "x002")
 
 
 @pytest.mark.parametrize("size", [1, 3, 10])

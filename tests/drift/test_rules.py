@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from benchmarks import drift_events as events
 from benchmarks import drift_streams as streams
 from benchmarks.drift_streams import (
     MOVED,
@@ -50,6 +51,18 @@ class Drift(NamedTuple):
             self.plant(stream, slice(change, None), rng)
             caught += any(alarm.row > change for alarm in streams.alarms(stream, self.size))
         return caught
+
+
+class EventDrift(NamedTuple):
+    name: str
+    within: int
+    runs: int
+    least_caught: int
+
+    def count(self):
+        make = events.CHANGES[self.name]
+        made = (make(rng, 2000 + self.within * 200, 2000) for rng in generators(self.runs))
+        return sum(any(alarm.row > 2000 for alarm in streams.alarms(each)) for each in made)
 
 
 def generators(runs):
@@ -202,6 +215,43 @@ def rare_values(rng, n):
     return (rng.random(n) < 0.04) * rng.lognormal(0, 0.3, n)
 
 
+def steps(*sizes_and_rows, under=lambda rng, n: 0.0):
+    def draw(rng, n):
+        return under(rng, n) + sum(size * (np.arange(n) >= row) for size, row in sizes_and_rows)
+
+    return column(draw)
+
+
+def night_fraud(rng, n):
+    """Rare errors, most of which fall in one block of each twelve."""
+    return np.where(rng.random(n) < np.where(np.arange(n) // 200 % 12, 0.003, 0.03), 4.0, 0.005)
+
+
+def slow(rng, n):
+    return wander(rng, n, 0.995)
+
+
+def mid_block_shift(stream, rows, rng):
+    stream.values[rows.start + 100 :, MOVED] += 30
+
+
+def campaigns(rng, n):
+    """The mix of twenty categories is drawn again every 1,600 rows."""
+    weights = rng.lognormal(0, 0.7, (n // 1600 + 1, 200)) / np.arange(20, 220)
+    codes = [rng.choice(200, 1600, p=each / each.sum()) for each in weights]
+    return events.names(np.concatenate(codes)[:n])
+
+
+def short_bursts(rng, n):
+    """Every twentieth block, one of the known values takes a tenth of the rows."""
+    codes, row = rng.integers(500, size=n), np.arange(n)
+    return np.where((row // 200 % 20 == 19) & (row % 10 == 0), row // 4000, codes).tolist()
+
+
+def sensor_counts(rng, n):
+    return (10 * wander(rng, n, 0.998)).round().tolist()
+
+
 CLOCKS = QUIET["counters, dates and ids"]
 SLOW_SENSORS = autocorrelated(0.99)
 WANDERING_SHARES = shares(lambda rng, n: 0.5 + 0.15 * wander(rng, n, 0.999))
@@ -231,6 +281,20 @@ QUIET_CASES = {
     "rare errors": Quiet(RARE_ERRORS, 6, 200, 3, size=64, rate=0.05),
     "errors in runs": Quiet(errors_follow_runs, 10, 20, 2),
     "one drift in loss and feature": Quiet(one_drift_in_loss_and_feature, 14, 10, 10),
+    "night fraud": Quiet(losses(night_fraud), 250, 6, 2),
+    "a day's number": Quiet(column(lambda rng, n: np.arange(n) // 5000), 150, 1, 2),
+    "a counter starts over": Quiet(
+        column(lambda rng, n: np.arange(n) % 9000 + 1e6 * (np.arange(n) < 9000)), 60, 1, 0
+    ),
+    "dates as numbers": Quiet(events.QUIET["dates as numbers"], 100, 1, 0),
+    "days out of order": Quiet(events.field(events.times("day%j", 2000)), 100, 1, 1),
+    "dated ids": Quiet(events.QUIET["ids with the date in them"], 100, 1, 0),
+    "unknown spelling": Quiet(events.QUIET["times in an unknown spelling"], 200, 1, 2),
+    "sessions": Quiet(events.QUIET["session ids"], 100, 2, 0),
+    "campaigns": Quiet(events.field(campaigns), 200, 2, 2),
+    "short bursts": Quiet(events.field(short_bursts), 100, 1, 0),
+    "whole readings": Quiet(events.field(sensor_counts), 100, 3, 1),
+    "text by class": Quiet(events.text_by_class, 60, 2, 0),
 }
 
 # The stream, the change, the blocks before and after it, the runs, and the fewest to catch.
@@ -250,6 +314,18 @@ DRIFT_CASES = {
     "slow sensor turns noisy": Drift(SLOW_SENSORS, replace_with_noise(10), 20, 1, 5, 5),
     "sticks early": Drift(independent, replace_with_noise(0), 5, 1, 5, 5),
     "a constant steps": Drift(column(lambda rng, n: 0.0), shift(1), 20, 1, 2, 2),
+    "after a first-block step": Drift(steps((4, 100), under=noise), shift(1), 20, 1, 5, 5),
+    "a second step": Drift(steps((1, 4000)), shift(1), 40, 1, 2, 2),
+    "after an early step": Drift(steps((1, 100)), shift(1), 25, 1, 2, 2),
+    "a third toggle": Drift(steps((1, 4000), (-1, 8000)), shift(1), 60, 1, 2, 2),
+    "jump in mid-block": Drift(column(slow), mid_block_shift, 20, 2, 5, 5),
+    "jump after an outlier": Drift(
+        steps((1e4, 500), (-1e4, 501), under=slow), shift(30), 130, 1, 3, 3
+    ),
+    "500 replaced": EventDrift("all of 500 categories replaced", 2, 5, 5),
+    "codes replaced": EventDrift("all of 500 whole-number codes replaced", 2, 5, 5),
+    "10,000 replaced": EventDrift("all of 10,000 even categories replaced", 3, 10, 9),
+    "2% new": EventDrift("a new category on 2% of rows, among 10,000", 6, 20, 14),
     "after a loss alarm": Drift(independent, shift_after_a_loss_alarm, 10, 2, 5, 5),
     "class shares": Drift(unrelated_labels(0), relabel(0.2), 10, 5, 60, 41),
     "shares beside slow features": Drift(unrelated_labels(0.9), relabel(0.45), 40, 4, 15, 13),

@@ -80,8 +80,7 @@ class Centroids:
             columns = lacking[rows].any(axis=0)
             medians = _quantile(values[:, columns][rows], 0.5)
             self.medians[group, columns] = medians.clip(-_LARGEST, _LARGEST)
-        # A column that has been constant gets its scale from the first values that differ.
-        new = ~(self.scales > 1 / _LARGEST) & ~np.isnan(values).all(axis=0)
+        new = np.isnan(self.scales) & lacking.any(axis=0)
         if new.any():
             gaps = np.abs(values[:, new].clip(-_LARGEST, _LARGEST) - self.medians[:, new][groups])
             # Outliers are trimmed, unless they are all the spread that a sparse column has.
@@ -118,8 +117,7 @@ def _encode(
             gap = (_LARGEST if value > _LARGEST else value) - centre[column]
             turn = gap / (abs(gap) + _QUARTER_TURN_SCALES * scales[column])
             turns[column] = turn * (LEVELS // 2) + LEVELS + 0.5
-            is_known = (turn == turn) & ((gap == 0) | (scales[column] > 1 / _LARGEST))
-            lacking += 1 if (cells[column] == cells[column]) > is_known else 0
+            lacking += 1 if (cells[column] == cells[column]) > (turn == turn) else 0
         for column in range(n_columns):
             value, turn = cells[column], turns[column]
             start, end = np.uint64(starts[column]), np.uint64(starts[column + 1])

@@ -140,12 +140,20 @@ def _follow(
             # Every row lies well beyond the old range, or many a step is longer than that range.
             lowest, highest = min(span[LOW], span[LAST_LOW]), max(span[HIGH], span[LAST_HIGH])
             outside = max(low - highest, lowest - high) > width / 2 or long_steps > n_rows / 3
-            is_far = counts[column] >= _FAR_CELLS and _is_far(span, low, high)
-            is_jump = ((outside and not trends) or is_far) and span[COVERED] >= _RANGE_WINDOWS
-            jumped[column, VALUE] = is_jump
-            is_rising = trends and (low >= span[LAST_LOW] or 0 <= low <= 1)
-            span[RISING] = span[RISING] + 1 if is_rising else 0.0
-            _extend(span, low, high, is_jump)
+            # A jump within the last window is in its range, so this leaves that window out.
+            reach = _FAR_RANGES * (span[HIGH] - span[LOW])
+            is_far = 0 < reach < max(low - span[HIGH], span[LOW] - high)
+            is_far &= counts[column] >= _FAR_CELLS
+            # A counter or a clock may skip ahead, or start over.
+            counts_up = span[RISING] >= _RANGE_WINDOWS or time_passed(span[HIGH], low, True)
+            is_counting = counts_up and (low > span[HIGH] or 0 <= min(low, span[LAST_LOW]) <= 1)
+            is_ready = span[COVERED] >= _RANGE_WINDOWS
+            jumped[column, VALUE] = is_ready and (
+                (outside and not trends) or (is_far and not is_counting)
+            )
+            is_rising = trends and low >= span[LAST_LOW]
+            span[RISING] = span[RISING] + 1 if is_rising or (counts_up and 0 <= low <= 1) else 0.0
+            _extend(span, low, high, jumped[column, VALUE] or (is_ready and is_far))
     return untested, jumped, stopped
 
 
@@ -201,17 +209,6 @@ def _has_stopped(track: Doubles) -> bool:
         track[EXPECTED] == _EXPECTED_WINDOWS / 2 and abs(track[DWELL] - track[EXPECTED]) <= 1
     )
     return is_halfway and track[LAST_DWELL] >= 0 and track[LAST_LEVEL] == track[LAST_LEVEL]  # type: ignore[no-any-return]
-
-
-@inline
-def _is_far(span: Doubles, low: float, high: float) -> bool:
-    """From the range before the last window, since that window may hold the jump itself."""
-    reach = _FAR_RANGES * (span[HIGH] - span[LOW])
-    # A counter or a clock may skip ahead, or start over.
-    counts_up = span[RISING] >= _RANGE_WINDOWS or time_passed(span[HIGH], low, True)
-    if counts_up and (low > span[HIGH] or 0 <= low <= 1):
-        return False
-    return 0 < reach < max(low - span[HIGH], span[LOW] - high)  # type: ignore[no-any-return]
 
 
 @inline

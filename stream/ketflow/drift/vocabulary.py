@@ -18,7 +18,7 @@ from ketflow.compiled.jit import inline, kernel
 from ketflow.data.columns import Kind
 from ketflow.drift.centroids import LEVELS
 from ketflow.drift.channels import pick
-from ketflow.drift.inflation import MEMORY_WINDOWS
+from ketflow.drift.inflation import MEMORY_WINDOWS, suspect_weight
 from ketflow.drift.mean_tests import MeanTests
 from ketflow.drift.page_hinkley import TOLERANCE
 from ketflow.drift.value_counts import ValueCounts
@@ -39,7 +39,7 @@ _SWING_DECAY = 1 - 1 / (4 * MEMORY_WINDOWS)
 _SURGE_SHARE = 0.0125
 _LEAST_SHARE = 0.001
 _SURGE_WINDOWS = 2.5
-_SUSPECT_WEIGHT = 0.15
+_LEAST_WEIGHT = 0.05
 _NOISE_WINDOWS = 20
 _CHANCE_RISE = 5.0
 # The largest of a column's estimates of the inflation is about this when there is none.
@@ -269,7 +269,8 @@ def _follow_values(
             statistic = max(statistic + min(rise, threshold / _SURGE_WINDOWS), 0.0)
             statistic *= inflation[column] < np.inf
             peaks[column] = max(peaks[column], statistic)
-            weight = _SUSPECT_WEIGHT if statistic > 0 else 1.0
+            if statistic > 0 and class_factor < _SWING:
+                weight = max(suspect_weight(1 / share), _LEAST_WEIGHT)
         counts[slot] = _DECAY * count + weight * seen + (1 - weight) * count * share
         last_seen[slot], statistics[slot] = window, statistic
     for column in range(len(n_rows)):
