@@ -22,7 +22,7 @@ _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
-_THEN_CLOCK = rf"(?:(?:,? +(?:at )?|[t:]){_CLOCK})?"
+_THEN_CLOCK = rf"(?:(?:,? +(?:at )?|t|(?<=\d{{4}}):){_CLOCK})?"
 _SPELLINGS = [
     re.compile(_WEEKDAY + spelling, re.ASCII)
     for spelling in (
