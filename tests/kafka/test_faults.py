@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.kafka_faults import run_with_faults
 from ketflow_services.kafka.clients.connection import connect
-from ketflow_services.kafka.topics import ensure_topic
+from ketflow_services.kafka.topics import ensure_topic, partitions_of
 from ketflow_services.settings import Settings
 from tests.support.service import Application, logged
 from tools.kafka.broker import Brokers, missing_program
@@ -74,9 +74,16 @@ def test_one_prediction_for_each_event_and_each_label_learned_once(
     assert result.passed, result
 
 
-def test_a_topic_created_while_a_broker_is_down_has_a_replica_there(kafka, application_id):
+def test_with_a_broker_just_killed_questions_are_answered_and_new_topics_get_three_replicas(
+    kafka, application_id
+):
     """Last, so that the broker need not start again."""
-    kafka.nodes[2].stop()
+    Topics(kafka.bootstrap_servers).create(application_id, partitions=3, replicas=3)
+    settings = Settings(bootstrap_servers=kafka.bootstrap_servers, request_timeout=60)
+    with closing(connect(settings)) as cluster:
+        partitions = partitions_of(cluster, application_id)
+        kafka.nodes[2].kill()
+        assert cluster.end_offsets(partitions) == dict.fromkeys(partitions, 0)
     running = kafka.nodes[0].bootstrap_servers
     for client in ("kafka-python", "confluent"):
         with closing(connect(Settings(bootstrap_servers=running, client=client))) as cluster:

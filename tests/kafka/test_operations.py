@@ -131,6 +131,8 @@ def test_send_stops_at_a_row_that_cannot_fit_and_says_what_was_sent(default_app)
     assert result.returncode == 1
     assert "line 2" in result.stderr and "first 1 rows were sent" in result.stderr
     assert len(default_app.topics.read(default_app.names.events)) == 1
+    default_app.topics.create(roomy := f"{default_app.names.events}-2", max_message_bytes="3000000")
+    assert "sent 2 rows" in default_app.command("send", "-", "--topic", roomy, input=lines).stderr
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,16 @@ def test_role_all_does_not_skip_what_the_scorers_left_unanswered(default_app):
         app.serve().wait_for("active")
 
 
+def test_role_all_does_not_skip_what_a_learner_read_with_no_scorer(default_app):
+    app = default_app
+    app.send(EVENTS[:100])
+    learner = app.serve(role="learner").wait_for("active")
+    wait_until(lambda: app.pipeline().counts["truth", "learned"] == 100)
+    learner.stop()
+    with pytest.raises(FatalError, match=r"offsets 0 to 99 of .* never answered"):
+        app.serve().wait_for("active")
+
+
 def test_a_scorer_does_not_answer_beside_role_all(app, caplog):
     app.send(EVENTS[:300])
     app.serve(snapshot_records=1)

@@ -24,7 +24,7 @@ def read_limits(cluster: Cluster, topic: str) -> TopicLimits:
     except FatalError:
         config = {}
     limit = int(config.get("max.message.bytes") or DEFAULT_MAX_MESSAGE_BYTES)
-    return TopicLimits(limit - limit // 100 - 512, "compact" in config.get("cleanup.policy", ""))
+    return TopicLimits(limit - limit // 1000 - 512, "compact" in config.get("cleanup.policy", ""))
 
 
 def envelope_bytes(key: bytes | None, headers: Sequence[Header]) -> int:

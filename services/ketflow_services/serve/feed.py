@@ -9,12 +9,11 @@ import msgspec
 from ketflow.errors import InputError, KetflowError
 from ketflow_services.files.batches import FileBatch, TableBatch
 from ketflow_services.kafka.clients.connection import connect
+from ketflow_services.kafka.limits import read_limits
 from ketflow_services.kafka.port import FatalError, Message
 from ketflow_services.kafka.topics import ensure_topic
 from ketflow_services.settings import Settings
 
-# Kafka's default limit of 1 MiB, less room for a key and the record's framing.
-_MAX_RECORD_BYTES = (1 << 20) - 2048
 _FLUSH_ROWS = 5000
 
 
@@ -24,9 +23,12 @@ def feed_topic(batches: Iterator[FileBatch], topic: str, settings: Settings) -> 
     sent = 0
     with closing(connect(settings)) as cluster:
         ensure_topic(cluster, topic, settings.partitions)
+        max_bytes = read_limits(cluster, topic).max_bytes
         with closing(cluster.producer()) as producer:
             try:
-                for messages in _chunks(chain([first] if first else [], batches), settings):
+                for messages in _chunks(
+                    chain([first] if first else [], batches), settings, max_bytes
+                ):
                     producer.send(topic, messages)
                     producer.flush()
                     sent += len(messages)
@@ -35,15 +37,17 @@ def feed_topic(batches: Iterator[FileBatch], topic: str, settings: Settings) -> 
     return sent
 
 
-def _chunks(batches: Iterator[FileBatch], settings: Settings) -> Iterator[list[Message]]:
+def _chunks(
+    batches: Iterator[FileBatch], settings: Settings, max_bytes: int
+) -> Iterator[list[Message]]:
     for batch in batches:
         chunk: list[Message] = []
         for row, event in enumerate(_events(batch, settings)):
-            if len(event) > _MAX_RECORD_BYTES:
+            if len(event) > max_bytes:
                 yield chunk
                 raise InputError(
                     f"line {batch.lines[row]} makes an event of {len(event):,} bytes, "
-                    f"over the limit of {_MAX_RECORD_BYTES:,} for a Kafka record"
+                    f"over the {max_bytes:,} that the topic's max.message.bytes has room for"
                 )
             # A line of JSON gets no key, which would stand in for a missing id.
             key = str(batch.ids[row]).encode() if isinstance(batch, TableBatch) else None

@@ -15,7 +15,12 @@ from ketflow_services.saved.checkpoint import SavedCheckpoint, SavedInputs
 from ketflow_services.serve.context import ServiceContext
 from ketflow_services.serve.journal import keys_of_reads
 from ketflow_services.serve.local_copy import LocalCopy
-from ketflow_services.serve.positions import answered_positions, recreated_topics, report_gap
+from ketflow_services.serve.positions import (
+    answered_positions,
+    recreated_topics,
+    report_gap,
+    starting_positions,
+)
 from ketflow_services.serve.rollback import continue_versions
 from ketflow_services.serve.state_topic import SNAPSHOT_BLOB, StoredState, pipeline_options
 
@@ -69,6 +74,9 @@ def restore(context: ServiceContext, copy: LocalCopy) -> LearnerState:
         serial, origins, rollback_id = last.serial, last.origins, last.rollback
         if split and last.inputs.role == "all":
             positions |= cluster.end_offsets(partitions_of(cluster, names.predictions))
+        elif not split and last.inputs.role == "learner":  # No scorer may ever have run.
+            ends = cluster.end_offsets(partitions_of(cluster, names.events))
+            progress = starting_positions(context, ends, progress, ids)
     elif (published or progress) and not settings.model and not settings.accept_gaps:
         raise FatalError(
             f"application {settings.application_id} has run before, but topic {names.state} "

@@ -1,6 +1,9 @@
 """Topics, offsets and groups through the admin client of kafka-python."""
 
-from collections.abc import Collection, Mapping
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from typing import Any
 from uuid import UUID
 
 import kafka
@@ -16,6 +19,14 @@ from ketflow_services.kafka.clients.kafka_python.factory import PythonFactory, p
 from ketflow_services.kafka.port import Partition, Positions, Subscription, TopicDescription
 from ketflow_services.settings import Settings
 
+_RETRY_SECONDS = 0.1
+_FAILOVER_ERRORS = (
+    errors.CoordinatorNotAvailableError,
+    errors.KafkaConnectionError,
+    errors.NodeNotReadyError,
+    errors.OffsetNotAvailableError,
+)
+
 
 class PythonCluster:
     def __init__(self, settings: Settings) -> None:
@@ -28,7 +39,7 @@ class PythonCluster:
 
     def describe_topics(self, topics: Collection[str]) -> dict[str, TopicDescription]:
         described = {}
-        for found in self._factory.call(self._admin.describe_topics, list(topics)):
+        for found in self._ask(self._admin.describe_topics, list(topics)):
             name, id = found["name"], found.get("topic_id")
             self._raise_unless(errors.UnknownTopicOrPartitionError, found["error_code"], name)
             if replicas := [len(each["replica_nodes"]) for each in found["partitions"]]:
@@ -36,7 +47,7 @@ class PythonCluster:
         return described
 
     def broker_count(self) -> int:
-        brokers = self._factory.call(self._admin.describe_cluster)["brokers"]
+        brokers = self._ask(self._admin.describe_cluster)["brokers"]
         return sum(not each.get("is_fenced") for each in brokers)
 
     def create_topic(
@@ -49,9 +60,22 @@ class PythonCluster:
     ) -> None:
         layout = {"num_partitions": partitions, "replication_factor": replicas, "configs": config}
         options = {"validate_only": validate_only, "raise_errors": False}
-        [made] = self._factory.call(self._admin.create_topics, {topic: layout}, **options)["topics"]
+        [made] = self._ask(self._admin.create_topics, {topic: layout}, **options)["topics"]
         code, detail = made["error_code"], made["error_message"]
         self._raise_unless(errors.TopicAlreadyExistsError, code, detail)
+
+    def _ask(self, method: Callable[..., Any], *arguments: object, **keywords: object) -> Any:
+        """The client gives up on the first broker that fails, though another soon takes over."""
+        deadline = time.monotonic() + self._factory.settings.request_timeout
+
+        def ask_until_answered() -> Any:
+            while time.monotonic() + 2 * _RETRY_SECONDS < deadline:
+                with suppress(*_FAILOVER_ERRORS):
+                    return method(*arguments, **keywords)
+                time.sleep(_RETRY_SECONDS)
+            return method(*arguments, **keywords)
+
+        return self._factory.call(ask_until_answered)
 
     def _raise_unless(self, expected: type, code: int, detail: str) -> None:
         if (error := errors.for_code(code)) not in (errors.NoError, expected):
@@ -60,12 +84,12 @@ class PythonCluster:
 
     def topic_config(self, topic: str) -> dict[str, str]:
         wanted = [ConfigResource("topic", topic)]
-        found = self._factory.call(self._admin.describe_configs, wanted, config_filter="all")
+        found = self._ask(self._admin.describe_configs, wanted, config_filter="all")
         return {name: entry["value"] for name, entry in found["topic"][topic].items()}
 
     def set_topic_config(self, topic: str, name: str, value: str) -> None:
         wanted = [ConfigResource("topic", topic, {name: value})]
-        done = self._factory.call(self._admin.alter_configs, wanted, raise_on_unknown=False)
+        done = self._ask(self._admin.alter_configs, wanted, raise_on_unknown=False)
         if (outcome := done["topic"][topic]) != "OK":
             raise port_error(outcome)
 
@@ -80,11 +104,11 @@ class PythonCluster:
 
     def _offsets(self, partitions: Collection[Partition], which: object) -> Positions:
         wanted = {kafka.TopicPartition(*each): which for each in partitions}
-        found = self._factory.call(self._admin.list_partition_offsets, wanted)
+        found = self._ask(self._admin.list_partition_offsets, wanted)
         return {Partition(*each): answer.offset for each, answer in found.items()}
 
     def member_client_ids(self, group: str) -> list[str]:
-        found = self._factory.call(self._admin.describe_groups, [group])[group]
+        found = self._ask(self._admin.describe_groups, [group])[group]
         # A coordinator that is still loading its groups gives an error here, and no members.
         if found["error"] and errors.GroupIdNotFoundError.__name__ not in found["error"]:
             raise port_error(found["error"])
