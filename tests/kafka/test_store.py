@@ -197,3 +197,15 @@ def test_the_limit_is_named_in_the_log_and_the_metrics(app, caplog):
     wait_until(lambda: "raise --max-pending," in caplog.text)
     labels = {"role": "all", "setting": "max_pending"}
     assert service.telemetry.registry.get_sample_value("ketflow_pending_limit_ratio", labels) > 0.9
+
+
+@pytest.mark.parametrize("client", ["kafka-python", "confluent"])
+def test_the_restart_of_a_killed_leader_does_not_wait_for_its_session(app, client, caplog):
+    flags = ["--client", client, "--state-dir", app.settings.state_dir, "--session-timeout=200"]
+    killed = app.spawn(*map(str, flags)).wait_for("active")
+    wait_until(lambda: list(app.settings.state_dir.rglob("*.active")))
+    killed.kill()
+    app.send(EVENTS[:400])
+    app.serve(client=client, session_timeout=200).wait_for("active")
+    assert_as_undisturbed(app, EVENTS[:400])
+    assert "interrupted" not in caplog.text

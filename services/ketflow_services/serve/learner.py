@@ -19,10 +19,10 @@ from ketflow_services.serve.batcher import Batcher
 from ketflow_services.serve.changelog import Changelog
 from ketflow_services.serve.context import Every, ServiceContext
 from ketflow_services.serve.control import ControlTopic
+from ketflow_services.serve.election import Election
 from ketflow_services.serve.journal import Journal
 from ketflow_services.serve.label_log import LabelLog
 from ketflow_services.serve.local_copy import LocalCopy
-from ketflow_services.serve.membership import Membership
 from ketflow_services.serve.outputs import Outputs, outputs_of
 from ketflow_services.serve.progress import progress_messages
 from ketflow_services.serve.restore import restore
@@ -40,10 +40,9 @@ _TOPIC_CHECK_SECONDS = 10
 
 def run_learner(context: ServiceContext) -> None:
     """Stand by until elected, then lead until stopped."""
-    group, topic = context.names.election_group, context.names.control
     with (
         closing(LocalCopy(context)) as copy,
-        closing(Membership(context, group, topic, cooperative=True)) as election,
+        closing(Election(context, copy.disk.folder.with_suffix(".active"))) as election,
     ):
         try:
             while not context.stop.is_set():
@@ -53,9 +52,9 @@ def run_learner(context: ServiceContext) -> None:
             raise RetriableError(str(error)) from None
 
 
-def _lead(context: ServiceContext, election: Membership, copy: LocalCopy) -> None:
+def _lead(context: ServiceContext, election: Election, copy: LocalCopy) -> None:
     cluster, names = context.cluster, context.names
-    elected = election.wait_for_assignment(copy.follow)
+    election.wait(copy.follow)
     if context.settings.role == "all" and cluster.member_client_ids(names.answering_group):
         raise RetriableError("scorers are answering this application's events; use --role learner")
     context.enter("restoring")
@@ -68,21 +67,17 @@ def _lead(context: ServiceContext, election: Membership, copy: LocalCopy) -> Non
         control.catch_up(context.on_wait)
         leader.apply(control)
         context.enter("active")
-        applied, control_check, partition_check = (
-            control.request_id,
-            Every(0.25),
-            Every(_TOPIC_CHECK_SECONDS),
-        )
+        applied = control.request_id
+        control_check, topic_check = Every(0.25), Every(_TOPIC_CHECK_SECONDS)
         while not context.stop.is_set():
-            if election.assignment is not elected:
-                raise RetriableError("another instance has been elected")
+            election.check()
             leader.step()
             if control_check.due():
                 control.refresh()
                 if control.request_id != applied:
                     leader.apply(control)
                     applied = control.request_id
-            if partition_check.due() and leader.topics_have_changed():
+            if topic_check.due() and leader.topics_have_changed():
                 break
         leader.finish()
 

@@ -47,7 +47,6 @@ class LocalCopy:
         self._parts: list[bytes] = []
         self._next_part = self._first_needed = self._n_keys = 0
         shutil.rmtree(self.scratch_folder, ignore_errors=True)
-        self.scratch_folder.mkdir()
         try:
             if stored := self.disk.get(_STATE_KEY):
                 self.state = LOCAL_COPY.loads(stored, SavedLocalCopy, str(self.disk.folder))

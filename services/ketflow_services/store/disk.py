@@ -1,5 +1,6 @@
 """Bytes by key in a folder, on RocksDB."""
 
+import secrets
 import shutil
 import tempfile
 import weakref
@@ -45,8 +46,8 @@ class Disk:
     @classmethod
     def temporary(cls, parent: Path | None = None) -> "Disk":
         """Its folder is deleted with it."""
-        folder = Path(tempfile.mkdtemp(prefix="ketflow-", dir=parent))
-        disk = cls(folder)
+        folder = (parent or Path(tempfile.gettempdir())) / f"ketflow-{secrets.token_hex(8)}"
+        disk = cls(folder) if parent is None else cls(folder, "free some space there")
         weakref.finalize(disk, _discard, disk._db, folder)
         return disk
 
