@@ -199,6 +199,14 @@ def outage(rng, n):
     return np.where(np.arange(n) // 50 == 61, np.nan, noise(rng, n))
 
 
+def early_outage(rng, n):
+    return np.where(abs(np.arange(n) - 1100) < 50, np.nan, noise(rng, n))
+
+
+def absent_at_first(rng, n):
+    return np.where(np.arange(n) < 100, np.nan, noise(rng, n))
+
+
 def daily_cycle(rng, n):
     return np.sin(np.arange(n) / 7.6) + noise(rng, n) / 5
 
@@ -317,6 +325,9 @@ DRIFT_CASES = {
     "after a first-block step": Drift(steps((4, 100), under=noise), shift(1), 20, 1, 5, 5),
     "a second step": Drift(steps((1, 4000)), shift(1), 40, 1, 2, 2),
     "after an early step": Drift(steps((1, 100)), shift(1), 25, 1, 2, 2),
+    "after a pulse": Drift(steps((1, 650), (-1, 750)), shift(1), 25, 2, 2, 2),
+    "long after an outage": Drift(column(early_outage), streams.go_missing, 80, 2, 3, 3),
+    "absent at first": Drift(column(absent_at_first), streams.go_missing, 20, 2, 3, 3),
     "a third toggle": Drift(steps((1, 4000), (-1, 8000)), shift(1), 60, 1, 2, 2),
     "jump in mid-block": Drift(column(slow), mid_block_shift, 20, 2, 5, 5),
     "jump after an outlier": Drift(

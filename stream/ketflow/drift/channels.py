@@ -14,6 +14,8 @@ from ketflow.data.columns import Columns, Kind
 NUMBER_CHANNELS = 3
 N_CHANNELS = {Kind.NUMBER: NUMBER_CHANNELS, Kind.CATEGORY: 7, Kind.WORD: 7, Kind.TIME: 1}
 MISSING, VALUE = range(2)
+COUNT, TOTAL, SQUARES = range(3)
+"""The moments of a channel's distances."""
 
 Array = TypeVar("Array", bound=np.ndarray[Any, Any])
 

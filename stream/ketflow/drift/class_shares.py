@@ -11,8 +11,9 @@ import numpy as np
 from ketflow.arrays import Doubles, Ints
 from ketflow.compiled.jit import kernel
 from ketflow.drift import page_hinkley
+from ketflow.drift.channels import COUNT, TOTAL
 from ketflow.drift.finding import Finding
-from ketflow.drift.mean_tests import COUNT, SINGLY_TESTED, TOTAL, MeanTests
+from ketflow.drift.mean_tests import SINGLY_TESTED, MeanTests
 from ketflow.saved.container import require
 
 _TOLERANCE = 0.9
@@ -22,6 +23,7 @@ _FEW_ROWS = 6
 # Class c's channel is the distance of the label's qubit from |0>: 1 for class c, else 0.
 _DISTANCES = np.eye(SINGLY_TESTED + 1, SINGLY_TESTED, dtype=np.float32)
 _ONE_PART = np.zeros(SINGLY_TESTED, np.int64)
+_NO_TREND = np.zeros(1)
 
 
 def _new_tests() -> MeanTests:
@@ -52,7 +54,10 @@ class ClassShareDetector:
         threshold = page_hinkley.evidence_needed(n_tests, budget) / (2 * _TOLERANCE)
         if (statistic := max(peaks.tolist())) <= threshold:
             tests.learn(window, peaks - _SLACK)
-            if tests.settled(found, inflation / typical_inflation, _ONE_PART)[0] and n_classes > 1:
+            if (
+                tests.settled(found, inflation / typical_inflation, _ONE_PART, _NO_TREND)[0]
+                and n_classes > 1
+            ):
                 tests.restart(_ONE_PART == 0)
             return Finding(None, statistic, threshold)
         moved, order = peaks > threshold / 2, np.argsort(-peaks, kind="stable")

@@ -8,10 +8,10 @@ from ketflow.arrays import Bools, Doubles, Floats, Ints
 from ketflow.compiled.jit import kernel
 from ketflow.data.table import Table
 from ketflow.drift.centroids import Centroids
-from ketflow.drift.channels import VALUE, grow, old_positions
+from ketflow.drift.channels import COUNT, TOTAL, VALUE, grow, old_positions
 from ketflow.drift.finding import MAX_NAMED, Finding, most_changed
 from ketflow.drift.inflation import pool
-from ketflow.drift.mean_tests import COUNT, SINGLY_TESTED, TOTAL, Comparison, MeanTests
+from ketflow.drift.mean_tests import SINGLY_TESTED, Comparison, MeanTests
 from ketflow.drift.page_hinkley import TOLERANCE, evidence_needed
 from ketflow.drift.trends import Trends
 from ketflow.drift.vocabulary import Assessment, Vocabulary
@@ -129,8 +129,8 @@ class FeatureDetector:
     ) -> None:
         """Give a new baseline to each part whose old one would hide its next change."""
         parts = self.watched.layout.parts
-        settled = self.tests.settled(found, inflation, parts).reshape(-1, 2)
-        stale = stopped | (settled & (self.trends.trend_share < 0.5))
+        settled = self.tests.settled(found, inflation, parts, self.trends.trend_share.ravel())
+        stale = stopped | settled.reshape(-1, 2)
         if np.count_nonzero(stale):
             self.tests.restart(stale.ravel()[parts])
             self.centroids.refit(stale[:, VALUE], values, groups)
@@ -218,7 +218,7 @@ def _apply_trends(
         if untested[column, part]:
             for test in range(len(scores)):
                 scores[test, channel] = 0.0
-        if jump and jumped[column, part] and channel == starts[column] + 1:
+        if jump and jumped[column, part] and channel == starts[column] + part:
             scores[0, channel] = max(scores[0, channel], 0.0) + jump
 
 

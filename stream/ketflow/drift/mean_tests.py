@@ -9,7 +9,8 @@ import numpy as np
 from ketflow.arrays import Bools, Doubles, Floats, Ints
 from ketflow.compiled.jit import inline, kernel
 from ketflow.drift import page_hinkley
-from ketflow.drift.channels import grow, pick
+from ketflow.drift.calm import LENGTH, N_FIGURES, settled
+from ketflow.drift.channels import COUNT, SQUARES, TOTAL, grow, pick
 from ketflow.drift.inflation import (
     MEMORY_WINDOWS,
     VarianceInflation,
@@ -20,20 +21,12 @@ from ketflow.drift.inflation import (
 )
 from ketflow.saved.container import require
 
-COUNT, TOTAL, SQUARES = range(3)
 SINGLY_TESTED = 8
 """The first classes, each of which has a test of its own."""
 
 _RARE_VARIANCE = 0.005
 _REPEAT_WINDOWS = 4
 _AUTOCORRELATED = 4.0
-
-# The latest run of windows whose means differ no more than their rows explain: its length, its
-# mean and its sum of squares. Then the number of windows in all.
-_LENGTH, _MEAN, _SQUARES, _AGE = range(4)
-_CALM_WINDOWS = 6
-_CALM_SPREAD = 2.5
-_LEAST_EXCESS = 4.0
 
 
 class Comparison(NamedTuple):
@@ -61,7 +54,8 @@ class MeanTests:
     """Of a factor on the inflation, which doubtful alarms raise and time lowers."""
     repeat_countdown: Doubles = field(default_factory=lambda: np.zeros(0))
     """For how many more windows an alarm would count as a repeat."""
-    calm: Doubles = field(default_factory=lambda: np.zeros((4, 0)))
+    calm: Doubles = field(default_factory=lambda: np.zeros((N_FIGURES, 0)))
+    """Each channel's latest run of calm windows."""
 
     def __post_init__(self) -> None:
         channels = (self.log_penalty.size,)
@@ -70,7 +64,7 @@ class MeanTests:
             and self.inflation.last_totals.shape == channels
             and self.baseline.shape[2:] == channels
             and len(self.baseline) == 3
-            and self.calm.shape == (4, *channels)
+            and self.calm.shape == (N_FIGURES, *channels)
             and self.statistics.shape == (2, _n_tests(self.baseline.shape[1]), *channels),
             "the drift monitor's tests are out of shape",
         )
@@ -94,18 +88,16 @@ class MeanTests:
         clocks = self.log_penalty, self.repeat_countdown
         return _advance(self.statistics, scores, tolerance, rises_only, *clocks)
 
-    def settled(self, found: Comparison, inflation: Doubles, parts: Ints) -> Bools:
-        """The parts that have long been far calmer than their inflation says, and should restart.
-
-        A step that raised no alarm, such as one in the first window, is taken for noise. It stays
-        in the baseline too, so every later window seems to confirm that noise.
-        """
-        return _settled(found.moments, found.steps, inflation, parts, self.calm)
+    def settled(
+        self, found: Comparison, inflation: Doubles, parts: Ints, trend_share: Doubles
+    ) -> Bools:
+        """The parts that should restart. `parts` gives each channel's place in `trend_share`."""
+        return settled(found.moments, found.steps, inflation, parts, trend_share, self.calm)
 
     def restart(self, channels: Bools) -> None:
         """Forget these channels' baseline and inflation."""
         self.baseline[:, :, channels] = self.statistics[:, :, channels] = 0.0
-        self.log_penalty[channels] = self.calm[_LENGTH, channels] = 0.0
+        self.log_penalty[channels] = self.calm[LENGTH, channels] = 0.0
         self.inflation.forget(channels)
 
     def learn(self, window: Doubles, peaks: Doubles, kept: float = 1.0) -> None:
@@ -134,7 +126,7 @@ class MeanTests:
         """Start a new baseline. What was learned about the inflation is kept."""
         self.baseline, self.statistics = self.baseline[:, :0], self.statistics[:, :0]
         self.grow(n_groups)
-        self.calm[_LENGTH] = 0.0
+        self.calm[LENGTH] = 0.0
         self.inflation.discard_pending()
 
     def grow(self, n_groups: int) -> None:
@@ -177,41 +169,6 @@ def _advance(
         log_penalty[channel] *= 1 - 1 / MEMORY_WINDOWS
         repeat_countdown[channel] -= 1
     return peaks
-
-
-@kernel
-def _settled(
-    window: Doubles, steps: Doubles, inflation: Doubles, parts: Ints, calm: Doubles
-) -> Bools:
-    n_parts = (parts[-1] | 1) + 1 if len(parts) else 0
-    is_calm, is_excessive = np.ones(n_parts, np.bool_), np.zeros(n_parts, np.bool_)
-    for channel in range(len(parts)):
-        count = total = squares = explained = 0.0
-        for group in range(window.shape[1]):
-            count += window[COUNT, group, channel]
-            total += window[TOTAL, group, channel]
-            squares += window[SQUARES, group, channel]
-            explained += window[TOTAL, group, channel] ** 2 / max(
-                window[COUNT, group, channel], 1.0
-            )
-        length, part = calm[_LENGTH, channel], parts[channel]
-        if count > 1:
-            within = max(4 * (squares - explained) / (steps[channel] + 1e-6) - 1, 1.0)
-            variance = (squares - total * total / count) * within / count**2 + 1e-9
-            gap, length = total / count - calm[_MEAN, channel], length + 1
-            spread = calm[_SQUARES, channel] + gap * gap * (length - 1) / length
-            if length == 1 or spread > _CALM_SPREAD * (length + 1) * variance:
-                length, spread = 1.0, 0.0
-            calm[_MEAN, channel] += gap / length
-            calm[_LENGTH, channel], calm[_SQUARES, channel] = length, spread
-            calm[_AGE, channel] += 1
-            is_excessive[part] |= inflation[channel] > _LEAST_EXCESS * within
-        # The longer it was seen to wander, the longer it must be calm.
-        needed = min(_CALM_WINDOWS + calm[_AGE, channel] - length, MEMORY_WINDOWS)
-        is_calm[part] &= length >= needed
-    for part in range(n_parts):
-        is_calm[part] &= is_excessive[part]
-    return is_calm
 
 
 @kernel

@@ -26,6 +26,7 @@ _BLURRED_STEP = 0.25
 _WARM_UP_WINDOWS = 10
 _WARM_UP_ROWS = 2000
 _EXPECTED_WINDOWS = 16.0
+_LEAST_STEP_ROWS = 128
 _RANGE_WINDOWS = 6
 _FAR_RANGES = 3.0
 _FAR_CELLS = 16
@@ -122,7 +123,7 @@ def _follow(
                 track[LEVEL] = first if part == VALUE else 1.0 * (first == first)
             # Rows that come a little out of order turn one step into several.
             is_trending = trend_share[at] > 0.5 and (now or n <= _BLURRED_STEP * n_rows)
-            is_expected = track[EXPECTED] > 0 or (is_warm_up and part == VALUE)
+            is_expected = track[EXPECTED] > 0 or (is_warm_up if part == VALUE else n_windows < 2)
             track[DWELL] += 1
             track[EXPECTED] = max(track[EXPECTED] - 1, 0.0)
             if part == VALUE and trend_share[at] > 0.5 and time_passed(low, high, is_number):
@@ -132,6 +133,13 @@ def _follow(
                 is_expected |= is_trending and part == VALUE and _is_clock(track, level, is_number)
                 _note_step(track, level, is_expected and is_trending)
             untested[at], stopped[at] = is_expected and is_trending, _has_stopped(track)
+            # An earlier outage or pulse has inflated the variance, but this whole window differs.
+            is_whole = n == 0 and (part == MISSING or counts[column] == n_rows)
+            is_new = (
+                track[DWELL] == 1 + (n_rows < _LEAST_STEP_ROWS)
+                and abs(track[LAST_DWELL]) >= _EXPECTED_WINDOWS
+            )
+            jumped[at] = is_whole and is_new and not is_expected
             # One run of missing cells that has ended is an outage, not a drift.
             untested[at] |= part == MISSING and flips == 2 and is_trending
             trend_share[at] += (now - trend_share[at]) / min(n_windows + 1, 3)
@@ -148,12 +156,11 @@ def _follow(
             counts_up = span[RISING] >= _RANGE_WINDOWS or time_passed(span[HIGH], low, True)
             is_counting = counts_up and (low > span[HIGH] or 0 <= min(low, span[LAST_LOW]) <= 1)
             is_ready = span[COVERED] >= _RANGE_WINDOWS
-            jumped[column, VALUE] = is_ready and (
-                (outside and not trends) or (is_far and not is_counting)
-            )
+            is_jump = is_ready and ((outside and not trends) or (is_far and not is_counting))
             is_rising = trends and low >= span[LAST_LOW]
             span[RISING] = span[RISING] + 1 if is_rising or (counts_up and 0 <= low <= 1) else 0.0
-            _extend(span, low, high, jumped[column, VALUE] or (is_ready and is_far))
+            jumped[column, VALUE] |= is_jump
+            _extend(span, low, high, is_jump or (is_ready and is_far))
     return untested, jumped, stopped
 
 
@@ -193,10 +200,11 @@ def _is_clock(track: Doubles, level: float, is_number: bool) -> bool:
 
 @inline
 def _note_step(track: Doubles, level: float, is_expected: bool) -> None:
-    # The first level began before the stream did, and a value that came and went was no level.
+    # A value that came and went was no level. The first level began before the stream did, so its
+    # dwell is only a bound, which is kept negative.
     is_blip = level == track[LAST_LEVEL] and track[DWELL] == 1
     is_first = track[LAST_LEVEL] != track[LAST_LEVEL]
-    track[LAST_DWELL] = -1.0 if is_blip else 0.0 if is_first else track[DWELL]
+    track[LAST_DWELL] = np.nan if is_blip else -track[DWELL] if is_first else track[DWELL]
     track[LAST_LEVEL], track[LEVEL], track[DWELL] = track[LEVEL], level, 0.0
     if is_expected:
         track[EXPECTED] = _EXPECTED_WINDOWS
@@ -208,7 +216,7 @@ def _has_stopped(track: Doubles) -> bool:
     is_halfway = (
         track[EXPECTED] == _EXPECTED_WINDOWS / 2 and abs(track[DWELL] - track[EXPECTED]) <= 1
     )
-    return is_halfway and track[LAST_DWELL] >= 0 and track[LAST_LEVEL] == track[LAST_LEVEL]  # type: ignore[no-any-return]
+    return is_halfway and abs(track[LAST_DWELL]) > 0  # type: ignore[no-any-return]
 
 
 @inline

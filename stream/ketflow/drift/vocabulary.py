@@ -17,7 +17,7 @@ from ketflow.arrays import Bools, Doubles, Floats, Ints, ShortInts
 from ketflow.compiled.jit import inline, kernel
 from ketflow.data.columns import Kind
 from ketflow.drift.centroids import LEVELS
-from ketflow.drift.channels import pick
+from ketflow.drift.channels import TOTAL, pick
 from ketflow.drift.inflation import MEMORY_WINDOWS, suspect_weight
 from ketflow.drift.mean_tests import MeanTests
 from ketflow.drift.page_hinkley import TOLERANCE
@@ -28,6 +28,7 @@ from ketflow.saved.container import require
 MAX_CODE_COLUMNS = 32
 
 _KEPT_BASELINE = 0.7
+_NO_NOVELTY = 1e-6
 _ALARM_PENALTY = 4.0
 _CLASS_BINS = 16
 _DECAY = 1 - 1 / MEMORY_WINDOWS
@@ -123,13 +124,17 @@ class Vocabulary:
             threshold,
         )
         inflation = np.maximum(tests.estimate_inflation(), floors)
-        moments, scores, _ = tests.compare(distances, groups, inflation, rises_only=True)
-        novelty = tests.advance(scores, TOLERANCE, rises_only=True)
-        return Assessment(novelty, surges, moments, inflation, slots, is_new)
+        compared = tests.compare(distances, groups, inflation, rises_only=True)
+        novelty = tests.advance(compared.scores, TOLERANCE, rises_only=True)
+        return Assessment(novelty, surges, compared.moments, inflation, slots, is_new)
 
     def learn(self, found: Assessment) -> None:
         """The baseline is short, to keep up as novelty falls."""
         self.novelty.learn(found.moments, found.novelty, _KEPT_BASELINE)
+        # The inflation learns nothing from a window with no new value, and so would never fall.
+        if self.n_windows % MEMORY_WINDOWS == 0:
+            is_constant = self.novelty.baseline[TOTAL].sum(axis=0) < _NO_NOVELTY
+            self.novelty.inflation.forget(is_constant)
 
     def note_alarm(self, found: Assessment, threshold: float) -> None:
         """The short baseline cannot learn a daily cycle, so every alarm brings a penalty."""
