@@ -5,6 +5,9 @@ Both were given `rows(...)` as below.
 - short_blocks: blocks of 20, with a third of the rows unlabelled. `size` rose by 3 at row 1,500,
   and it was saved at row 4,040, with both blocks and both windows part full.
 - labelled: blocks of 64, saved at row 3,000. It has seen no unlabelled row.
+
+A third, events, was given `events(3100, 0)` in blocks of 200. Format 1 took its times and its
+texts for plain categories.
 """
 
 import hashlib
@@ -31,6 +34,19 @@ def rows(n, seed, size=0.0, rome=0.3, fraud=0.4, confidence=0.8, labelled=1.0):
     chances = np.clip(rng.normal(confidence, 0.1, n), 0, 1).tolist()
     predictions = [{label: chance} for label, chance in zip(labels, chances, strict=True)]
     return events, [label if rng.random() < labelled else None for label in labels], predictions
+
+
+def events(n, seed, odd=0):
+    rng = np.random.default_rng(seed)
+    start = np.datetime64("2026-01-01T00:00") + 4000 * seed
+    return [
+        {
+            "at": str(start + row),
+            "note": " ".join(f"w{word}" for word in rng.zipf(1.5, 5)),
+            "shop": f"s{2 * rng.integers(300) + odd}",
+        }
+        for row in range(n)
+    ], rng.integers(2, size=n).tolist()
 
 
 def load(name):
@@ -69,6 +85,13 @@ def test_it_stays_quiet_and_catches_a_later_drift_after_being_saved_again(name, 
 def test_a_change_right_after_loading_shows_against_each_old_baseline(name, change, expected):
     alarms = load(name).update_many(*rows(300, 1, size=SIZE[name], **change))
     assert [(alarm.signal, alarm.features) for alarm in alarms] == [expected]
+
+
+def test_times_and_words_that_are_now_read_as_such_are_no_drift():
+    monitor = load("events")
+    assert not monitor.update_many(*events(3900, 1))
+    assert not monitor.update_many(events(1000, 2)[0])
+    assert [alarm.features for alarm in monitor.update_many(*events(200, 3, odd=1))] == [("shop",)]
 
 
 def arrays_in(value):

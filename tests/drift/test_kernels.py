@@ -1,5 +1,7 @@
 """Each numba kernel against a plain numpy reference."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,12 +9,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from benchmarks.drift_streams import autoregression
 from ketflow.backends.registry import make_backend
 from ketflow.data.columns import Column, Kind
+from ketflow.data.rows import read_rows
 from ketflow.drift import loss
 from ketflow.drift.centroids import Centroids, measure_levels
 from ketflow.drift.inflation import VarianceInflation, pool
 from ketflow.drift.mean_tests import MeanTests
-from ketflow.drift.trends import COVERED, EXPECTED, HIGH, LAST_HIGH, LAST_LOW, LOW, Trends
+from ketflow.drift.ranges import COVERED, HIGH, LAST_HIGH, LAST_LOW, LOW
+from ketflow.drift.steps import EXPECTED
+from ketflow.drift.trends import Trends
+from ketflow.drift.value_counts import MAX_VALUES, ValueCounts
 from ketflow.drift.watched import Cells, WatchedColumns
+from ketflow.hashing import text_hash
 
 N_GROUPS, N_CHANNELS = 3, 5
 
@@ -37,6 +44,57 @@ def suspect_weight(n_windows):
 
 def borrowed(typical, n_windows):
     return typical ** np.minimum(1, 0.5 + 6 / (n_windows + 1))
+
+
+@pytest.mark.parametrize("whole_rows", [True, False])
+def test_sparse_rows_become_values_and_tokens(rng, whole_rows):
+    pools = {"code": [1, 2, 2.5], "kind": ["x", "y"], "size": [0.5, 7]}
+    columns = [
+        Column("code", Kind.NUMBER),
+        Column("kind", Kind.CATEGORY),
+        Column("size", Kind.NUMBER),
+    ]
+    rows = [
+        {name: each[rng.integers(len(each))] for name, each in pools.items()} for _ in range(60)
+    ]
+    for row in rows[::3]:
+        del row["size"]
+        row[f"rare{rng.integers(9)}"] = 1.0
+    if not whole_rows:
+        columns.append(Column("when", Kind.TIME))
+        for row, spelling in zip(rows, ["03/04/2026", "2026-04-03", "14:05"] * 9, strict=False):
+            row["when"] = spelling
+    watched = WatchedColumns(tuple(columns), np.zeros(len(columns), int))
+
+    cells = watched.read(read_rows(rows)[0], np.arange(len(columns) + 1) < 2)
+
+    values, tokens = np.full((60, len(columns)), np.nan), []
+    for at, row in enumerate(rows):
+        values[at, :3] = row["code"], text_hash(row["kind"]), row.get("size", np.nan)
+        values[at, 3:] = 0.0 if "when" in row else np.nan
+        tokens += [[at, place, values[at, place]] for place in (0, 1) if values[at, place] % 1 == 0]
+        rare = [Column(name, Kind.NUMBER).key for name in row if "rare" in name]
+        tokens += [[at, len(columns), key] for key in rare]
+    assert_array_equal(cells.values, values)
+    assert cells.tokens.tolist() == tokens
+    assert cells.counts.tolist() == [*np.count_nonzero(values == values, axis=0), 20]
+
+
+def test_each_value_keeps_its_slot_as_the_counts_grow_to_their_limit(rng):
+    table, keys = ValueCounts(), rng.integers(2**62, size=2)
+    for window, n_values in enumerate([5, 300, 3000, 10**9, 10**9, 3000], 1):
+        pairs = np.column_stack([rng.integers(3, size=9000), rng.integers(n_values, size=9000)])
+        pairs[::100] = 0, -1
+        slots, firsts, in_window = table.find(np.insert(pairs, 0, 0, axis=1), keys)
+
+        kept = slots >= 0
+        counts = Counter(map(tuple, pairs.tolist()))
+        assert kept.mean() > 0.99
+        assert in_window[slots[kept]].tolist() == [counts[a, b] for a, b in pairs[kept].tolist()]
+        assert sorted(slots[firsts]) == sorted(set(slots[kept]))
+        assert table.last_seen[slots[0]] == window - 1
+        table.last_seen[slots[kept]] = window
+    assert len(table.tags) == MAX_VALUES
 
 
 def distances_of(steps):
