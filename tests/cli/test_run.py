@@ -14,6 +14,7 @@ from ketflow_services.cli.options import check_output
 from ketflow_services.settings import Settings
 from tests.support.command import KETFLOW, error_of, ketflow
 from tests.support.events import as_records, labelled_events, outputs, untidy_events
+from tools.kafka.harness import wait_until
 
 EVENTS = list(labelled_events(3000, swap_at=2400))
 LINES = [
@@ -195,3 +196,22 @@ def test_help_imports_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert {"numpy", "numba", "polars", "river", "kafka", "qiskit"}.isdisjoint(loaded)
     assert "run" in ketflow("--help").stdout
+
+
+def test_waiting_events_leave_no_folder_behind_after_sigterm(tmp_path):
+    (folder := tmp_path / "temporary").mkdir()
+    with (tmp_path / "out").open("wb") as output:
+        process = subprocess.Popen(
+            [*KETFLOW, "run", "-"],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            env=os.environ | {"TMPDIR": str(folder)},
+        )
+    with process:
+        process.stdin.write(b'{"x": 1}\n' * 30_000)
+        process.stdin.flush()
+        wait_until(lambda: (tmp_path / "out").read_bytes().count(b"\n") == 30_000)
+        assert list(folder.iterdir())
+        process.terminate()
+        assert process.wait() == 143
+    assert not list(folder.iterdir())

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -14,7 +15,8 @@ from ketflow_services.saved.journal import JOURNAL_PAGE
 from ketflow_services.saved.manifest import MANIFEST
 from ketflow_services.serve.state_topic import StoredState
 from ketflow_services.settings import Settings
-from tests.support.service import Application
+from tests.support.service import Application, serve_all
+from tools.kafka.harness import drifting_events
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "format_v1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
@@ -59,6 +61,26 @@ def test_a_service_goes_on_from_a_stored_snapshot_and_journal(broker, tmp_path):
         app.send([{"id": "e2", "label": "up"}, {"id": "new", "a": 1}])
         assert [each["id"] for each in app.predictions(1)] == ["new"]
         assert app.pipeline().counts["label", "joined"] == 2
+
+
+def test_events_that_waited_when_the_old_release_was_killed_all_get_their_labels(broker, tmp_path):
+    """350 events and 10 labels wait in the snapshot. The journal joins 100, and adds 290."""
+    fixture = Path(__file__).with_name("fixtures") / "killed-v1.msgpack.gz"
+    with Application(broker, "killed-v1", "confluent", tmp_path) as app:
+        app.create_topics()
+        for topic, records in msgspec.msgpack.decode(gzip.decompress(fixture.read_bytes())).items():
+            for key, value in records:
+                app.topics.producer.produce(f"killed-v1-{topic}", value, key)
+        app.topics.flush()
+        app.serve().wait_for("active").stop()
+        shutil.rmtree(app.settings.state_dir)
+        events = list(drifting_events(700))
+        labels = [{"id": each["id"], "label": each["label"]} for each in events[150:690]]
+        serve_all(app, labels + [{"id": e["id"], "features": e["features"]} for e in events[690:]])
+        pipeline = app.pipeline()
+        assert [each["id"] for each in app.predictions()] == [e["id"] for e in events[690:]]
+        assert (pipeline.counts["truth", "learned"], pipeline.waiting) == (700, 0)
+        assert len(pipeline.scores.window.truths) == 700
 
 
 def test_a_blob_in_several_chunks_opens():

@@ -9,7 +9,7 @@ import typer
 
 from ketflow.errors import InputError
 from ketflow_services.cli.options import InputFile, check_output, read_options, with_settings
-from ketflow_services.cli.terminal import note, printable
+from ketflow_services.cli.terminal import exit_on_sigterm, note, printable
 from ketflow_services.settings import Settings
 
 if TYPE_CHECKING:
@@ -67,6 +67,7 @@ def evaluate(
     from ketflow_services.evaluation.summary import Summary
     from ketflow_services.files.notes import name_of
 
+    exit_on_sigterm()
     # The stream gives the default labels, so that every learner gets the same.
     ketflow = PipelineContender(Pipeline(replace(settings, label_timeout=None, default_label=None)))
     model = ketflow.pipeline.model

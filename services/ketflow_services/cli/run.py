@@ -10,7 +10,7 @@ import typer
 
 from ketflow.errors import InputError
 from ketflow_services.cli.options import InputFile, check_output, read_options, with_settings
-from ketflow_services.cli.terminal import note, printable
+from ketflow_services.cli.terminal import exit_on_sigterm, note, printable
 from ketflow_services.settings import Settings
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def run(
     from ketflow_services.cli.compilation import announcing_compilation
     from ketflow_services.files.process import process_file
 
+    exit_on_sigterm()
     pipeline = Pipeline(settings)
     options = read_options(settings, pipeline.model)
     n_failures = 0

@@ -1,6 +1,7 @@
 """Prints users' text safely on a terminal."""
 
 import logging
+import signal
 import sys
 
 
@@ -23,3 +24,8 @@ class NoteHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         note(record.getMessage())
+
+
+def exit_on_sigterm() -> None:
+    """Unlike the default action, this deletes the temporary folder of waiting events."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
