@@ -24,6 +24,7 @@ _SWING_DECAY = 1 - 1 / (4 * MEMORY_WINDOWS)
 _SURGE_SHARE = 0.0125
 _LEAST_SHARE = 0.001
 _SURGE_WINDOWS = 2.5
+_SUSPECT = 1.2
 _LEAST_WEIGHT = 0.05
 _NOISE_WINDOWS = 20
 _CHANCE_RISE = 5.0
@@ -86,8 +87,9 @@ def follow_values(
             statistic = max(statistic + min(rise, threshold / _SURGE_WINDOWS), 0.0)
             statistic *= inflation[column] < np.inf
             peaks[column] = max(peaks[column], statistic)
-            if statistic > 0 and class_factor < _SWING:
-                weight = max(suspect_weight(1 / share), _LEAST_WEIGHT)
+            # A suspect count is held back, but one that is only high by chance must be learned.
+            if class_factor < _SWING:
+                weight = max(suspect_weight(1 / share), min(1.0, _SUSPECT - statistic), _LEAST_WEIGHT)
         counts[slot] = _DECAY * count + weight * seen + (1 - weight) * count * share
         last_seen[slot], statistics[slot] = window, statistic
     for column in range(len(n_rows)):
