@@ -35,7 +35,7 @@ _SPELLINGS = [
         rf"{_MONTH} +{_DAY} {_CLOCK} (?P<year>\d{{4}})",
     )
 ]
-_CLOCK_ALONE = re.compile(_CLOCK, re.ASCII)
+_CLOCK_ALONE = re.compile(rf"(?:(?:{'|'.join(_MONTHS)}) +\d\d? )?{_CLOCK}", re.ASCII)
 _MAY_BE_A_TIME = re.compile(r"[0-9]{1,4}[/.: -]|[0-9]{1,2}[A-Za-z]|[A-Za-z]{3,9}\.?,? .*[0-9]")
 
 
@@ -61,8 +61,12 @@ def read_time(text: str) -> tuple[datetime, ...]:
 
 
 def read_clock(text: str) -> float | None:
-    """Seconds since midnight, for a time of day with no date."""
-    match = _CLOCK_ALONE.fullmatch(text.lower()) if ":" in text[:3] else None
+    """Seconds since midnight, for a time of day with no date, or with no year as in syslog.
+
+    >>> read_clock("00:01"), read_clock("Dec 10 01:00:05"), read_time("Dec 10 01:00:05")
+    (60.0, 3605.0, ())
+    """
+    match = _CLOCK_ALONE.fullmatch(text.lower()) if ":" in text[:10] else None
     found = _readings(match.groupdict() | {"year": "70", "month": "1", "day": "1"}) if match else ()
     return wall_clock(found[0]) if found else None
 

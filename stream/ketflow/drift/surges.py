@@ -89,7 +89,9 @@ def follow_values(
             peaks[column] = max(peaks[column], statistic)
             # A suspect count is held back, but one that is only high by chance must be learned.
             if class_factor < _SWING:
-                weight = max(suspect_weight(1 / share), min(1.0, _SUSPECT - statistic), _LEAST_WEIGHT)
+                weight = max(
+                    suspect_weight(1 / share), min(1.0, _SUSPECT - statistic), _LEAST_WEIGHT
+                )
         counts[slot] = _DECAY * count + weight * seen + (1 - weight) * count * share
         last_seen[slot], statistics[slot] = window, statistic
     for column in range(len(n_rows)):
