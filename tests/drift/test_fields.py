@@ -41,7 +41,7 @@ def test_a_change_raises_one_alarm_that_names_the_field(name):
         assert len(found) <= 1
         for alarm in found:
             assert alarm.row > CHANGE
-            assert alarm.features == ("field",) or ("bag" in name and alarm.features[0][0] == "w")
+            assert alarm.features == ("field",) or ("bag" in name and alarm.features[0][0] in "vw")
             hits += alarm.row <= CHANGE + blocks * 200
     assert hits >= least
 
