@@ -199,6 +199,10 @@ def outage(rng, n):
     return np.where(np.arange(n) // 50 == 61, np.nan, noise(rng, n))
 
 
+def wander_then_calm(rng, n):
+    return noise(rng, n) + np.where(np.arange(n) < 12_000, 3 * np.sin(np.arange(n) / 400), 3)
+
+
 def early_outage(rng, n):
     return np.where(abs(np.arange(n) - 1100) < 50, np.nan, noise(rng, n))
 
@@ -248,6 +252,11 @@ def campaigns(rng, n):
     weights = rng.lognormal(0, 0.7, (n // 1600 + 1, 200)) / np.arange(20, 220)
     codes = [rng.choice(200, 1600, p=each / each.sum()) for each in weights]
     return events.names(np.concatenate(codes)[:n])
+
+
+def even_values(rng, n):
+    codes = rng.integers(150, size=(n, 1)).astype(float)
+    return streams.Stream(codes, rng.integers(2, size=n), np.full(n, np.nan), categories=(0,))
 
 
 def short_bursts(rng, n):
@@ -300,6 +309,7 @@ QUIET_CASES = {
     "unknown spelling": Quiet(events.QUIET["times in an unknown spelling"], 200, 1, 2),
     "sessions": Quiet(events.QUIET["session ids"], 100, 2, 0),
     "campaigns": Quiet(events.field(campaigns), 200, 2, 2),
+    "even values": Quiet(even_values, 400, 10, 1, size=64),
     "short bursts": Quiet(events.field(short_bursts), 100, 1, 0),
     "whole readings": Quiet(events.field(sensor_counts), 100, 3, 1),
     "text by class": Quiet(events.text_by_class, 60, 2, 0),
@@ -323,6 +333,7 @@ DRIFT_CASES = {
     "sticks early": Drift(independent, replace_with_noise(0), 5, 1, 5, 5),
     "a constant steps": Drift(column(lambda rng, n: 0.0), shift(1), 20, 1, 2, 2),
     "after a first-block step": Drift(steps((4, 100), under=noise), shift(1), 20, 1, 5, 5),
+    "calm after a wander": Drift(column(wander_then_calm), shift(1), 160, 2, 4, 3),
     "a second step": Drift(steps((1, 4000)), shift(1), 40, 1, 2, 2),
     "after an early step": Drift(steps((1, 100)), shift(1), 25, 1, 2, 2),
     "after a pulse": Drift(steps((1, 650), (-1, 750)), shift(1), 25, 2, 2, 2),

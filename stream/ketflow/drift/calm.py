@@ -12,12 +12,14 @@ from ketflow.drift.channels import COUNT, SQUARES, TOTAL
 from ketflow.drift.inflation import MEMORY_WINDOWS
 
 # A run of windows is calm if their means differ no more than their rows explain. It has a length,
-# a mean and a sum of squares. The last figure is the number of windows in all.
-LENGTH, _MEAN, _SQUARES, _AGE = range(4)
-N_FIGURES = 4
+# a mean, a sum of squares, and the mean variance that its rows explain. The last figure is the
+# number of windows in all.
+LENGTH, _MEAN, _SQUARES, _VARIANCE, _AGE = range(5)
+N_FIGURES = 5
 
 _LEAST_WINDOWS = 6
-_MOST_SPREAD = 2.5
+_MOST_SPREAD = 1.5
+_SLACK_WINDOWS = 7
 _LEAST_EXCESS = 4.0
 
 
@@ -51,8 +53,12 @@ def settled(
             variance = (squares - total * total / count) * within / count**2 + 1e-9
             gap, length = total / count - calm[_MEAN, channel], length + 1
             spread = calm[_SQUARES, channel] + gap * gap * (length - 1) / length
-            if length == 1 or spread > _MOST_SPREAD * (length + 1) * variance:
-                length, spread = 1.0, 0.0
+            # A window with a step in it must not make those after it seem calm.
+            usual = calm[_VARIANCE, channel] + (variance - calm[_VARIANCE, channel]) / length
+            usual = min(usual, 4 * variance)
+            if length == 1 or spread > _MOST_SPREAD * (length + _SLACK_WINDOWS) * usual:
+                length, spread, usual = 1.0, 0.0, variance
+            calm[_VARIANCE, channel] = usual
             calm[_MEAN, channel] += gap / length
             calm[LENGTH, channel], calm[_SQUARES, channel] = length, spread
             calm[_AGE, channel] += 1

@@ -87,7 +87,7 @@ class FeatureDetector:
         if not finding.fired:
             tests.learn(found.moments, peaks)
             if words:
-                vocabulary.learn(words)
+                vocabulary.learn(words, len(groups))
             self._restart_stale(found, own, stopped, cells.values, groups)
             return finding
         changes, moved = tests.changes(found.moments, peaks > threshold), by_part > threshold / 2

@@ -10,9 +10,8 @@ from ketflow.drift.inflation import MEMORY_WINDOWS, suspect_weight
 from ketflow.drift.page_hinkley import TOLERANCE
 from ketflow.drift.watched import COLUMN
 
-# Per column: its rows since the last alarm, its windows, the evidence beyond chance that a window's
-# second largest rise usually has, and the logarithm of the widening.
-ROWS, WINDOWS, _NOISE, LOG_SWING = range(4)
+# Per column: its rows since the last alarm, its windows, and the logarithm of the widening below.
+ROWS, WINDOWS, LOG_SWING = range(3)
 
 CLASS_BINS = 16
 _DECAY = 1 - 1 / MEMORY_WINDOWS
@@ -26,8 +25,6 @@ _LEAST_SHARE = 0.001
 _SURGE_WINDOWS = 2.5
 _SUSPECT = 1.2
 _LEAST_WEIGHT = 0.05
-_NOISE_WINDOWS = 20
-_CHANCE_RISE = 5.0
 
 
 @kernel
@@ -63,7 +60,7 @@ def follow_values(
     `places` has each watched column's place in `n_rows`, `inflation` and `history`.
     """
     last_seen, counts, statistics = values
-    peaks, rises = np.zeros(len(n_rows)), np.zeros((2, len(n_rows)))
+    peaks = np.zeros(len(n_rows))
     for token in firsts:
         slot, column = slots[token], places[tokens[token, COLUMN]]
         seen, gap, size = in_window[slot], window - last_seen[slot], n_rows[column]
@@ -78,13 +75,10 @@ def follow_values(
             excess = usual + _SURGE_SHARE * size
             rise = (seen * math.log1p(excess / usual) - excess) / inflation[column]
             statistic = max(statistic - (gap - 1) * excess / (2 * TOLERANCE), 0.0)
-            if statistic == 0:
-                first, excess_rise = rises[0, column], rise - _CHANCE_RISE
-                rises[0, column] = max(first, excess_rise)
-                rises[1, column] = max(rises[1, column], min(first, excess_rise))
             # No one window decides, since a burst of one value is no drift.
-            rise = (rise - 2 * history[_NOISE, column]) / (2 * TOLERANCE)
-            statistic = max(statistic + min(rise, threshold / _SURGE_WINDOWS), 0.0)
+            statistic = max(
+                statistic + min(rise / (2 * TOLERANCE), threshold / _SURGE_WINDOWS), 0.0
+            )
             statistic *= inflation[column] < np.inf
             peaks[column] = max(peaks[column], statistic)
             # A suspect count is held back, but one that is only high by chance must be learned.
@@ -97,9 +91,5 @@ def follow_values(
     for column in range(len(n_rows)):
         history[ROWS, column] = _DECAY * history[ROWS, column] + n_rows[column]
         history[LOG_SWING, column] *= _SWING_DECAY
-        if n_rows[column]:
-            noise, n_windows = history[_NOISE, column], history[WINDOWS, column]
-            change = min(rises[1, column], 4 * noise + 10) - noise
-            history[_NOISE, column] += change / min(max(n_windows, 1.0), _NOISE_WINDOWS)
-            history[WINDOWS, column] += 1
+        history[WINDOWS, column] += n_rows[column] > 0
     return peaks

@@ -19,11 +19,11 @@ from ketflow.drift.ranges import NO_RANGE, bounds, follow_range
 from ketflow.drift.steps import (
     DWELL,
     EXPECTED,
-    EXPECTED_WINDOWS,
     LEVEL,
     NO_STEPS,
     has_left_long_level,
     has_stopped,
+    horizon,
     is_clock,
     note_step,
 )
@@ -68,7 +68,7 @@ class Trends:
 
     def expect_steps(self, parts: Bools) -> None:
         """After an alarm. For a while these are tested only where they do not trend."""
-        self.steps[parts, EXPECTED] = EXPECTED_WINDOWS
+        self.steps[parts, EXPECTED] = np.inf
 
     def forget_range(self, columns: Bools) -> None:
         self.ranges[columns] = NO_RANGE
@@ -77,7 +77,7 @@ class Trends:
         """A column that comes `late` may well go again, so its steps are expected at once."""
         steps, ranges = pick(self.steps, columns, axis=0), pick(self.ranges, columns, axis=0)
         steps[columns < 0], ranges[columns < 0] = NO_STEPS, NO_RANGE
-        steps[columns < 0, :, EXPECTED] = late * EXPECTED_WINDOWS
+        steps[columns < 0, :, EXPECTED] = np.inf if late else 0.0
         trend_share = pick(self.trend_share, columns, 1.0, axis=0)
         return Trends(trend_share, pick(self.repeat_share, columns, 1.0, axis=0), steps, ranges)
 
@@ -119,14 +119,16 @@ def _follow(
             is_trending = trend_share[at] > 0.5 and (now or n <= _BLURRED_STEP * n_rows)
             is_expected = track[EXPECTED] > 0 or (is_warm_up if part == VALUE else n_windows < 2)
             track[DWELL] += 1
-            track[EXPECTED] = max(track[EXPECTED] - 1, 0.0)
+            track[EXPECTED] = max(min(track[EXPECTED], horizon(n_rows)) - 1, 0.0)
             if part == VALUE and trend_share[at] > 0.5 and time_passed(low, high, is_number):
                 is_trending = is_expected = True
-                track[EXPECTED] = EXPECTED_WINDOWS
+                track[EXPECTED] = np.inf
             if abs(level - track[LEVEL]) > 0:
                 is_expected |= is_trending and part == VALUE and is_clock(track, level, is_number)
-                note_step(track, level, is_expected and is_trending)
-            untested[at], stopped[at] = is_expected and is_trending, has_stopped(track)
+                note_step(track, level)
+                if is_expected and is_trending:
+                    track[EXPECTED] = np.inf
+            untested[at], stopped[at] = is_expected and is_trending, has_stopped(track, n_rows)
             # An earlier outage or pulse has inflated the variance, but this whole window differs.
             is_whole = n == 0 and (part == MISSING or counts[column] == n_rows)
             jumped[at] = is_whole and not is_expected and has_left_long_level(track, n_rows)

@@ -28,7 +28,8 @@ from ketflow.saved.container import require
 
 MAX_CODE_COLUMNS = 32
 
-_KEPT_BASELINE = 0.7
+_LEAST_KEPT = 0.7
+_BASELINE_SHARE = 0.25
 _NO_NOVELTY = 1e-6
 _ALARM_PENALTY = 4.0
 # The largest of a column's estimates of the inflation is about this when there is none.
@@ -52,7 +53,7 @@ class Assessment(NamedTuple):
 class Vocabulary:
     has_tokens: Bools = field(default_factory=lambda: np.ones(1, bool))
     """Which of the watched columns it covers. The last is the pool of rare columns."""
-    history: Doubles = field(default_factory=lambda: np.zeros((4, 1)))
+    history: Doubles = field(default_factory=lambda: np.zeros((3, 1)))
     novelty: MeanTests = field(default_factory=lambda: MeanTests().rearranged(np.array([-1])))
     values: ValueCounts = field(default_factory=ValueCounts)
     class_rows: Doubles = field(default_factory=lambda: np.zeros(CLASS_BINS))
@@ -63,7 +64,7 @@ class Vocabulary:
         require(
             self.has_tokens.ndim == 1
             and self.has_tokens[-1:].any()
-            and self.history.shape == (4, n_columns)
+            and self.history.shape == (3, n_columns)
             and self.novelty.baseline.shape[2] == n_columns
             and self.class_rows.shape == (CLASS_BINS,)
             and 0 <= self.values.last_seen.min() <= self.values.last_seen.max() <= self.n_windows
@@ -113,9 +114,10 @@ class Vocabulary:
         novelty = tests.advance(compared.scores, TOLERANCE, rises_only=True)
         return Assessment(novelty, surges, compared.moments, inflation, slots, is_new)
 
-    def learn(self, found: Assessment) -> None:
-        """The baseline is short, to keep up as novelty falls."""
-        self.novelty.learn(found.moments, found.novelty, _KEPT_BASELINE)
+    def learn(self, found: Assessment, n_rows: int) -> None:
+        """The baseline covers only the latest part of the history, to keep up as novelty falls."""
+        kept = 1 - n_rows / (_BASELINE_SHARE * sum(self.class_rows.tolist()))
+        self.novelty.learn(found.moments, found.novelty, max(kept, _LEAST_KEPT))
         # The inflation learns nothing from a window with no new value, and so would never fall.
         if self.n_windows % MEMORY_WINDOWS == 0:
             is_constant = self.novelty.baseline[TOTAL].sum(axis=0) < _NO_NOVELTY

@@ -72,14 +72,14 @@ def _empty_vocabulary(is_category: list[bool], n_groups: int) -> Body:
     sums, hashes, counts = _zeros(7, width), _zeros(8, dtype="<i4"), _zeros(8, dtype="<f4")
     return {
         "has_tokens": stored_array(np.array([*is_category, True])),
-        "history": _zeros(4, width),
+        "history": _zeros(3, width),
         "novelty": {
             "baseline": _zeros(3, n_groups, width),
             "statistics": _zeros(2, n_tests, width),
             "inflation": {"accepted": sums, "pending": sums, "last_totals": _zeros(width)},
             "log_penalty": _zeros(width),
             "repeat_countdown": _zeros(width),
-            "calm": _zeros(4, width),
+            "calm": _zeros(5, width),
         },
         "values": {"tags": hashes, "last_seen": hashes, "counts": counts, "statistics": counts},
         "class_rows": _zeros(16),
@@ -94,7 +94,7 @@ def _tests_from_1(body: Body) -> Body:
         "inflation": _inflation_from_1(body["noise"]),
         "log_penalty": body["noise"]["caution"],
         "repeat_countdown": body["noise"]["wary_for"],
-        "calm": _zeros(4, read_array(body["noise"]["caution"]).size),
+        "calm": _zeros(5, read_array(body["noise"]["caution"]).size),
     }
 
 
