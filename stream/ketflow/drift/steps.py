@@ -22,7 +22,7 @@ _LEAST_ROWS = 128
 @inline
 def horizon(n_rows: int) -> float:
     """The windows for which one step makes the next expected. Short windows count for less."""
-    return _EXPECTED_WINDOWS * max(1.0, np.floor(_USUAL_ROWS / n_rows + 0.5))  # type: ignore[no-any-return]
+    return _EXPECTED_WINDOWS * max(1.0, np.floor(_USUAL_ROWS / n_rows + 0.5))
 
 
 @inline
