@@ -24,12 +24,13 @@ def no_logits(n_rows):
     return np.zeros((n_rows, 2), np.float32)
 
 
-def fitted(inputs, labels, logits=None):
+def fitted(inputs, labels, logits=None, is_sorted=False):
     logits = no_logits(len(labels)) if logits is None else logits
     calibration, rng = Calibration(), np.random.default_rng(0)
     for at in range(0, len(labels), BLOCK):
         block = slice(at, at + BLOCK)
-        calibration.update(logits[block], inputs[block], labels[block], BLOCK, 2, rng)
+        rows = logits[block], inputs[block], labels[block]
+        calibration.update(*rows, np.ones(BLOCK), 2, is_sorted, rng)
     return calibration
 
 
@@ -57,9 +58,9 @@ def test_a_few_wild_mistakes_hardly_move_the_temperature():
     assert fitted(independent(BLOCK), labels, logits).inverse_temperature > 0.8
 
 
-def test_a_block_of_one_class_teaches_nothing():
+def test_sorted_labels_teach_nothing():
     logits = no_logits(1000) + np.float32([1, 0])
-    calibration = fitted(walk(1000), np.zeros(1000, np.int64), logits)
+    calibration = fitted(walk(1000), np.zeros(1000, np.int64), logits, is_sorted=True)
     assert (calibration.inverse_temperature, calibration.has_bonus) == (1, False)
 
 

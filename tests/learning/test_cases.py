@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ketflow import HybridQuantumClassifier
-from ketflow.learning.reuploading import replay
+from ketflow.learning.reuploading import embedding, replay
 from tests.support.learning import blobs, hits, noise, predict_then_learn
 
 
@@ -45,7 +45,7 @@ def test_learns_categories_beside_huge_numbers_ids_and_dates():
     labels = np.isin(cities, ["Udine", "Pisa"]) & (rows["amount"] > 0.995e9)
     model = HybridQuantumClassifier()
     assert hits(model, rows, labels)[1000:].mean() > 0.97
-    assert set(model.feature_names) == {"city", "amount"}
+    assert set(model.feature_names) == {"city", "amount", "day"}
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-12, 0), (1e100, 0), (1, 1.7e9)])
@@ -182,6 +182,7 @@ def test_probabilities_are_calibrated():
 
 def test_memory_is_bounded_whatever_the_rows_hold(monkeypatch):
     monkeypatch.setattr(replay, "MAX_ROWS", 500)
+    monkeypatch.setattr(embedding, "MAX_TOKENS", 500)
     model, sizes = HybridQuantumClassifier(), []
     for part in range(4):
         rows, labels = blobs(5000, seed=0)

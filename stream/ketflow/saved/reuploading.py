@@ -9,10 +9,11 @@ from ketflow.saved.rows import SavedColumn, SavedField, SavedTable
 
 class SavedEncoder(Struct):
     inputs: list[tuple[SavedColumn, int, int, float, float]]
-    """Each input's column, kind, variant, centre and gain."""
+    """Each input's column, shape, variant, centre and gain."""
     quantities: list[SavedColumn]
     codes: list[SavedColumn]
     counts: list[SavedColumn]
+    others: list[SavedColumn]
 
 
 class SavedEmbedding(Struct):
@@ -25,6 +26,7 @@ class SavedNetwork(Struct):
     encoder: SavedEncoder
     to_angles: Floats
     readout: Floats
+    gains: Floats
     embedding: SavedEmbedding
 
 
@@ -34,34 +36,43 @@ class SavedCalibration(Struct):
     bonus: Doubles
     last_inputs: Floats
     last_label: int
-    offsets: Doubles
-    curvature: float
 
 
 class SavedReplay(Struct):
     rows: SavedTable
     labels: Ints
     weights: Doubles
-    arrivals: Ints
-    ages: Ints
+    times: Doubles
+    lots: Doubles
     trust: Doubles
+    own_angles: Floats
     n_seen: int
-    own: Floats
+    total_weight: float
 
 
-class SavedPriors(Struct):
-    totals: Doubles
+class SavedSchedule(Struct):
+    noisy_rows: float
+    calm_rows: int
+    loss: float
+    entropy: float
+    averaging: float
+
+
+class SavedRuns(Struct):
+    label: int
+    length: int
+    changes_since_long: int
+    is_sorted: bool
 
 
 class SavedReuploading(Struct, tag="default"):
     monitor: SavedBlockMonitor
+    replay: SavedReplay
     network: SavedNetwork | None
     calibration: SavedCalibration
-    replay: SavedReplay
-    priors: SavedPriors
+    schedule: SavedSchedule
+    runs: SavedRuns
     fields: list[SavedField]
-    n_rows: int
-    settled: float
     fitted_at: int
     earlier_networks: list[SavedNetwork]
     since_drift: int

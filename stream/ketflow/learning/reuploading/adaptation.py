@@ -7,7 +7,9 @@ from ketflow.backends.base import Program
 from ketflow.data.table import Table
 from ketflow.learning.learner import Block
 from ketflow.learning.reuploading.network import Network
-from ketflow.learning.reuploading.replay import Draw, Replay
+from ketflow.learning.reuploading.replay import Replay
+from ketflow.learning.reuploading.schedule import Rates
+from ketflow.learning.reuploading.training import fit
 
 _SIGNIFICANT = 4.0  # standard errors
 _MIN_ROWS_AFTER_CHANGE = 16
@@ -40,8 +42,8 @@ def class_renaming(network: Network, program: Program, block: Block, replay: Rep
     if not np.array_equal(np.sort(names), np.arange(block.n_classes)):
         return None
     before, after = (predicted == block.labels).mean(), (names[predicted] == block.labels).mean()
-    recent = replay.newest_first()[:_RECENT_ROWS]
-    usual = _accuracy(network, program, replay.rows.table.take(recent), replay.labels[recent])
+    recent = slice(-_RECENT_ROWS, None)
+    usual = _accuracy(network, program, replay.rows.table[recent], replay.labels[recent])
     is_restored = after >= 0.85 * usual
     return names if is_restored and _is_better(after, before, len(predicted)) else None
 
@@ -61,7 +63,7 @@ def replay_trust(
     network: Network,
     program: Program,
     block: Block,
-    age: int,
+    rates: Rates,
     rng: np.random.Generator,
 ) -> Doubles:
     """How far each segment of the memory agrees with a copy of `network` trained on `block` alone.
@@ -72,14 +74,12 @@ def replay_trust(
     if is_present.sum() < 2:
         return replay.trust
     reference, n_rows = (
-        network.with_own_tokens().adapted(network.encoder, block.n_classes),
+        network.detached().adapted(network.encoder, block.n_classes),
         len(block.labels),
     )
-    order = rng.permutation(max(_REFERENCE_DRAWS, 2 * n_rows)) % n_rows
-    weights = (block.weights / block.weights.mean()).astype(np.float32)
-    reference.fit(
-        program, Draw(block.rows, block.labels, weights, order, n_rows, order[:0]), age, rng
-    )
+    passes = max(_REFERENCE_DRAWS / n_rows, 2)
+    draw = Replay.empty(network.embedding.n_slots).draw(block, 0, passes, rng)
+    fit(reference, program, draw, rates._replace(averaging=1), rng)
 
     def is_right(rows: Table, labels: Ints) -> Bools:
         logits = np.where(is_present, reference.predict(program, rows), -np.inf)
@@ -90,8 +90,7 @@ def replay_trust(
     skill = is_right(block.rows, block.labels)[compared].mean() - chance
     if skill <= 0:
         return replay.trust
-    old = replay.newest_first()
-    old = old[is_present[replay.labels[old]]]
+    old = np.flatnonzero(is_present[replay.labels])[::-1]
     segment = np.arange(len(old)) // _SEGMENT_ROWS
     right = is_right(replay.rows.table.take(old), replay.labels[old])
     accuracy = np.bincount(segment, right) / np.bincount(segment)

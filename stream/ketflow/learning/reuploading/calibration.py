@@ -1,47 +1,38 @@
-# mypy: ignore-errors
-# ruff: noqa
-"""Turns the circuit's logits into probabilities: a temperature, and a prior for the last label.
-
-In many streams neighbouring rows share a label, so the last label gets a bonus on its logit. That
-helps only the row that really follows it, and the model is not told how late its labels are. So
-the bonus is a piecewise linear function of the distance from the last labelled row, fitted on
-pairs of neighbours and on pairs that are far apart in the stream.
-"""
+"""Turns the circuit's logits into probabilities, fitted on rows that it has not trained on."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
-from ketflow.compiled import simd
 from ketflow.compiled.jit import inline, kernel
+from ketflow.learning.reuploading.last_label import N_KNOTS, add_bonus, choose_pairs, fit_bonus
 from ketflow.saved.container import require
 
-# The bonus is stored at squared distances that double, from 2 ** -6 of that between neighbours.
-_N_KNOTS = 12
-_FIRST_KNOT = -6
-_BONUS_LEARNING_RATE = 0.15
-_TEMPERATURE_LEARNING_RATE = 0.002
 # A class that the circuit has not been trained on yet trails the likeliest by this much.
 _UNTRAINED_LOGIT = -4.0
+_TEMPERATURE_LEARNING_RATE = 0.002
+# A larger cap would let a few wild mistakes set the temperature, and a smaller one would discount
+# the ordinary surprise of a rare class.
+_WILD_MISTAKE = 8.0
 
 
 @dataclass
 class Calibration:
+    """A temperature and a bonus for the last label."""
+
     inverse_temperature: float = 1.0
     neighbour_distance: float = 0.0
     """The median squared distance between neighbouring rows; 0 until it is known."""
-    bonus: Doubles = field(default_factory=lambda: np.tile([[0.0], [0.5]], _N_KNOTS))
+    bonus: Doubles = field(default_factory=lambda: np.tile([[0.0], [0.5]], N_KNOTS))
     """Two rows: the bonus at each knot, and Adagrad's sum of its squared gradients."""
     last_inputs: Floats = field(default_factory=lambda: np.zeros((1, 0), np.float32))
     last_label: int = -1
-    offsets: Doubles = field(default_factory=lambda: np.zeros((2, 0)))
-    curvature: float = 0.0
 
     def __post_init__(self) -> None:
-        require(self.bonus.shape == (2, _N_KNOTS), "the label prior is out of shape")
-        numbers = [self.inverse_temperature, self.neighbour_distance, self.bonus.sum()]
-        require(np.isfinite(numbers).all(), "the label prior is not finite")
+        require(self.bonus.shape == (2, N_KNOTS), "the label prior is out of shape")
+        require(np.isfinite(self.neighbour_distance + self.bonus.sum()), "a bad label prior")
+        require(0 < self.inverse_temperature <= 4, "the temperature is out of range")
 
     @property
     def has_bonus(self) -> bool:
@@ -51,11 +42,16 @@ class Calibration:
         self, logits: Floats, inputs: Floats, labels: Ints, n_classes: int
     ) -> Doubles:
         """A row with a label (not -1) is the last labelled row for those after it."""
-        shares = _softmax(logits, n_classes, self.inverse_temperature, self.offsets)
+        shares = _softmax(logits, n_classes, self.inverse_temperature)
         if self.neighbour_distance > 0:
             last = self.last_inputs, self.last_label
-            _add_bonus(shares, inputs, labels, *last, self.neighbour_distance, self.bonus)
+            add_bonus(shares, inputs, labels, *last, self.neighbour_distance, self.bonus)
         return shares
+
+    def losses(self, logits: Floats, labels: Ints, n_classes: int) -> Doubles:
+        """Each row's log loss, bonus aside."""
+        shares = _softmax(logits, n_classes, self.inverse_temperature)
+        return np.asarray(-np.log(shares[np.arange(len(labels)), labels]))
 
     def update(
         self,
@@ -64,36 +60,29 @@ class Calibration:
         labels: Ints,
         weights: Doubles,
         n_classes: int,
-        plausible,
+        is_sorted: bool,
         rng: np.random.Generator,
-    ) -> Doubles:
-        """Fit to a block that the circuit has not trained on. Return its log losses, bonus aside.
+    ) -> None:
+        """Fit to a block, whose rows have `weights`.
 
-        The block is the first `n_new` rows. Any others are replayed rows, which stand for a user
-        who asks about rows from elsewhere in the stream.
+        Any rows after those are replayed rows, which stand for a user who asks about rows from
+        elsewhere in the stream. Sorted labels would teach that any guess of the latest is right,
+        however sure or stale, so they are only paired with those.
         """
-        shares, n_new = (
-            _softmax(logits, n_classes, self.inverse_temperature, self.offsets),
-            len(weights),
-        )
+        n_new = len(weights)
+        shares = _softmax(logits, n_classes, self.inverse_temperature)
         if n_new > 1:
             steps = inputs[1:n_new] - inputs[: n_new - 1]
             distances = np.einsum("ij,ij->i", steps, steps)
             median = float(np.partition(distances, (n_new - 1) // 2)[(n_new - 1) // 2]) + 1e-3
             weight = 0.2 if self.neighbour_distance else 1
             self.neighbour_distance += (median - self.neighbour_distance) * weight
-        # A block of one class would teach that any guess of it is right, however sure or stale.
-        if is_mixed := (labels[:n_new] != labels[0]).any() or (plausible and n_new > 1):
-            offsets = np.zeros((2, n_classes))
-            offsets[:, : self.offsets.shape[1]] = self.offsets
-            self.offsets = offsets
-            P = np.array([float(100), float(500), float(10), float(1000)])
-            self.inverse_temperature, self.curvature = _fit_scaling(
-                logits, labels, weights, self.inverse_temperature, self.curvature, offsets, P
-            )
-        pairs = _pairs(rng.integers(1, max(2, n_new), n_new), len(labels) - n_new, is_mixed)
-        _fit_bonus(shares, inputs, labels, weights, pairs, self.neighbour_distance, self.bonus)
-        return -np.log(shares[np.arange(n_new), labels[:n_new]])
+        if not is_sorted:
+            start = self.inverse_temperature
+            self.inverse_temperature = _fit_temperature(logits, labels, weights, n_classes, start)
+        lags = rng.integers(1, max(2, n_new), n_new)
+        pairs = choose_pairs(lags, len(labels) - n_new, n_new > 1 and not is_sorted)
+        fit_bonus(shares, inputs, labels, weights, pairs, self.neighbour_distance, self.bonus)
 
 
 @inline
@@ -111,17 +100,12 @@ def _largest(logits: Floats, row: int) -> float:
 
 
 @kernel
-def _softmax(
-    logits: Floats, n_classes: int, inverse_temperature: float, offsets: Doubles
-) -> Doubles:
+def _softmax(logits: Floats, n_classes: int, inverse_temperature: float) -> Doubles:
     out = np.empty((len(logits), n_classes))
     for row in range(len(logits)):
         top, total = _largest(logits, row), 0.0
         for label in range(n_classes):
-            offset = offsets[0, label] if label < offsets.shape[1] else 0.0
-            out[row, label] = np.exp(
-                inverse_temperature * _margin(logits, row, top, label) + offset
-            )
+            out[row, label] = np.exp(inverse_temperature * _margin(logits, row, top, label))
             total += out[row, label]
         for label in range(n_classes):
             out[row, label] /= total
@@ -129,109 +113,16 @@ def _softmax(
 
 
 @kernel
-def _fit_scaling(logits, labels, weights, inverse, curvature, offsets, P):
-    n_classes = offsets.shape[1]
-    shares, margins = np.empty(n_classes), np.empty(n_classes)
-    for row in range(len(weights)):
-        top, total, mean, square = _largest(logits, row), 0.0, 0.0, 0.0
-        for label in range(n_classes):
-            margins[label] = _margin(logits, row, top, label)
-            shares[label] = np.exp(inverse * margins[label] + offsets[0, label])
-            total += shares[label]
-        weight = weights[row]
-        for label in range(n_classes):
-            share = shares[label] / total
-            mean += share * margins[label]
-            square += share * margins[label] ** 2
-            offsets[1, label] = min(offsets[1, label] + weight * share * (1 - share), P[3])
-            offsets[0, label] -= (
-                weight * (share - (label == labels[row])) / (2 * (P[2] + offsets[1, label]))
-            )
-        curvature = min(curvature + weight * (square - mean * mean), P[1])
-        step = weight * min(mean - margins[labels[row]], 8.0) / (P[0] + curvature)
-        inverse = min(max(inverse - step, 0.2), 4.0)
-    return inverse, curvature
-
-
-@inline
-def _position(
-    inputs: Floats, row: int, others: Floats, other: int, neighbour_distance: float
+def _fit_temperature(
+    logits: Floats, labels: Ints, weights: Doubles, n_classes: int, inverse: float
 ) -> float:
-    """Where the distance between two rows falls among the knots."""
-    # A plain loop is 2 to 4 times slower, since the compiler may not reorder the sum.
-    width, squares = inputs.shape[1], simd.splat(0)
-    for at in range(0, width, simd.LANES):
-        gap = simd.load_first(inputs, row * width + at, width - at)
-        gap -= simd.load_first(others, other * width + at, width - at)
-        squares = simd.fma(gap, gap, squares)
-    position = np.log2(simd.total(squares) / neighbour_distance + 1e-9) - _FIRST_KNOT
-    return min(position, _N_KNOTS - 1.001) if position > 0 else 0.0
-
-
-@inline
-def _odds(bonus: Doubles, position: float) -> float:
-    knot, part = int(position), position - int(position)
-    return float(np.exp(bonus[0, knot] + part * (bonus[0, knot + 1] - bonus[0, knot])))
-
-
-@kernel
-def _add_bonus(
-    shares: Doubles,
-    inputs: Floats,
-    labels: Ints,
-    last_inputs: Floats,
-    last_label: int,
-    neighbour_distance: float,
-    bonus: Doubles,
-) -> None:
-    last = 0
-    for row in range(len(shares)):
-        if last_label >= 0:
-            odds = _odds(bonus, _position(inputs, row, last_inputs, last, neighbour_distance))
-            total = 1 + shares[row, last_label] * (odds - 1)
-            shares[row, last_label] *= odds
-            for label in range(shares.shape[1]):
-                shares[row, label] = min(shares[row, label] / total, 1.0)
-        if row < len(labels) and labels[row] >= 0:
-            last_inputs, last, last_label = inputs, row, labels[row]
-
-
-@kernel
-def _pairs(lags: Ints, n_old: int, is_mixed: bool) -> Ints:
-    """(row, last labelled row): neighbours, rows a lag apart, and old rows after new ones."""
-    n_new = len(lags)
-    pairs: list[int] = []
-    for row in range(n_new):
-        if is_mixed:
-            pairs.extend((row, row - 1 if row else 1))
-            pairs.extend((row, (row + lags[row]) % n_new))
-        if n_old:
-            pairs.extend((n_new + row % n_old, row))
-    return np.array(pairs).reshape(len(pairs) // 2, 2)
-
-
-@kernel
-def _fit_bonus(
-    shares: Doubles,
-    inputs: Floats,
-    labels: Ints,
-    weights: Doubles,
-    pairs: Ints,
-    neighbour_distance: float,
-    bonus: Doubles,
-) -> None:
-    """One Adagrad step on the log loss of each (row, last labelled row) in `pairs`."""
-    for pair in range(len(pairs)):
-        row, last = pairs[pair, 0], pairs[pair, 1]
-        position = _position(inputs, row, inputs, last, neighbour_distance)
-        share = shares[row, labels[last]]
-        boosted = share * _odds(bonus, position)
-        error = boosted / (1 - share + boosted) - (labels[last] == labels[row])
-        error *= weights[row] if row < len(weights) else 1
-        # Pairs are few, so each also moves the knots beside its own two.
-        for knot in range(max(0, int(position) - 1), min(_N_KNOTS, int(position) + 3)):
-            weight = 1 - abs(knot - position) / 2
-            gradient = error * weight
-            bonus[1, knot] += gradient**2 - 0.001 * weight * (bonus[1, knot] - 0.5)
-            moved = bonus[0, knot] - _BONUS_LEARNING_RATE * gradient / np.sqrt(bonus[1, knot])
-            bonus[0, knot] = min(max(moved, -20.0), 20.0)
+    """One step of gradient descent on each row's log loss, in the inverse temperature."""
+    for row, weight in enumerate(weights):
+        top, total, weighted = _largest(logits, row), 0.0, 0.0
+        for label in range(n_classes):
+            margin = _margin(logits, row, top, label)
+            share = np.exp(inverse * margin)
+            total, weighted = total + share, weighted + share * margin
+        gradient = min(weighted / total - _margin(logits, row, top, labels[row]), _WILD_MISTAKE)
+        inverse = min(max(inverse - _TEMPERATURE_LEARNING_RATE * weight * gradient, 0.2), 4.0)
+    return inverse

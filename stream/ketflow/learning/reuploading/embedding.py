@@ -1,24 +1,22 @@
-# mypy: ignore-errors
-# ruff: noqa
-"""A bounded table that gives each token its own angles, which add to the row's."""
+"""A bounded table that gives each token its own angles, which add to those of a row with it."""
 
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ketflow.arrays import Doubles, Floats, Ints
+from ketflow.arrays import Floats, Ints
 from ketflow.compiled import simd
 from ketflow.compiled.index import build_index, empty_index, probe
 from ketflow.compiled.jit import inline, kernel
-from ketflow.learning.reuploading.tokens import Tokens
+from ketflow.learning.reuploading.tokens import ALIAS, Tokens
 from ketflow.saved.container import recast, require
 from ketflow.saved.reuploading import SavedEmbedding
 
 MAX_TOKENS = 1 << 17
 MAX_WEIGHTS = 18 * MAX_TOKENS
 
-# After its angles, a row holds Adagrad's sum of squared gradients and a count of sightings.
-_SQUARES, _SIGHTINGS = -2, -1
+# After its angles, a row holds Adagrad's sum of squared gradients, and a count of sightings.
+SQUARES, _SIGHTINGS = -2, -1
 _KEPT_SHARE = 0.75
 
 
@@ -32,7 +30,12 @@ class Excerpt(NamedTuple):
 
 
 class Embedding:
-    """No two tokens share a row. When it is full, the least seen quarter makes room."""
+    """No two tokens share a row. When the table is full, the least seen quarter makes room."""
+
+    _size: int
+    _ids: Ints
+    _rows: Floats
+    _index: Any
 
     def __init__(self, ids: Ints, rows: Floats) -> None:
         self._store(ids, rows)
@@ -48,42 +51,40 @@ class Embedding:
     def n_slots(self) -> int:
         return int(self._rows.shape[1]) - 2
 
-    @property
-    def capacity(self) -> int:
-        return min(MAX_TOKENS, MAX_WEIGHTS // self.n_slots)
-
-    def add_angles(self, angles: Floats, tokens: Tokens) -> None:
+    def add_to(self, angles: Floats, tokens: Tokens, gains: Floats) -> None:
         """A token that the table lacks adds nothing."""
-        _look_up(angles, *tokens[:3], self._index, self._ids, self._rows)
+        _look_up(angles, *tokens, gains, self._index, self._ids, self._rows)
 
     def recurs(self, ids: Ints) -> bool:
         """Whether any of these has been in more than one row."""
-        rows = _excerpt(ids, np.ones(len(ids), bool), 0, self._index, self._ids, self._rows)[1]
-        return bool((rows[:, _SIGHTINGS] > 1).any())
+        return bool((self.excerpt(ids).rows[:, _SIGHTINGS] > 1).any())
 
-    def excerpt(self, tokens: Tokens, n_new: int) -> Excerpt:
-        """The first `n_new` rows' tokens count as seen."""
-        table = self._index, self._ids, self._rows
-        return Excerpt(*_excerpt(tokens.ids, tokens.is_alias, tokens.starts[n_new], *table))
+    def excerpt(self, ids: Ints, n_new: int = 0) -> Excerpt:
+        """A token that the table lacks starts at 0. The first `n_new` count as sightings."""
+        return Excerpt(*_excerpt(ids, n_new, self._index, self._ids, self._rows))
 
     def absorb(self, excerpt: Excerpt) -> None:
         """Take the excerpt's rows in place of these."""
-        ids, rows = excerpt.ids, excerpt.rows
+        ids, rows, _ = excerpt
         self._size, left = _absorb(ids, rows, self._index, self._ids, self._rows, self._size)
         if len(left):
             ids = np.concatenate([self._ids, ids[left]])
             rows = np.concatenate([self._rows, rows[left]])
-            if len(ids) > self.capacity:
-                ids, rows = _most_seen(ids, rows, int(_KEPT_SHARE * self.capacity))
+            if len(ids) > (capacity := _capacity(rows)):
+                ids, rows = _most_seen(ids, rows, int(_KEPT_SHARE * capacity))
                 rows[:, _SIGHTINGS] /= 2  # so that what was once common can go too
             self._store(ids, rows)
 
     def most_seen(self, n_tokens: int = MAX_TOKENS) -> "Embedding":
-        """A copy."""
+        """A copy, of this many tokens at most."""
         return Embedding(*_most_seen(self._ids[: self._size], self._rows[: self._size], n_tokens))
 
-    def forget(self, factor: float) -> None:
-        self._rows[: self._size, _SQUARES] *= factor
+    def plus(self, ids: Ints, angles: Floats) -> "Embedding":
+        """A copy in which these tokens have these angles added."""
+        copy, excerpt = self.most_seen(), self.excerpt(ids)
+        excerpt.rows[excerpt.positions, : self.n_slots] += angles
+        copy.absorb(excerpt)
+        return copy
 
     def to_record(self) -> SavedEmbedding:
         return SavedEmbedding(self._ids[: self._size], self._rows[: self._size])
@@ -93,13 +94,12 @@ class Embedding:
         record = recast(saved, SavedEmbedding)
         ids, rows = record.ids, record.rows
         fits = rows.ndim == 2 and ids.shape == rows.shape[:1] and rows.shape[1] > 2
-        require(fits and len(ids) <= MAX_TOKENS, "the tokens' angles are out of shape")
-        require(np.isfinite(rows).all() and (rows[:, _SQUARES:] >= 0).all(), "a bad token weight")
+        require(fits and len(ids) <= _capacity(rows), "the tokens' angles are out of shape")
+        require(np.isfinite(rows).all() and (rows[:, SQUARES:] >= 0).all(), "a bad token weight")
         return cls(ids, rows)
 
     def _store(self, ids: Ints, rows: Floats) -> None:
-        self._size, self._rows = len(ids), rows
-        room = max(len(ids), min(self.capacity, 2 * len(ids)))
+        self._size, room = len(ids), min(_capacity(rows), 2 * len(ids))
         self._ids, self._rows = (
             np.zeros(room, np.int64),
             np.zeros((room, rows.shape[1]), np.float32),
@@ -108,24 +108,23 @@ class Embedding:
         self._index = build_index(ids, room)
 
 
+def _capacity(rows: Floats) -> int:
+    return int(min(MAX_TOKENS, MAX_WEIGHTS // (rows.shape[1] - 2)))
+
+
 def _most_seen(ids: Ints, rows: Floats, n_tokens: int) -> tuple[Ints, Floats]:
     """Of those seen equally often, the newest."""
+    if len(ids) <= n_tokens:
+        return ids, rows
     kept = np.sort(np.argsort(rows[:, _SIGHTINGS], kind="stable")[-n_tokens:])
     return ids[kept], rows[kept]
 
 
 @inline
-def _add_scaled(out: Any, at: int, source: Any, start: int, scale: Any, width: int) -> None:
-    for lane in range(0, width, simd.LANES):
-        total = simd.load_first(out, at + lane, width - lane)
-        total = simd.fma(simd.load_first(source, start + lane, width - lane), scale, total)
-        simd.store_first(out, at + lane, total, width - lane)
-
-
-@inline
-def _add_rows(
+def add_tokens(
     angles: Floats, row: int, positions: Ints, heights: Floats, start: int, stop: int, rows: Floats
 ) -> None:
+    """To one row of `angles`, the tokens from `start` up to `stop`."""
     width = angles.shape[1]
     for lane in range(0, width, simd.LANES):
         total = simd.load_first(angles, row * width + lane, width - lane)
@@ -136,81 +135,52 @@ def _add_rows(
         simd.store_first(angles, row * width + lane, total, width - lane)
 
 
+@inline
+def _copy_row(target: Floats, at: int, source: Floats, row: int) -> None:
+    width = source.shape[1]
+    to, start = simd.pointer(target, at * width), simd.pointer(source, row * width)
+    for slot in range(width):
+        to[slot] = start[slot]
+
+
 @kernel
 def _look_up(
-    angles: Floats, starts: Ints, ids: Ints, heights: Floats, index: Any, known: Ints, rows: Floats
-) -> None:
-    positions = np.empty(len(ids), np.int64)
-    for token in range(len(ids)):
-        positions[token] = index[probe(index, known, ids[token])]
-    for row in range(len(angles)):
-        _add_rows(angles, row, positions, heights, starts[row], starts[row + 1], rows)
-
-
-@kernel
-def add_excerpt(
-    angles: Floats, chosen: Ints, starts: Ints, positions: Ints, heights: Floats, rows: Floats
-) -> None:
-    """`angles` are those of the `chosen` rows."""
-    for at, row in enumerate(chosen):
-        _add_rows(angles, at, positions, heights, starts[row], starts[row + 1], rows)
-
-
-@kernel
-def adagrad_step(
-    slopes: Floats,
-    chosen: Ints,
+    angles: Floats,
     starts: Ints,
-    positions: Ints,
+    ids: Ints,
     heights: Floats,
+    groups: Ints,
+    gains: Floats,
+    index: Any,
+    known: Ints,
     rows: Floats,
-    n_new: int,
-    own: Floats,
-    P: Doubles,
 ) -> None:
-    """Move the tokens of the `chosen` rows against `slopes`, the mean loss's in their angles."""
-    width, n_rows = slopes.shape[1], np.float32(len(chosen))
-    rate, floor, keep = np.float32(P[0]), np.float32(P[1]), np.float32(P[2])
-    for at, row in enumerate(chosen):
-        scale = n_rows if row < n_new else n_rows * np.float32(P[3])
-        if scale == 0:
-            continue
-        square = np.float32(0)
-        for slot in range(width):
-            square += slopes[at, slot] ** 2
-        square *= scale * scale / width
-        moved = np.float32(0)
-        for token in range(starts[row], starts[row + 1]):
-            position = positions[token]
-            if position >= 0:
-                height = heights[token]
-                squares = rows[position, width] * (1 - keep * square) + square * height * height
-                rows[position, width] = squares
-                step = -rate * scale * height / np.sqrt(squares + floor)
-                _add_scaled(rows, position * (width + 2), slopes, at * width, step, width)
-                moved += step * height
-        _add_scaled(own, row * width, slopes, at * width, moved * np.float32(P[4]), width)
+    positions, heights = np.empty(len(ids), np.int64), heights * gains.ravel()[groups]
+    for token in range(len(ids)):
+        positions[token] = index[probe(index, known, ids[token] & ~ALIAS)]
+    for row in range(len(angles)):
+        add_tokens(angles, row, positions, heights, starts[row], starts[row + 1], rows)
 
 
 @kernel
 def _excerpt(
-    ids: Ints, is_alias: Any, n_new: int, index: Any, known: Ints, rows: Floats
+    ids: Ints, n_new: int, index: Any, known: Ints, rows: Floats
 ) -> tuple[Ints, Floats, Ints]:
     own_index, n = empty_index(len(ids)), 0
     own_ids, sources = np.empty(len(ids), np.int64), np.empty(len(ids), np.int64)
     positions = np.empty(len(ids), np.int64)
-    for token, key in enumerate(ids):
+    for token in range(len(ids)):
+        key = ids[token] & ~ALIAS
         place = probe(own_index, own_ids, key)
         if own_index[place] < 0:
             source = index[probe(index, known, key)]
-            if source >= 0 or not is_alias[token]:
+            if source >= 0 or key == ids[token]:
                 own_index[place], own_ids[n], sources[n], n = n, key, source, n + 1
         positions[token] = own_index[place]
     own_rows = np.zeros((n, rows.shape[1]), np.float32)
     for at in range(n):
         if sources[at] >= 0:
-            for slot in range(rows.shape[1]):
-                own_rows[at, slot] = rows[sources[at], slot]
+            _copy_row(own_rows, at, rows, sources[at])
     for position in positions[:n_new]:
         if position >= 0:
             own_rows[position, _SIGHTINGS] += 1
@@ -230,6 +200,5 @@ def _absorb(
                 left[n_left], n_left = at, n_left + 1
                 continue
             index[place], known[size], size = size, key, size + 1
-        for slot in range(rows.shape[1]):
-            rows[index[place], slot] = own_rows[at, slot]
+        _copy_row(rows, index[place], own_rows, at)
     return size, left[:n_left]

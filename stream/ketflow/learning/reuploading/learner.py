@@ -1,9 +1,6 @@
-# mypy: ignore-errors
-# ruff: noqa
 """The default recipe: every angle is a trained function of the row, with replay."""
 
 import copy
-import math
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import ClassVar, Self
@@ -22,19 +19,23 @@ from ketflow.learning.learner import Block
 from ketflow.learning.parameters import Parameters
 from ketflow.learning.reuploading import adaptation
 from ketflow.learning.reuploading.calibration import Calibration
+from ketflow.learning.reuploading.embedding import Embedding
+from ketflow.learning.reuploading.encoder_fit import NARROW, lacks_a_number, refit
 from ketflow.learning.reuploading.encoding import Encoder
-from ketflow.learning.reuploading.network import Network
 from ketflow.learning.reuploading.field_use import field_uses
-from ketflow.learning.reuploading.priors import Priors
-from ketflow.learning.reuploading.replay import Replay
+from ketflow.learning.reuploading.network import LATEST, Network
+from ketflow.learning.reuploading.replay import Replay, with_shares
+from ketflow.learning.reuploading.runs import Runs
+from ketflow.learning.reuploading.schedule import DEFAULT_BLOCK_SIZE, Rates, Schedule
+from ketflow.learning.reuploading.training import fit
 from ketflow.saved.container import require
 from ketflow.saved.reuploading import SavedReuploading
 
 _MAX_OBSERVABLES = 255
 _MAX_EARLIER_NETWORKS = 4
+_EARLIER_TOKENS = 8192
 _REFIT_EVERY = 2000
 _SAMPLE_ROWS = 1200
-_DEFAULT_BLOCK_SIZE = 200
 # Weights fitted to this many rows or fewer are a worse start than random ones.
 _RESTART_ROWS = 32
 # The block of an alarm may hold few rows of the new concept, so the next one adapts again.
@@ -50,25 +51,27 @@ class ReuploadingLearner:
     trains_early: ClassVar[bool] = True
 
     monitor: BlockMonitor
+    replay: Replay
     network: Network | None = None
     calibration: Calibration = field(default_factory=Calibration)
-    replay: Replay = field(default_factory=Replay)
-    priors: Priors = field(default_factory=Priors)
+    schedule: Schedule = field(default_factory=Schedule)
+    runs: Runs = field(default_factory=Runs)
     fields: list[FieldUse] = field(default_factory=list)
-    n_rows: int = 0
-    settled: float = 0
-    """Rows in the full blocks so far."""
     fitted_at: int = 0
-    """`n_rows` when the encoder was last fitted."""
+    """The number of rows when the encoder was last fitted."""
     earlier_networks: list[Network] = field(default_factory=list)
     """Those that served before the latest drifts, in case a concept returns."""
     since_drift: int = _TRAININGS_AFTER_DRIFT
     """Trainings since the last one that answered an alarm."""
 
+    def __post_init__(self) -> None:
+        # What a block's training leaves for `remember`. Nothing is saved between the two.
+        self._own_angles = self.replay.own_angles[:0].copy()
+
     @classmethod
     def start(cls, parameters: Parameters) -> Self:
-        own = np.empty((0, parameters.n_qubits * parameters.n_layers), np.float32)
-        return cls(BlockMonitor(parameters.false_alarm_rate), replay=Replay(own=own))
+        n_slots = parameters.n_qubits * parameters.n_layers
+        return cls(BlockMonitor(parameters.false_alarm_rate), Replay.empty(n_slots))
 
     @property
     def n_trained_classes(self) -> int:
@@ -76,7 +79,7 @@ class ReuploadingLearner:
 
     @property
     def is_unsettled(self) -> bool:
-        return self.n_rows < _DEFAULT_BLOCK_SIZE or self.since_drift < _TRAININGS_AFTER_DRIFT
+        return self.replay.n_seen < DEFAULT_BLOCK_SIZE or self.since_drift < _TRAININGS_AFTER_DRIFT
 
     def circuit(self, parameters: Parameters) -> tuple[Circuit, tuple[int, ...]]:
         n_qubits = parameters.n_qubits
@@ -94,12 +97,13 @@ class ReuploadingLearner:
 
     def check(self, parameters: Parameters, n_classes: int) -> None:
         highest = max(self.calibration.last_label, self.replay.labels.max(initial=-1))
-        require(highest < n_classes and self.n_rows >= 0, "a label or a count is out of range")
+        require(highest < n_classes, "a label is out of range")
         require(len(self.earlier_networks) <= _MAX_EARLIER_NETWORKS, "there are too many networks")
         if self.network:
             shape = 1, len(self.network.encoder.inputs)
             require(self.calibration.last_inputs.shape == shape, "the last row is out of shape")
         circuit, observables = self.circuit(parameters)
+        require(self.replay.own_angles.shape[1] == circuit.n_slots, "the memory is out of shape")
         for network in filter(None, [self.network, *self.earlier_networks]):
             sizes = (network.to_angles.shape[2], network.readout.shape[1] - 1)
             fits = sizes == (circuit.n_slots, len(observables)) and network.n_classes <= n_classes
@@ -107,45 +111,46 @@ class ReuploadingLearner:
 
     def angles(self, rows: Table) -> Floats:
         assert self.network
-        return self.network.angles(rows, self.network.encoder.encode(rows))
+        return self.network.angles(self.network.encoder.encode(rows))
 
     def probabilities(self, program: Program, rows: Table, labels: Ints, n_classes: int) -> Doubles:
         assert self.network
-        inputs = self.network.encoder.encode(rows)
-        logits = self.network.logits(program, rows, inputs)
-        return self.calibration.probabilities(logits, inputs, labels, n_classes)
+        encoded = self.network.encoder.encode(rows)
+        logits = self.network.logits(program, encoded)
+        return self.calibration.probabilities(logits, encoded.inputs, labels, n_classes)
 
     def note(self, row: Table, label: int) -> None:
         if self.network:
-            self.calibration.last_inputs = self.network.encoder.encode(row)
+            self.calibration.last_inputs = self.network.encoder.encode(row).inputs
             self.calibration.last_label = label
 
     def assess(
         self, program: Program, block: Block, parameters: Parameters, rng: np.random.Generator
     ) -> Doubles | None:
-        if not self.network or not self.n_rows:
+        shares, n_new = self.replay.shares(block), len(block.labels)
+        self.runs.follow(block.labels, shares)
+        if not self.network or not self.replay.n_seen:
             return None  # the warm-up has already trained on part of the first block
-        rows, labels = block.rows, block.labels
-        if self.calibration.has_bonus and len(self.replay):
-            old = rng.integers(len(self.replay), size=len(labels) // 4 + 1)
+        rows, labels, calibration = block.rows, block.labels, self.calibration
+        if calibration.has_bonus and len(self.replay):
+            old = rng.integers(len(self.replay), size=n_new // 4 + 1)
             rows = concatenate([rows, self.replay.rows.table.take(old)])
             labels = np.concatenate([labels, self.replay.labels[old]])
-        inputs = self.network.encoder.encode(rows)
-        logits = self.network.logits(program, rows, inputs)
-        shares = self.priors.updated(block).shares
-        weights = block.weights / block.weights.mean()
-        counts = np.bincount(block.labels, weights, block.n_classes)
-        expected = shares * len(weights)
-        caps = np.minimum(1, (float(3) * expected + float(3)) / (counts + 1e-9))
-        return self.calibration.update(
-            logits,
-            inputs,
-            labels,
-            weights * caps[block.labels],
-            block.n_classes,
-            len(weights) * np.log(shares[labels[0]]) > -7,
-            rng,
+        encoded = self.network.encoder.encode(rows)
+        logits = self.network.logits(program, encoded)
+        losses = calibration.losses(logits, block.labels, block.n_classes)
+        if not self.runs.is_sorted:
+            if self.replay.n_seen // n_new % 2 == 0:
+                latest = self.network.logits(program, encoded, LATEST)
+                self.schedule.compare(
+                    losses - calibration.losses(latest, block.labels, block.n_classes)
+                )
+            self.schedule.observe(losses, shares)
+        weights = block.weights / self.replay.mean_weight(block)
+        calibration.update(
+            logits, encoded.inputs, labels, weights, block.n_classes, self.runs.is_sorted, rng
         )
+        return losses
 
     def train(
         self,
@@ -156,101 +161,73 @@ class ReuploadingLearner:
         rng: np.random.Generator,
     ) -> None:
         # Each step changes only a copy, so that a failure leaves this learner as it was.
-        draft = replace(self, replay=copy.copy(self.replay))
+        draft = copy.copy(self)
         draft.since_drift = 0 if after_drift else self.since_drift + 1
-        age = self.n_rows + len(block.labels)
-        if draft.since_drift < _ADAPTATIONS_PER_DRIFT and parameters.replay:
-            block = draft._adapt(program, block, age, rng)
-        is_refit_due = draft._is_refit_due(block, age)
-        passes = parameters.epochs * _passes_per_epoch(age, block.n_classes, after_drift)
-        shares = draft.priors.updated(block).shares
-        ratio = (
-            parameters.replay
-            * float(1)
-            * max(float(0.25), min(1, float(4000) / (1 + draft.settled)))
-            * min(1, 2 * (1 - shares @ shares) + 0.002) ** float(0)
-        )
-        draw = draft.replay.draw(block, shares, ratio, passes, rng)
-        encoder = draft.network.encoder if draft.network else Encoder()
-        if is_refit_due:
-            sample = draft._sample(draw.rows, block, shares, rng)
-            encoder, draft.fitted_at = encoder.refit(sample, parameters.fields), age
+        age, shares = self.replay.n_seen + len(block.labels), self.replay.shares(block)
+        if after_drift:
+            draft.schedule = self.schedule.after_drift()
+        rates = draft.schedule.rates(parameters, age, shares, after_drift)
+        if draft.since_drift < _ADAPTATIONS_PER_DRIFT and rates.replay and not self.runs.is_sorted:
+            block = draft._adapt(program, block, Schedule().rates(parameters, age, shares), rng)
+        draw = draft.replay.draw(block, rates.replay, rates.passes, rng)
+        if self.runs.is_sorted:
+            draw = with_shares(draw, shares)
+        encoder, sample = draft.network.encoder if draft.network else Encoder(), None
+        if draft._is_refit_due(encoder, block.rows, age):
+            sample = draft._sample(draw.rows, block, rng)
+            encoder, draft.fitted_at = refit(encoder, sample, parameters.fields), age
         network = draft._starting_network(encoder, parameters, block.n_classes, age, rng)
-        # Small blocks mean many short trainings, each of which must move the weights less.
-        rate_scale = min(1.0, parameters.block_size / _DEFAULT_BLOCK_SIZE) ** 0.25
-        info = min(1, 2 * (1 - shares @ shares) + float(0.002))
-        draft.settled = (
-            self.settled * float(0.25) if after_drift else self.settled + len(block.labels)
-        )
-        maturity = max(float(0.1), (1 + draft.settled / float(4000)) ** -float(0.5))
-        rate_scale = rate_scale * info ** float(0.5), maturity
-        if after_drift and float(1) < 1:
-            network.embedding.forget(float(1))
-        own = np.concatenate(
-            [
-                np.zeros((draw.n_new, self.replay.own.shape[1]), np.float32),
-                self.replay.own[draw.drawn],
-            ]
-        )
-        network.fit(program, draw, age, rng, rate_scale, own)
-        if own is not None:
-            self._own = own[: draw.n_new]
-            self.replay.own[draw.drawn] = own[draw.n_new :]
-        if is_refit_due:
-            draft.fields = field_uses(sample, network)
-        vars(self).update(vars(draft), network=network)
+        fit(network, program, draw, rates, rng)
+        vars(self).update(vars(draft), network=network, _own_angles=draw.own_angles[: draw.n_new])
+        self.replay.own_angles[draw.drawn] = draw.own_angles[draw.n_new :]
+        if sample is not None:
+            self.fields = field_uses(sample, network)
         self.note(block.rows[-1:], int(block.labels[-1]))
 
     def remember(self, block: Block) -> None:
-        self.replay.add(block, vars(self).pop("_own", None))
-        self.priors = self.priors.updated(block)
-        self.n_rows += len(block.labels)
+        self.replay.add(block, self._own_angles)
+        self._own_angles = self._own_angles[:0]
 
     def for_serving(self, parameters: Parameters) -> Self:
-        new = self.start(parameters)
-        return replace(self, monitor=new.monitor, replay=new.replay, earlier_networks=[])
+        kept = {"network": self.network, "calibration": self.calibration, "fields": self.fields}
+        return replace(self.start(parameters), **kept)  # type: ignore[arg-type]
 
-    def _adapt(self, program: Program, block: Block, age: int, rng: np.random.Generator) -> Block:
+    def _adapt(
+        self, program: Program, block: Block, rates: Rates, rng: np.random.Generator
+    ) -> Block:
         """Choose the network and the old rows that fit after a drift. Return the rows after it."""
-        current = self.network
+        current, self.replay = self.network, copy.copy(self.replay)
         if not current or not len(self.replay):
             return block
         block = block.tail(adaptation.change_point(current, program, block))
         names = adaptation.class_renaming(current, program, block, self.replay)
         if names is not None:
             self.network, self.replay.labels = current.renamed(names), names[self.replay.labels]
-            self.priors = self.priors.renamed(names)
             return block
         best = adaptation.best_network(current, self.earlier_networks, program, block)
-        self.network = current if best is current else best.with_own_tokens()
+        if best is not current:
+            self.network = best.detached()
         if self.since_drift == 0 or best is not current:
             others = [each for each in self.earlier_networks if each is not best]
-            self.earlier_networks = [*others, current.with_own_tokens(8192)][
-                -_MAX_EARLIER_NETWORKS:
-            ]
-        self.replay.trust = adaptation.replay_trust(self.replay, best, program, block, age, rng)
+            retired = current.detached(_EARLIER_TOKENS)
+            self.earlier_networks = [*others, retired][-_MAX_EARLIER_NETWORKS:]
+        self.replay.trust = adaptation.replay_trust(self.replay, best, program, block, rates, rng)
         return block
 
-    def _is_refit_due(self, block: Block, age: int) -> bool:
+    def _is_refit_due(self, encoder: Encoder, rows: Table, age: int) -> bool:
+        names = rows.used_names().values()
         return (
             age >= min(2 * self.fitted_at, self.fitted_at + _REFIT_EVERY)
             or self.since_drift < _ADAPTATIONS_PER_DRIFT
-            or not self.network
-            or self.network.encoder.lacks(block.rows)
-            or self._has_new_field(block.rows)
+            or lacks_a_number(encoder, rows)
+            or (len(names) <= NARROW and not {each.name for each in self.fields}.issuperset(names))
         )
 
-    def _has_new_field(self, rows: Table) -> bool:
-        names = rows.used_names().values()
-        return len(names) <= 128 and not {each.name for each in self.fields}.issuperset(names)
-
-    def _sample(
-        self, drawn: Table, block: Block, shares: Doubles, rng: np.random.Generator
-    ) -> Table:
+    def _sample(self, drawn: Table, block: Block, rng: np.random.Generator) -> Table:
         """Rows to fit the encoder to: those `drawn` for this training, if they are enough."""
         n_new = len(block.labels)
         if len(drawn) < min(_SAMPLE_ROWS, len(self.replay) + n_new) / 2:
-            return self.replay.draw(block, shares, _SAMPLE_ROWS / n_new, 1, rng).rows
+            return self.replay.draw(block, _SAMPLE_ROWS / n_new, 1, rng).rows
         return drawn
 
     def _starting_network(
@@ -263,14 +240,10 @@ class ReuploadingLearner:
     ) -> Network:
         """A copy of the serving network or, at the start of the stream, a random one."""
         network = self.network
-        if not network or (not self.n_rows and age <= _RESTART_ROWS):
+        if not network or (not self.replay.n_seen and age <= _RESTART_ROWS):
             circuit, observables = self.circuit(parameters)
             network = Network.start(encoder, circuit.n_slots, len(observables), rng)
+        elif not self.replay.n_seen:
+            # The first block's rows come again as if new, and their tokens would know their labels.
+            network = replace(network, embedding=Embedding.empty(network.embedding.n_slots))
         return network.adapted(encoder, n_classes)
-
-
-def _passes_per_epoch(age: int, n_classes: int, after_drift: bool) -> float:
-    """More for a young model, for many classes and after a drift, where there is more to learn."""
-    for_age = float(1) + float(8000) / (age + 3000)
-    for_classes = 1 + math.log2(max(2, n_classes) / 2) / 3
-    return for_age * for_classes * (2 if after_drift else 1)

@@ -1,9 +1,12 @@
-# mypy: ignore-errors
-# ruff: noqa
-"""A bounded memory of labelled rows, and the weighted draw that replays them."""
+"""A bounded sample of past rows, and the weighted draw that replays them without bias.
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+A row counts for less as it ages. Rare classes are kept longer and drawn more often than they
+count, and their weights undo both, so that the draw stands for the stream in every class at every
+age. If it did not, a field that changes with time would seem to tell the classes apart.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,188 +17,203 @@ from ketflow.data.table import Table, concatenate
 from ketflow.learning.learner import Block
 from ketflow.saved.container import require
 
-MAX_ROWS = int(float(6000))
+MAX_ROWS = 6000
 MAX_CELLS = 2_000_000
 
+# A row of this age counts a quarter as much as a new one.
+_RECENT = 2500.0
+_RUN_ROWS = 15
+# A full memory is thinned to this share, so that most blocks need no thinning.
+_KEPT_SHARE = 0.85
 _GOLDEN_RATIO = 0.6180339887498949
+_COLUMNS = "labels", "weights", "times", "lots", "trust", "own_angles"
 
 
 class Draw(NamedTuple):
-    """What one training sees. The first `n_new` rows are the block's."""
+    """What one training sees: `n_new` new rows, then those at `drawn` in the memory."""
 
     rows: Table
     labels: Ints
     weights: Floats
+    own_angles: Floats
     order: Ints
-    """The rows in the order of training, most of them more than once."""
+    """The rows in the order of training, many of them more than once."""
     n_new: int
     drawn: Ints
 
 
 @dataclass
 class Replay:
-    """Each class keeps all of its recent rows, and older ones ever more thinly."""
+    """Rows in their order of arrival."""
 
-    rows: RowStore = field(default_factory=RowStore)
-    labels: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    weights: Doubles = field(default_factory=lambda: np.empty(0))
-    arrivals: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    """Each row's place in the stream. They are kept in that order."""
-    ages: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    """How many rows of its class have come since."""
-    trust: Doubles = field(default_factory=lambda: np.empty(0))
+    rows: RowStore
+    labels: Ints
+    weights: Doubles
+    """The user's, divided by the chance that the row had of being kept so far."""
+    times: Doubles
+    """The sum of `_elapsed`."""
+    lots: Doubles
+    """Spread evenly from 0 to 1. A row with a low one outlasts its neighbours."""
+    trust: Doubles
     """From 0 to 1: how far each row's label still means what it did."""
+    own_angles: Floats
+    """How far training on each row has moved the sum of its own tokens."""
     n_seen: int = 0
-    own: Floats = field(default_factory=lambda: np.empty((0, 18), np.float32))
+    total_weight: float = 0.0
 
     def __post_init__(self) -> None:
-        columns = self.labels, self.weights, self.arrivals, self.ages, self.trust
-        require({each.shape for each in columns} == {(len(self.rows),)}, "replay is out of shape")
+        shapes = {getattr(self, name).shape for name in _COLUMNS[:-1]}
+        fits = self.own_angles.ndim == 2 and shapes == {
+            (len(self.rows),),
+            self.own_angles.shape[:1],
+        }
+        require(fits and self.n_seen >= len(self), "the replay memory is out of shape")
         require((self.labels >= 0).all(), "the replay memory holds a bad label")
-        require(((self.trust >= 0) & (self.trust <= 1)).all(), "the replay memory has bad trust")
-        require(((self.weights > 0) & np.isfinite(self.weights)).all(), "a weight is out of range")
-        require((self.ages >= 0).all(), "the replay memory is out of order")
+        for shares in (self.trust, self.lots):
+            require(((shares >= 0) & (shares <= 1)).all(), "the replay memory has a bad share")
+        require(((self.weights > 0) & (self.weights < 1e100)).all(), "a weight is out of range")
+        require(0 <= self.total_weight < 1e100, "a weight is out of range")
+        in_order = (np.diff(self.times, prepend=0) >= 0).all() and self.times.sum() < 1e30
+        require(in_order, "the replay memory is out of order")
+
+    @classmethod
+    def empty(cls, n_slots: int) -> Self:
+        none, no_angles = np.empty(0), np.empty((0, n_slots), np.float32)
+        return cls(RowStore(), np.empty(0, np.int64), none, none, none, none, no_angles)
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def newest_first(self) -> Ints:
-        return np.arange(len(self))[::-1]
+    def shares(self, block: Block) -> Doubles:
+        """Of each class, in the memory and the block together."""
+        totals = self._masses(self.trust, block.n_classes)[1]
+        totals += np.bincount(block.labels, block.weights, block.n_classes)
+        return np.asarray(totals / totals.sum())
 
-    def add(self, block: Block, own=None) -> None:
-        n_new = len(block.labels)
-        labels = np.concatenate([self.labels, block.labels])
-        arrivals = np.concatenate([self.arrivals, np.arange(n_new) + self.n_seen])
-        ages, expendability = _age(labels, arrivals, self.ages, block.n_classes)
+    def mean_weight(self, block: Block) -> float:
+        return float((self.total_weight + block.weights.sum()) / (self.n_seen + len(block.weights)))
+
+    def add(self, block: Block, own_angles: Floats) -> None:
+        """`own_angles` are those of its last rows, which were trained on."""
+        n_new, now = len(block.labels), self.times[-1] if len(self) else 0.0
+        times = now + _elapsed(self.labels, block.labels)
+        lots = np.arange(self.n_seen + 1, self.n_seen + 1 + n_new) * _GOLDEN_RATIO % 1
+        angles = np.zeros((n_new, self.own_angles.shape[1]), np.float32)
+        angles[n_new - len(own_angles) :] = own_angles
+        new = block.labels, block.weights, times, lots, np.ones(n_new), angles
+        for name, values in zip(_COLUMNS, new, strict=True):
+            setattr(self, name, np.concatenate([getattr(self, name), values]))
+        self.rows.append(block.rows)
         self.n_seen += n_new
-        kept = _least(expendability, np.concatenate([self.rows.table.widths, block.rows.widths]))
-        self.rows.add(block.rows, kept)
-        self.labels, self.arrivals, self.ages = labels[kept], arrivals[kept], ages[kept]
-        self.weights = np.concatenate([self.weights, block.weights])[kept]
-        self.trust = np.concatenate([self.trust, np.ones(n_new)])[kept]
-        o = np.zeros((n_new, self.own.shape[1]), np.float32)
-        if own is not None and len(own) <= n_new:
-            o[n_new - len(own) :] = own
-        self.own = np.concatenate([self.own, o]).take(kept, axis=0)
+        self.total_weight += float(block.weights.sum())
+        while len(self) > (room := min(MAX_ROWS, len(self) * MAX_CELLS // (self.rows.n_cells + 1))):
+            self._thin(int(_KEPT_SHARE * room), block.n_classes)
 
-    def draw(
-        self, block: Block, shares: Doubles, ratio: float, passes: float, rng: np.random.Generator
-    ) -> Draw:
-        """The block with `ratio` times as many replayed rows, weighted to the classes' `shares`.
+    def draw(self, block: Block, ratio: float, passes: float, rng: np.random.Generator) -> Draw:
+        """The block with `ratio` times as many replayed rows.
 
         Where too few rows are trusted, the same effort goes into more passes.
         """
         n_new = len(block.labels)
         n_old = min(ratio * n_new, float(self.trust.sum()))
         passes *= (1 + ratio) * n_new / (n_new + n_old)
-        marks: Ints = (np.arange(n_new + 1) * passes + rng.random()).astype(np.int64)
-        rows, labels, weights, times = block.rows, block.labels, block.weights, np.diff(marks)
-        drawn = np.empty(0, np.int64)
-        if n_draws := round(n_old * passes):
-            spans = np.maximum(
-                float(1500) * shares,
-                float(100) * min(1, 2 / len(shares)) ** float(1),
-            )
-            mass = np.bincount(labels, times, len(shares))
-            drawn, repeats = _draw(
-                self.labels,
-                self.ages,
-                self.trust,
-                spans,
-                shares ** float(0.5),
-                mass,
-                n_draws,
-                rng.random(),
-                float(0),
-            )
-            rows = concatenate([rows, self.rows.table.take(drawn)])
-            labels = np.concatenate([labels, self.labels[drawn]])
-            weights = np.concatenate([weights, self.weights[drawn]])
-            times = np.concatenate([times, repeats])
-        order = np.repeat(np.arange(len(labels)), times)
+        masses, totals = self._masses(self.trust, block.n_classes)
+        drawn, order, weights = _draw(
+            masses, totals, self.labels, n_new, n_old, passes, rng.random()
+        )
         rng.shuffle(order)
-        if float(0):
-            at = np.flatnonzero(order < n_new)
-            order[at] = order[at][np.argsort(order[at] + float(0) * rng.random(len(at)))]
-        n_changes = np.count_nonzero(block.labels[1:] != block.labels[:-1])
-        own = min(0.9, float(1) * n_new / (n_new + n_old)) * min(1, n_changes / float(20))
-        shares = shares ** float(1)
-        shares = (1 - own) * shares / shares.sum() + own * np.bincount(
-            block.labels, block.weights, len(shares)
-        ) / block.weights.sum()
-        return Draw(rows, labels, _reweighted(labels, weights, times, shares), order, n_new, drawn)
+        weights[:n_new] = block.weights / self.mean_weight(block)
+        own_angles = np.zeros((len(weights), self.own_angles.shape[1]), np.float32)
+        self.own_angles.take(drawn, axis=0, out=own_angles[n_new:], mode="clip")
+        rows = concatenate([block.rows, self.rows.table.take(drawn)])
+        labels = np.concatenate([block.labels, self.labels[drawn]])
+        return Draw(rows, labels, weights, own_angles, order, n_new, drawn)
+
+    def _masses(self, trust: Doubles, n_classes: int) -> tuple[Doubles, Doubles]:
+        """What each row and each class counts for now."""
+        return _masses(self.weights, trust, self.times, self.labels, n_classes)
+
+    def _thin(self, n_kept: int, n_classes: int) -> None:
+        """Priority sampling, in which every class has the same claim to room."""
+        masses, totals = self._masses(np.ones(len(self)), n_classes)
+        sizes = masses / totals[self.labels]
+        priorities = sizes / (self.lots + 1e-12)
+        threshold = np.partition(priorities, -n_kept - 1)[-n_kept - 1]
+        chances, kept = np.minimum(1, sizes / threshold), np.flatnonzero(priorities > threshold)
+        self.weights, self.lots = self.weights / chances, self.lots / chances
+        for name in _COLUMNS:
+            setattr(self, name, getattr(self, name).take(kept, axis=0))
+        self.rows.keep(kept)
 
 
-def _least(expendability: Doubles, widths: Ints) -> Ints:
-    """The rows to keep, in order."""
-    kept = np.arange(len(widths))
-    if len(kept) > MAX_ROWS:
-        kept = np.flatnonzero(expendability < np.partition(expendability, MAX_ROWS)[MAX_ROWS])
-    while (n_cells := widths[kept].sum()) > MAX_CELLS:
-        n_rows = len(kept) * MAX_CELLS // n_cells
-        kept = np.flatnonzero(expendability < np.partition(expendability, n_rows)[n_rows])
-    return kept
+def with_shares(draw: Draw, shares: Doubles) -> Draw:
+    """Reweighted, so that the classes in it have these shares of the training."""
+    shown = np.bincount(draw.labels[draw.order], draw.weights[draw.order], len(shares))
+    factors = np.divide(shares, shown, np.zeros(len(shares)), where=shown > 0)
+    factors *= len(draw.order) / shares[shown > 0].sum()
+    return draw._replace(weights=(draw.weights * factors[draw.labels]).astype(np.float32))
 
 
 @kernel
-def _age(labels: Ints, arrivals: Ints, old_ages: Ints, n_classes: int) -> tuple[Ints, Doubles]:
-    """Ages once the last rows have come, and how expendable each row then is.
+def _elapsed(earlier: Ints, labels: Ints) -> Doubles:
+    """A clock that counts rows, but stands still in a long run of one label.
 
-    That is its age squared times a fixed lot, so that survival falls with the square of age.
+    Such a run says little about how the classes' shares have changed: the labels may be sorted,
+    or the other classes rare. Either way, the rows before it should go on counting.
     """
-    ages, later = np.empty(len(labels), np.int64), np.zeros(n_classes, np.int64)
-    for row in range(len(labels) - 1, len(old_ages) - 1, -1):
-        ages[row] = later[labels[row]]
-        later[labels[row]] += 1
-    for row in range(len(old_ages)):
-        ages[row] = old_ages[row] + later[labels[row]]
-    expendability = np.empty(len(labels))
-    for row in range(len(labels)):
-        turns = (arrivals[row] + 1) * _GOLDEN_RATIO
-        expendability[row] = float(ages[row] + 1) ** 2 * (turns - np.floor(turns) + 1e-9)
-    return ages, expendability
+    before = earlier[-_RUN_ROWS:]
+    out, now, length, last = np.empty(len(labels)), 0, 0, -1
+    for at, label in enumerate(np.concatenate((before, labels))):
+        length, last = length + 1 if label == last else 1, label
+        if at >= len(before):
+            now += length <= _RUN_ROWS
+            out[at - len(before)] = now
+    return out
+
+
+@kernel
+def _masses(
+    weights: Doubles, trust: Doubles, times: Doubles, labels: Ints, n_classes: int
+) -> tuple[Doubles, Doubles]:
+    masses, totals = np.empty(len(weights)), np.zeros(n_classes)
+    horizon = _RECENT + (times[-1] if len(times) else 0)
+    for row in range(len(masses)):
+        masses[row] = weights[row] * trust[row] * (_RECENT / (horizon - times[row])) ** 2
+    for row in range(len(masses)):
+        totals[labels[row]] += masses[row]
+    return masses, totals
 
 
 @kernel
 def _draw(
+    masses: Doubles,
+    totals: Doubles,
     labels: Ints,
-    ages: Ints,
-    trust: Doubles,
-    spans: Doubles,
-    wanted: Doubles,
-    mass: Doubles,
-    n_draws: int,
+    n_new: int,
+    n_old: float,
+    passes: float,
     phase: float,
-    fill: float,
-) -> tuple[Ints, Ints]:
-    """Systematic sampling: evenly spaced marks along the rows' chances laid end to end."""
-    chances, by_class = np.empty(len(labels)), np.zeros(len(spans))
-    untrusting = np.zeros(len(spans))
-    for row in range(len(labels)):
-        c = 1 / (1 + ages[row] / spans[labels[row]]) ** 2
-        chances[row] = trust[row] * c
-        by_class[labels[row]] += chances[row]
-        untrusting[labels[row]] += c
-    wanted = wanted / wanted.sum()
-    if fill:
-        wanted = np.maximum(wanted * (n_draws + mass.sum()) - mass, 0.1 * wanted * n_draws)
-    boosts = wanted / (untrusting + 1e-30)
-    total = (boosts * by_class).sum()
-    rows, times = np.empty(len(labels), np.int64), np.empty(len(labels), np.int64)
-    n_rows, reach, n_marked, pitch = 0, phase, 0, n_draws / total if total else 0.0
-    for row in range(len(labels)):
-        reach += chances[row] * boosts[labels[row]] * pitch
-        rows[n_rows], times[n_rows] = row, int(reach) - n_marked
-        n_rows += int(reach) > n_marked
-        n_marked = int(reach)
-    return rows[:n_rows], times[:n_rows]
+) -> tuple[Ints, Ints, Floats]:
+    """The remembered rows that are drawn, every showing of a row, and the rows' weights.
 
-
-@kernel
-def _reweighted(labels: Ints, weights: Doubles, times: Ints, shares: Doubles) -> Floats:
-    """Weights under which each class has its share of the training, and whose mean is 1."""
-    shown = np.zeros(len(shares))
+    This is systematic sampling: evenly spaced marks along the rows' chances laid end to end.
+    """
+    # Classes are drawn by the square roots of their shares.
+    boosts = 1 / np.sqrt(totals + 1e-300)
+    boosts *= (totals.sum() + 1e-300) / ((boosts * totals).sum() + 1e-300)
+    pitches = boosts * (n_old * passes / (totals.sum() + 1e-300))
+    order = np.empty(int((n_new + n_old) * passes) + 2, np.int64)
+    drawn, weights = np.empty(len(order), np.int64), np.empty(n_new + len(order), np.float32)
+    n_shown, n_drawn, reach = 0, 0, phase
+    for row in range(n_new):
+        reach += passes
+        while n_shown < int(reach):
+            order[n_shown], n_shown = row, n_shown + 1
     for row in range(len(labels)):
-        shown[labels[row]] += times[row] * weights[row]
-    factors = np.where(shown > 0, shares / shown, 0) * (times.sum() / shares[shown > 0].sum())
-    return (weights * factors[labels]).astype(np.float32)
+        reach += masses[row] * pitches[labels[row]]
+        if n_shown + 1 <= reach:
+            while n_shown < min(int(reach), len(order)):
+                order[n_shown], n_shown = n_new + n_drawn, n_shown + 1
+            drawn[n_drawn], weights[n_new + n_drawn] = row, 1 / boosts[labels[row]]
+            n_drawn += 1
+    return drawn[:n_drawn], order[:n_shown], weights[: n_new + n_drawn]

@@ -1,20 +1,27 @@
-# mypy: ignore-errors
-# ruff: noqa
-"""Turns cells into tokens: the categories, words, codes and parts of a time that a row holds."""
+"""Finds a row's tokens: its categories, words, codes, sparse numbers and parts of a time."""
 
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.compiled.index import probe
-from ketflow.compiled.jit import inline, kernel
+from ketflow.compiled.jit import inline
 from ketflow.data.columns import Kind
 from ketflow.data.times import DAY
 from ketflow.hashing import KIND_BITS, KIND_MASK
 
-_TOKENS_PER_TIME = 6
+# The low bits of an id keep apart the tokens of one field that have the same value.
+_TEXT, _CODE, _QUANTITY, _HOUR = range(4)  # then the other parts of a time
+ALIAS = 8
+"""Set in the id of a token that is looked up, but never added to the table."""
+
+# The hour, the weekday, the day of the month, the month and the date.
+_TIME_HEIGHTS = 1.0, 1.0, 0.3, 0.3, 1.0
+N_PARTS = len(_TIME_HEIGHTS)
+"""The most kinds of token that one column gives."""
+
+_SPARSE_HEIGHT = 0.5
 _LARGEST_CODE = 2.0**63
 
 
@@ -24,110 +31,90 @@ class Tokens(NamedTuple):
     starts: Ints
     ids: Ints
     heights: Floats
-    """What each token's angles are multiplied by. Negative zero marks none; see `is_alias`."""
-    is_alias: Any
+    """What each token's angles are multiplied by, before its gain."""
+    groups: Ints
+    """Which gain: that of a part of one of the encoder's columns or, if negative, of none."""
 
 
-class Space(IntEnum):
-    """Keeps apart the tokens of one field that have the same value."""
+def text_token(field: int, text_hash: Any) -> Any:
+    """The id of a category or a word, or the ids for an array of hashes."""
+    return field + (text_hash << KIND_BITS) + _TEXT
 
-    TEXT = 0
-    CODE = 1
-    QUANTITY = 2
-    HOUR = 3
-    WEEKDAY = 4
-    DAY_OF_MONTH = 5
-    MONTH = 6
-    YEAR = 7
-    DATE = 8
-    PART = 9
+
+_text_token = inline(text_token)
 
 
 @inline
-def token_id(field: int, space: int, value: int) -> int:
-    return field + (value << KIND_BITS) + space
-
-
-def text_token(field: int, hashes: Ints) -> Ints:
-    return token_id.py_func(field, Space.TEXT, hashes)  # type: ignore[attr-defined, no-any-return]
+def _squashed(value: float) -> float:
+    return float(min(max(np.arcsinh(value), -2.0), 2.0))
 
 
 @inline
-def _calendar(days: int) -> tuple[int, int, int]:
-    """The year, month and day, counted in eras of 400 years that begin on 1 March."""
-    era, day = divmod(days + 719_468, 146_097)
+def _parts_of_time(seconds: int) -> tuple[int, int, int, int, int]:
+    """All count from 0. Years begin on 1 March, and the calendar repeats every 400 of them."""
+    days = seconds // DAY
+    day = (days + 719_468) % 146_097
     year = (day - day // 1460 + day // 36_524 - day // 146_096) // 365
     day -= 365 * year + year // 4 - year // 100
     month = (5 * day + 2) // 153
-    return 400 * era + year + (month >= 10), (month + 2) % 12 + 1, day - (153 * month + 2) // 5 + 1
+    return seconds % DAY // 3600, days % 7, day - (153 * month + 2) // 5, month, days
 
 
-@kernel
-def find_tokens(
-    spans: Ints,
-    keys: Ints,
-    values: Doubles,
-    dense: Ints,
-    index: Any,
-    code_heights: Floats,
-    P: Doubles,
-) -> tuple[Ints, Ints, Floats, Any]:
-    """`dense` has the keys of the encoder's columns, and `code_heights` is 0 for a plain quantity.
+@inline
+def split_cells(
+    spans: Ints, keys: Ints, values: Doubles, columns: Ints, index: Any, roles: Floats
+) -> tuple[Doubles, Ints, Ints, Floats, Ints]:
+    """The values under `columns`, and the tokens.
 
-    Any other number is sparse: 0 means what absence does, and its size scales a token.
+    For each column, `roles` has the height of its codes and whether 0 means absent. A number in no
+    column is sparse: 0 means what absence does, and its size scales a token.
     """
     size = 0
     for row in range(len(spans)):
         for cell in range(spans[row, 0], spans[row, 1]):
-            size += _TOKENS_PER_TIME if keys[cell] & KIND_MASK == Kind.TIME else 2
-    starts, ids = np.zeros(len(spans) + 1, np.int64), np.empty(size, np.int64)
-    heights, is_alias, n = np.empty(size, np.float32), np.zeros(size, np.bool_), 0
+            size += N_PARTS if keys[cell] & KIND_MASK == Kind.TIME else 2
+    dense, starts = np.full((len(spans), len(columns)), np.nan), np.zeros(len(spans) + 1, np.int64)
+    ids, heights, groups = (
+        np.empty(size, np.int64),
+        np.empty(size, np.float32),
+        np.empty(size, np.int64),
+    )
+    n = 0
     for row in range(len(spans)):
-        cell, stop, at = spans[row, 0], spans[row, 1], -1
+        cell, stop, at, field = spans[row, 0], spans[row, 1], -1, 1
         while cell < stop:
-            key, value = keys[cell], values[cell]
-            field, kind = key & ~KIND_MASK, key & KIND_MASK
-            cell += 1
+            key, value, kind = keys[cell], values[cell], keys[cell] & KIND_MASK
+            is_first, field, first, cell = key - kind != field, key - kind, n, cell + 1
+            wanted = field + Kind.CATEGORY if kind == Kind.ALIAS else key
+            at += 1  # most often the next column, which saves a search
+            if at == len(columns) or columns[at] != wanted:
+                at = index[probe(index, columns, wanted)]
             if kind == Kind.NUMBER:
-                at += 1
-                if at >= len(dense) or dense[at] != key:
-                    at = index[probe(index, dense, key)]
-                height = code_heights[at] if at >= 0 else np.float32(value != 0 and value != 1)
-                if at < 0 and value != 0:
-                    ids[n] = token_id(field, Space.QUANTITY.value, 0)
-                    heights[n], n = P[7] * min(max(np.arcsinh(value), -2.0), 2.0), n + 1
+                if value == 0 and (at < 0 or roles[at, 1]):
+                    continue
+                height = roles[at, 0] if at >= 0 else np.float32(_SPARSE_HEIGHT * (value != 1))
+                if at < 0:
+                    ids[n], heights[n] = field + _QUANTITY, _SPARSE_HEIGHT * _squashed(value)
+                    n += 1
                 if height and value == np.floor(value) and abs(value) < _LARGEST_CODE:
-                    ids[n], heights[n] = token_id(field, Space.CODE.value, int(value)), height
-                    n += 1
+                    ids[n], heights[n], n = field + (int(value) << KIND_BITS) + _CODE, height, n + 1
             elif kind == Kind.WORD:
-                first = cell - 1
+                ids[n], n = _text_token(field, int(value)), n + 1
                 while cell < stop and keys[cell] == key:
-                    cell += 1
-                height = P[0] * (cell - first) ** -P[1]
-                for word in range(first, cell):
-                    ids[n], heights[n] = (
-                        token_id(field, Space.TEXT.value, int(values[word])),
-                        height,
-                    )
-                    n += 1
-            elif kind in (Kind.CATEGORY.value, Kind.ALIAS.value):
-                ids[n], heights[n] = token_id(field, Space.TEXT.value, int(value)), 1
-                is_alias[n] = kind == Kind.ALIAS
-                n += 1
-            elif kind in (Kind.TIME.value, Kind.CLOCK.value, Kind.DAY_FIRST.value):
-                days, seconds = divmod(int(value), DAY)
-                ids[n], heights[n] = token_id(field, Space.HOUR.value, seconds // 3600), P[2]
-                n += 1
-                if kind == Kind.TIME:
-                    year, month, day = _calendar(days)
-                    for space, part, height in (
-                        (Space.WEEKDAY.value, days % 7, P[3]),
-                        (Space.DAY_OF_MONTH.value, day, P[4]),
-                        (Space.MONTH.value, month, P[5]),
-                        (Space.YEAR.value, year, P[5]),
-                        (Space.DATE.value, days, P[6]),
-                    ):
-                        ids[n], heights[n] = token_id(field, space, part), height
-                        n += height > 0
+                    ids[n], n, cell = _text_token(field, int(values[cell])), n + 1, cell + 1
+                heights[first:n] = 1 / np.sqrt(np.sqrt(n - first))
+            elif kind == Kind.CATEGORY or kind == Kind.ALIAS:
+                flag = ALIAS if kind == Kind.ALIAS else 0
+                ids[n], heights[n], n = _text_token(field, int(value)) + flag, 1, n + 1
+            elif kind == Kind.TIME or kind == Kind.CLOCK or kind == Kind.DAY_FIRST:
+                parts = _parts_of_time(int(value))
+                for part in range(N_PARTS if kind == Kind.TIME else 1):
+                    ids[n] = field + (parts[part] << KIND_BITS) + _HOUR + part
+                    heights[n], groups[n], n = _TIME_HEIGHTS[part], at * N_PARTS + part, n + 1
+                continue
+            if at >= 0 and is_first:
+                dense[row, at] = value
+            for token in range(first, n):
+                groups[token] = at * N_PARTS
         starts[row + 1] = n
-    return starts, ids[:n], heights[:n], is_alias[:n]
+    return dense, starts, ids[:n], heights[:n], groups[:n]

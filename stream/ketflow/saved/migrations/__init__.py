@@ -16,7 +16,7 @@ def _model_from_1(body: Body) -> Body:
     learner, monitor = body[recipe]["learner"], body[recipe]["monitor"]
     if recipe == "default":
         n_slots = body["parameters"]["n_qubits"] * body["parameters"]["n_layers"]
-        learner = reuploading_from_1(learner, n_slots, len(body["classes"]["labels"]))
+        learner = reuploading_from_1(learner, n_slots)
         monitor = block_monitor_from_1(monitor)
     else:
         learner = paper_from_1(learner)

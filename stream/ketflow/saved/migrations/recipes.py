@@ -23,7 +23,7 @@ def paper_from_1(body: Body) -> Body:
     }
 
 
-def reuploading_from_1(body: Body, n_slots: int, n_classes: int) -> Body:
+def reuploading_from_1(body: Body, n_slots: int) -> Body:
     """The networks keep their inputs and weights, and start with no token."""
     old, network = body["calibration"], body["network"] and _network_from_1(body["network"])
     calibration = {
@@ -32,21 +32,22 @@ def reuploading_from_1(body: Body, n_slots: int, n_classes: int) -> Body:
         "bonus": old["bonus"],
         "last_inputs": body["last_inputs"],
         "last_label": body["last_label"],
-        "offsets": stored_array(np.zeros((2, 0))),
-        "curvature": 0.0,
     }
-    replay = _replay_from_1(body["replay"], n_slots)
-    labels = read_array(replay["labels"]).clip(0, n_classes - 1)
-    totals = [np.bincount(rows, minlength=n_classes) for rows in (labels[-1000:], labels)]
     inputs = network["encoder"]["inputs"] if network else []
     return body | {
         "network": network,
         "calibration": calibration,
-        "replay": replay,
-        "priors": {"totals": stored_array(np.array(totals, np.float64))},
+        "replay": _replay_from_1(body["replay"], n_slots),
+        "schedule": {
+            "noisy_rows": 0.0,
+            "calm_rows": 0,
+            "loss": 0.0,
+            "entropy": 0.0,
+            "averaging": 0.8,
+        },
+        "runs": {"label": -1, "length": 0, "changes_since_long": 3, "is_sorted": False},
         "fields": fields_from_1([column for column, *_ in inputs]),
         "earlier_networks": list(map(_network_from_1, body["retired"])),
-        "settled": float(body["n_rows"]),
     }
 
 
@@ -54,21 +55,34 @@ def _network_from_1(body: Body) -> Body:
     inputs = [(column_from_1(column), *rest) for column, *rest in body["encoder"]["inputs"]]
     numbers = sorted({column for column, *_ in inputs if not column[1]})
     no_rows = np.empty((0, read_array(body["to_angles"]).shape[-1] + 2), np.float32)
-    return body | {
-        "encoder": {"inputs": inputs, "quantities": numbers, "codes": [], "counts": []},
+    # The average of the weights starts as the weights.
+    layers = {name: read_array(body[name])[[0, 1, 2, 0]] for name in ("to_angles", "readout")}
+    layers["gains"] = np.zeros((2, len({column for column, *_ in inputs}) + 1, 5), np.float32)
+    layers["gains"][0] = 1
+    return {name: stored_array(layer) for name, layer in layers.items()} | {
+        "encoder": {
+            "inputs": inputs,
+            "quantities": numbers,
+            "codes": [],
+            "counts": [],
+            "others": [],
+        },
         "embedding": {"ids": stored_array(np.empty(0, np.int64)), "rows": stored_array(no_rows)},
     }
 
 
 def _replay_from_1(body: Body, n_slots: int) -> Body:
-    """Rows go in their order of arrival, and ages count the remembered rows of each class."""
+    """Every row stays, in its order of arrival."""
     order = read_array(body["arrivals"]).argsort()
-    columns = {name: read_array(body[name])[order] for name in ("labels", "arrivals", "trust")}
-    ages = np.zeros(len(order), np.int64)
-    for label in np.unique(columns["labels"]):
-        is_member = columns["labels"] == label
-        ages[is_member] = np.arange(is_member.sum())[::-1]
-    columns |= {"ages": ages, "weights": np.ones(len(order))}
-    columns["own"] = np.zeros((len(order), n_slots), np.float32)
+    arrivals = read_array(body["arrivals"])[order]
+    columns = {
+        "labels": read_array(body["labels"])[order],
+        "weights": np.ones(len(order)),
+        "times": arrivals + 1.0,
+        "lots": (arrivals + 1) * (5**0.5 - 1) / 2 % 1,
+        "trust": read_array(body["trust"])[order],
+        "own_angles": np.zeros((len(order), n_slots), np.float32),
+    }
     arrays = {name: stored_array(values) for name, values in columns.items()}
-    return body | arrays | {"rows": table_from_1(body["rows"], order)}
+    rows = table_from_1(body["rows"], order)
+    return body | arrays | {"rows": rows, "total_weight": float(body["n_seen"])}
