@@ -1,6 +1,6 @@
 """Exactly-once under seeded faults, on three Apache Kafka nodes whose default replication is 1.
 
-Goal: with 200,000 events and at least 30 faults, a read_committed reader sees one prediction for
+Goal: with 200,000 events and 32 faults, a read_committed reader sees one prediction for
 each event, and each label is learned once. On one partition, the predictions and the final model
 also equal those of an undisturbed run.
 """
@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 from pathlib import Path
 from typing import Any
 
@@ -153,7 +153,7 @@ def _ask(kafka: Brokers, question: Callable[[Topics], object], what: str) -> Any
 
 
 def _partitions(topics: Topics) -> dict[tuple[str, int], PartitionMetadata]:
-    listed = topics.admin.list_topics(timeout=5).topics.items()
+    listed = topics.admin.list_topics(timeout=15).topics.items()
     return {(name, id): each for name, topic in listed for id, each in topic.partitions.items()}
 
 
@@ -166,10 +166,14 @@ def _open_transactions(topics: Topics, places: list[tuple[str, int]]) -> list[tu
 
     def ends(level: IsolationLevel) -> list[int]:
         wanted = {TopicPartition(*place): OffsetSpec.latest() for place in places}
-        asked = topics.admin.list_offsets(wanted, isolation_level=level, request_timeout=5)
+        asked = topics.admin.list_offsets(wanted, isolation_level=level, request_timeout=30)
         return [asked[each].result().offset for each in wanted]
 
-    written, stable = ends(IsolationLevel.READ_UNCOMMITTED), ends(IsolationLevel.READ_COMMITTED)
+    try:
+        written = ends(IsolationLevel.READ_UNCOMMITTED)
+        stable = ends(IsolationLevel.READ_COMMITTED)
+    except KafkaException:
+        return []  # A leader is moving back to a broker that has started again.
     return [place for place, end, last in zip(places, written, stable, strict=True) if last < end]
 
 
@@ -181,30 +185,31 @@ def _end_broker_in_a_transaction(
     burst: Iterator[None],
     draw: random.Random,
 ) -> Broker:
-    """Run the service a moment at a time until it has a transaction open in `topic`.
+    """Feed the service, and hold it still at a moment when it has a transaction open in `topic`.
 
     The broker that leads that partition, or the transaction's coordinator, then ends: half of
     the time with the service held still, and otherwise as it goes on to commit.
     """
     topics = Topics(kafka.bootstrap_servers)
     places = [place for place in _partitions(topics) if place[0] == topic]
-    try:
-        for _ in burst:
-            for _ in range(20):
+    # A slow service is still at work after the burst has been written.
+    for _ in chain(burst, repeat(None, 300)):
+        until = time.monotonic() + 0.2
+        while time.monotonic() < until:
+            if not _open_transactions(topics, places):
+                continue
+            deployment.signal_all(signal.SIGSTOP)
+            try:
+                if found := _open_transactions(topics, places):
+                    place = ("__transaction_state", 0) if fault == "kill coordinator" else found[0]
+                    victim = kafka.nodes[_partitions(topics)[place].leader - 1]
+                    if draw.random() < 0.5:
+                        deployment.signal_all(signal.SIGCONT)
+                        time.sleep(draw.uniform(0, 0.005))
+                    victim.kill()
+                    return victim
+            finally:
                 deployment.signal_all(signal.SIGCONT)
-                time.sleep(draw.uniform(0, 0.01))
-                deployment.signal_all(signal.SIGSTOP)
-                if not (found := _open_transactions(topics, places)):
-                    continue
-                place = ("__transaction_state", 0) if fault == "kill coordinator" else found[0]
-                victim = kafka.nodes[_partitions(topics)[place].leader - 1]
-                if draw.random() < 0.5:
-                    deployment.signal_all(signal.SIGCONT)
-                    time.sleep(draw.uniform(0, 0.005))
-                victim.kill()
-                return victim
-    finally:
-        deployment.signal_all(signal.SIGCONT)
     raise RuntimeError(f"no transaction was seen open in {topic} during a whole burst")
 
 
@@ -291,6 +296,7 @@ def run_with_faults(
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--faults", type=int, help="in each run (default: 32, or 10 with --quick)")
     parser.add_argument("--client", action="append", choices=["kafka-python", "confluent"])
     parser.add_argument("--roles", action="append", choices=["all", "split"])
     parser.add_argument("--logs", type=Path, help="keep the instances' logs here")
@@ -302,7 +308,7 @@ def main() -> None:
         for client in arguments.client or ["kafka-python", "confluent"]:
             for roles in arguments.roles or ["all", "split"]:
                 kinds = SPLIT_ROLES if roles == "split" else ONE_PARTITION
-                faults = [kinds[i % len(kinds)] for i in range(count)]
+                faults = [kinds[i % len(kinds)] for i in range(arguments.faults or count)]
                 settings = Settings(
                     bootstrap_servers=kafka.bootstrap_servers,
                     application_id=f"faults-{client}-{roles}",
