@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.kafka_faults import run_with_faults
 from ketflow_services.kafka.clients.connection import connect
+from ketflow_services.kafka.durability import warn_of_unsafe_topics
 from ketflow_services.kafka.topics import ensure_topic, partitions_of
 from ketflow_services.settings import Settings
 from tests.support.service import Application, logged
@@ -37,7 +38,7 @@ def test_new_topics_survive_a_broker_and_those_that_would_not_are_named(
         topics.create(names.predictions, replicas=3)
         unclean = {"min_insync_replicas": "2", "unclean_leader_election_enable": "true"}
         topics.create(names.alerts, replicas=3, **unclean)
-        app.serve().wait_for("active")
+        app.serve().wait_for("active").stop()
         assert {each["topic"]: each["cause"] for each in logged(caplog, UNSAFE)} == {
             names.events: "it has one replica",
             names.predictions: "min.insync.replicas is 1",
@@ -46,6 +47,16 @@ def test_new_topics_survive_a_broker_and_those_that_would_not_are_named(
         for topic in (names.dead_letters, *names.internal):
             assert replicas(topics, topic) == {3}
             assert topics.config(topic)["min.insync.replicas"] == "2"
+
+        log, setting = "__transaction_state", "unclean.leader.election.enable"
+        app.callback(app.cluster.set_topic_config, log, setting, "false")
+        app.cluster.set_topic_config(log, setting, "true")
+
+        def kafkas_own_is_named():
+            warn_of_unsafe_topics(app.cluster, [], application_id)
+            return logged(caplog, UNSAFE)[-1]["topic"] == log
+
+        wait_until(kafkas_own_is_named)
 
 
 @pytest.mark.timeout(600)

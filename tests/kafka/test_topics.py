@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import kafka
 import pytest
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from ketflow_services.kafka import consuming
 from ketflow_services.kafka.compacted import read_compacted
@@ -38,10 +37,9 @@ def test_a_day_of_markers_is_cut_short_unless_someone_chose_the_time(app):
 
 def test_the_markers_of_old_commits_leave_a_compacted_topic(default_app, broker):
     app, topic = default_app, default_app.names.progress
-    ensure_compacted(app.cluster, topic, tombstone_ms=100)
-    soon = ConfigEntry("segment.ms", "100", incremental_operation=AlterConfigOpType.SET)
-    resource = ConfigResource("topic", topic, incremental_configs=[soon])
-    app.topics.admin.incremental_alter_configs([resource])[resource].result()
+    ensure_compacted(app.cluster, topic)
+    for minutes in ("segment.ms", "delete.retention.ms"):
+        app.cluster.set_topic_config(topic, minutes, "100")
 
     def oldest_batch():
         """A consumer is never shown a marker, so look in the broker's files."""

@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 
 COMPACTED = {"cleanup.policy": "compact"}
 _MINUTE_MS = 60_000
-_MARKER_RETENTION = "delete.retention.ms"
+# Each commit leaves a marker for this long, and a restore reads them all. Tombstones stay as long.
+_MARKER_RETENTION, _MARKER_RETENTION_MS = "delete.retention.ms", 2 * _MINUTE_MS
 _KAFKAS_MARKER_RETENTION_MS = 24 * 60 * _MINUTE_MS
 # Only closed segments are compacted, so they are kept small and short-lived. The later values are
 # the least that managed services allow.
@@ -24,6 +25,7 @@ _PROMPT_COMPACTION: Preferences = {
     "segment.bytes": (8 << 20, 50 << 20),
     "segment.ms": (2 * _MINUTE_MS, 10 * _MINUTE_MS, 240 * _MINUTE_MS),
     "min.cleanable.dirty.ratio": (0.1,),
+    _MARKER_RETENTION: (_MARKER_RETENTION_MS,),
 }
 # The largest prediction, of 1,000 classes with the longest names, beside a key and headers.
 _PREDICTION_SIZE: Preferences = {"max.message.bytes": (2 << 20,)}
@@ -126,14 +128,9 @@ def ensure_topic(
     raise RetriableError(f"topic {topic} was created, but has not become available")
 
 
-def ensure_compacted(cluster: Cluster, topic: str, tombstone_ms: int = 2 * _MINUTE_MS) -> None:
-    """One partition that keeps each key's latest value for ever.
-
-    Tombstones stay for `tombstone_ms`, so a reader that is further behind can miss a deletion.
-    The marker of every transaction stays as long, and whoever reads the topic reads them all.
-    """
-    preferences = {**_PROMPT_COMPACTION, _MARKER_RETENTION: (tombstone_ms,)}
-    ensure_topic(cluster, topic, 1, COMPACTED, preferences)
+def ensure_compacted(cluster: Cluster, topic: str) -> None:
+    """One partition that keeps each key's latest value for ever."""
+    ensure_topic(cluster, topic, 1, COMPACTED, _PROMPT_COMPACTION)
     if (count := cluster.partition_count(topic)) > 1:
         raise FatalError(f"topic {topic} has {count} partitions and must have one; create it again")
     if (policy := cleanup_policy(cluster, topic)) != "compact":
@@ -141,20 +138,20 @@ def ensure_compacted(cluster: Cluster, topic: str, tombstone_ms: int = 2 * _MINU
             f"topic {topic} has cleanup.policy={policy}, under which Kafka would delete what "
             "ketflow keeps there; set cleanup.policy=compact"
         )
-    _set_marker_retention(cluster, topic, tombstone_ms)
+    _set_marker_retention(cluster, topic)
 
 
-def _set_marker_retention(cluster: Cluster, topic: str, milliseconds: int) -> None:
+def _set_marker_retention(cluster: Cluster, topic: str) -> None:
     """For a topic that was created without it. A value that someone has chosen is left."""
     current = int(cluster.topic_config(topic).get(_MARKER_RETENTION) or 0)
-    if current != _KAFKAS_MARKER_RETENTION_MS or current == milliseconds:
+    if current != _KAFKAS_MARKER_RETENTION_MS:
         return
     try:
-        cluster.set_topic_config(topic, _MARKER_RETENTION, str(milliseconds))
+        cluster.set_topic_config(topic, _MARKER_RETENTION, str(_MARKER_RETENTION_MS))
     except FatalError as error:
         remedy = (
             f"kafka-configs.sh --alter --topic {topic} "
-            f"--add-config {_MARKER_RETENTION}={milliseconds}"
+            f"--add-config {_MARKER_RETENTION}={_MARKER_RETENTION_MS}"
         )
         about = fields(topic=topic, cause=str(error), remedy=remedy)
         log.warning(
