@@ -279,7 +279,7 @@ RARE_ERRORS = losses(lambda rng, n: 8.0 * (rng.random(n) < 0.02))
 # The stream, its blocks, the runs, and the most alarms in all of them. A larger budget than the
 # default makes a difference show in fewer blocks.
 QUIET_CASES = {
-    "hidden wander": Quiet(QUIET["0.99 under white noise"], 80, 50, 16, size=64, rate=0.004),
+    "hidden wander": Quiet(QUIET["0.99 under white noise"], 80, 50, 14, size=64, rate=0.004),
     "short hidden wander": Quiet(short_wander_under_noise, 10, 60, 2, rate=0.004),
     "slow features": Quiet(autocorrelated(0.995), 20, 40, 3, size=64, rate=0.02),
     "sparse": Quiet(QUIET["sparse"], 40, 10, 1),
@@ -298,7 +298,7 @@ QUIET_CASES = {
     "rare errors": Quiet(RARE_ERRORS, 6, 200, 3, size=64, rate=0.05),
     "errors in runs": Quiet(errors_follow_runs, 10, 20, 2),
     "one drift in loss and feature": Quiet(one_drift_in_loss_and_feature, 14, 10, 10),
-    "night fraud": Quiet(losses(night_fraud), 250, 6, 2),
+    "night fraud": Quiet(losses(night_fraud), 250, 6, 1),
     "a day's number": Quiet(column(lambda rng, n: np.arange(n) // 5000), 150, 1, 2),
     "a counter starts over": Quiet(
         column(lambda rng, n: np.arange(n) % 9000 + 1e6 * (np.arange(n) < 9000)), 60, 1, 0
@@ -317,7 +317,7 @@ QUIET_CASES = {
 
 # The stream, the change, the blocks before and after it, the runs, and the fewest to catch.
 DRIFT_CASES = {
-    "early shift": Drift(independent, shift(0.6), 3, 2, 60, 25),
+    "early shift": Drift(independent, shift(0.6), 3, 2, 60, 28),
     "slight shift": Drift(independent, shift(0.25), 20, 12, 10, 8),
     "shift, autocorrelated 0.8": Drift(autocorrelated(0.8), shift(0.6), 30, 6, 60, 33),
     "shift, autocorrelated 0.95": Drift(autocorrelated(0.95), shift(1.5), 40, 6, 30, 11),
