@@ -44,10 +44,10 @@ class Bench:
         self._topics = Topics(servers)
 
     @contextmanager
-    def peer(self, name: str, script: str = "quix_arf") -> Iterator[list[int]]:
-        path = POM.with_name(f"{script}.py")
+    def peer(self, name: str, mode: str = "plain") -> Iterator[list[int]]:
+        script = POM.with_name("quix_arf.py")
         process = subprocess.Popen(
-            [self._peer_python, "-Wignore", path, self._servers, name, COMMIT_INTERVAL]
+            [self._peer_python, "-Wignore", script, self._servers, name, COMMIT_INTERVAL, mode]
         )
         try:
             yield [process.pid]

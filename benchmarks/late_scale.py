@@ -87,6 +87,7 @@ class Run:
         first, started, stream = len(self.watch.commits) + 5, time.perf_counter(), self.stream
         for at, (key, value) in enumerate(stream.events(PACED_RATE * seconds, labels=True)):
             if at % 40 == 0:
+                stream.topics.producer.poll(0)
                 time.sleep(max(0, started + at / (2 * PACED_RATE) - time.perf_counter()))
             stream.topics.producer.produce(f"{NAME}-events", value, key)
             stream.end += 1
@@ -95,17 +96,20 @@ class Run:
         stream.wait_until_read()
         return pause
 
-    def at_size(self, waiting: int, window: int, seconds: int) -> Iterator[float]:
+    def at_size(self, waiting: int, window: int, seconds: int) -> Iterator[tuple[str, float]]:
         stream = self.stream
         count = waiting - window - stream.n_events + stream.n_labels
         first_pause = self.backlog(stream.events(count), count)[1]
         filling, second_pause = self.backlog(stream.events(window), window)
+        yield "Bytes written per event, filling", filling
         labelled, third_pause = self.backlog(stream.events(window, labels=True), window)
-        yield from (filling, labelled, max(first_pause, second_pause, third_pause))
-        yield self.paced(seconds)
+        yield "Bytes written per event and label", labelled
+        yield "Longest pause on a backlog, ms", max(first_pause, second_pause, third_pause)
+        yield f"Longest pause at {PACED_RATE:,} events a second, ms", self.paced(seconds)
         written = self.watch.written
         time.sleep(seconds)
-        yield from ((self.watch.written - written) / 1e6, self.watch.peak_mb)
+        yield f"MB written in {seconds} idle seconds", (self.watch.written - written) / 1e6
+        yield "Peak resident MB", self.watch.peak_mb
 
     def until_answered(self, action: str, disk: str | None) -> list[object]:
         """From the start of a new process, or of a standby's takeover, to its first answer."""
@@ -145,12 +149,11 @@ def main() -> None:
     sizes, window, seconds = [1_000_000, 10_000_000], 400_000, 60
     if arguments.quick:
         sizes, window, seconds = [200_000, 1_000_000], 100_000, 10
-    header = ["Waiting", "Bytes/event, filling", "With labels", "Longest pause on a backlog, ms"]
-    header += [f"At {PACED_RATE:,}/s", f"MB in {seconds} idle s", "Peak resident MB"]
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder, "k"), quick=False) as broker:
         run = Run(broker, Path(folder), arguments.client, arguments.data)
         try:
-            print_table(header, ((f"{n:,}", *run.at_size(n, window, seconds)) for n in sizes))
+            for size in sizes:
+                print_table([f"{size:,} waiting", "Figure"], run.at_size(size, window, seconds))
             print_table(["Action", "Seconds", "Peak resident MB", "Entries/s"], run.restarts())
         finally:
             for each in run.instances:

@@ -1,7 +1,8 @@
-"""The peer in benchmarks/kafka_speed.py: River's ARF in Quix Streams, exactly once.
+"""The peer in the Kafka benchmarks: River's ARF in Quix Streams, exactly once.
 
 It runs in an environment of its own, and does the job of `ketflow serve` on the same events.
-Arguments: bootstrap servers, application id, commit interval in seconds.
+Arguments: bootstrap servers, application id, commit interval in seconds, and `join` for labels
+that come late, keyed by their event's id, which are then joined in its state store.
 """
 
 import sys
@@ -10,7 +11,7 @@ import tempfile
 from quixstreams import Application
 from river.forest import ARFClassifier
 
-bootstrap_servers, name, commit_interval = sys.argv[1:]
+bootstrap_servers, name, commit_interval, *mode = sys.argv[1:]
 model = ARFClassifier(seed=0)
 
 
@@ -20,6 +21,17 @@ def answer(event):
     if event.get("label") is not None:
         model.learn_one(event["features"], event["label"])
     return {"id": event["id"], "prediction": prediction, "probabilities": probabilities}
+
+
+def join(record, state):
+    if "features" in record:
+        if record.get("label") is None:
+            state.set("features", record["features"])
+        return answer(record)
+    if (features := state.get("features")) is not None:
+        state.delete("features")
+        model.learn_one(features, record["label"])
+    return None
 
 
 with tempfile.TemporaryDirectory() as state:
@@ -35,5 +47,9 @@ with tempfile.TemporaryDirectory() as state:
         loglevel="WARNING",
     )
     events = app.dataframe(app.topic(f"{name}-events"))
-    events.apply(answer).to_topic(app.topic(f"{name}-predictions"))
+    if mode == ["join"]:
+        answers = events.apply(join, stateful=True).filter(lambda each: each is not None)
+    else:
+        answers = events.apply(answer)
+    answers.to_topic(app.topic(f"{name}-predictions"))
     app.run()

@@ -75,15 +75,15 @@ class StoredState:
 
         The result runs on the engine of that time, whatever backend the settings name today.
         The local copy has gone on since the snapshot, so the journal's own reads stand in for it
-        up to its last segment. Without a copy, the result is good for all but more input.
+        up to its last segment. Without a copy, the result lacks the waiting events.
         """
         if copy and not self.reads.token:
             disk = copy.disk
         else:
             disk = Disk.temporary(copy.scratch_folder if copy else None)
             disk.write(self.reads.values, ())
-        then, options = Settings(**asdict(self.checkpoint.engine)), self.checkpoint.inputs
-        pipeline = Pipeline.restore(self.snapshot, then, disk=disk, **pipeline_options(options))
+        then, inputs = Settings(**asdict(self.checkpoint.engine)), self.checkpoint.inputs
+        pipeline = Pipeline.restore(self.snapshot, then, disk=disk, **pipeline_options(inputs))
         starts = {Partition(*each): offset for each, offset in self.checkpoint.positions}
 
         def batches(entries: list[SavedJournalEntry]) -> Iterator[list[ConsumerRecord]]:
@@ -98,6 +98,7 @@ class StoredState:
             pipeline.store.spill()
         if copy and self.reads.token:
             pipeline.replace_store(copy.open_store())
+            disk.close()
         for batch in batches(self.journal[n_stored:]):
             pipeline.process(batch)
         return pipeline

@@ -4,7 +4,7 @@ import secrets
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -41,14 +41,15 @@ class Disk:
         """`advice` ends the message of a `DiskError`."""
         self.folder, self._advice = folder, advice
         self._db: Any = None
+        self._delete: Callable[[], object] = lambda: None
         self._open()
 
     @classmethod
     def temporary(cls, parent: Path | None = None) -> "Disk":
-        """Its folder is deleted with it."""
+        """Its folder is deleted when it is closed, or else with it."""
         folder = (parent or Path(tempfile.gettempdir())) / f"ketflow-{secrets.token_hex(8)}"
         disk = cls(folder) if parent is None else cls(folder, "free some space there")
-        weakref.finalize(disk, _discard, disk._db, folder)
+        disk._delete = weakref.finalize(disk, _discard, disk._db, folder)
         return disk
 
     def get(self, key: bytes) -> bytes | None:
@@ -98,6 +99,7 @@ class Disk:
         # Closing flushes, and a failure there costs no more than a crash would.
         with suppress(Exception):
             self._db.close()
+        self._delete()
 
     def _open(self) -> None:
         with self._explaining():
