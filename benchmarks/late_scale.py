@@ -106,9 +106,12 @@ class Run:
         yield "Bytes written per event and label", labelled
         yield "Longest pause on a backlog, ms", max(first_pause, second_pause, third_pause)
         yield f"Longest pause at {PACED_RATE:,} events a second, ms", self.paced(seconds)
-        written = self.watch.written
-        time.sleep(seconds)
-        yield f"MB written in {seconds} idle seconds", (self.watch.written - written) / 1e6
+        # The input's last snapshot falls in the first of these.
+        for which in ("first", "next"):
+            written = self.watch.written
+            time.sleep(seconds)
+            idle = (self.watch.written - written) / 1e6
+            yield f"MB written in the {which} {seconds} idle seconds", idle
         yield "Peak resident MB", self.watch.peak_mb
 
     def until_answered(self, action: str, disk: str | None) -> list[object]:
