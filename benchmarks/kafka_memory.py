@@ -1,7 +1,7 @@
 """Resident memory of `ketflow serve` over 5 million events, on a local Kafka.
 
 Goal: under 500 MB, and flat. The service starts behind the whole backlog. Of every four events,
-two carry their label, one gets it late and one never does, so the pending store fills and evicts.
+two carry their label, one gets it late and one never does, so ever more events wait on disk.
 """
 
 import tempfile

@@ -23,7 +23,7 @@ BATCH = 4096
 
 def rocksdb(folder: Path):
     disk = Disk(folder)
-    return disk.get, disk.write
+    return disk.get, lambda puts, deletes: disk.write(sorted(puts.items()), sorted(deletes))
 
 
 def lightning(folder: Path):

@@ -69,7 +69,7 @@ def test_what_was_read_since_a_snapshot_is_enough_to_replay(rules, monkeypatch):
     live.store.record_reads()
     snapshot, expected = live.snapshot(), outputs(live, UNTIDY[900:], 37)
     disk = Disk.temporary()
-    disk.write(live.store.take_reads(), ())
+    disk.write(live.store.take_reads().items(), ())
     replayed = Pipeline.restore(snapshot, Settings(), disk=disk)
     assert outputs(replayed, UNTIDY[900:], 200) == expected
     assert state_of(replayed) == state_of(live)

@@ -39,7 +39,7 @@ def test_a_table_keeps_its_keys_and_its_order(write_share, tmp_path):
 
 def test_a_temporary_disk_leaves_nothing_behind(tmp_path):
     disk = Disk.temporary(tmp_path)
-    disk.write({b"k": b"v"}, ())
+    disk.write([(b"k", b"v")], ())
     assert list(tmp_path.iterdir())
     del disk
     assert not list(tmp_path.iterdir())
@@ -47,7 +47,7 @@ def test_a_temporary_disk_leaves_nothing_behind(tmp_path):
 
 def test_each_fault_of_a_folder_has_its_own_error(tmp_path):
     disk = Disk(tmp_path / "store")
-    disk.write({b"%d" % at: bytes(range(256)) for at in range(1000)}, ())
+    disk.write([(b"%d" % at, bytes(range(256))) for at in range(1000)], ())
     with pytest.raises(DiskInUse):
         Disk(disk.folder)
     disk.close()

@@ -81,7 +81,7 @@ class StoredState:
             disk = copy.disk
         else:
             disk = Disk.temporary(copy.scratch_folder if copy else None)
-            disk.write(self.reads.values, ())
+            disk.write(self.reads.values.items(), ())
         then, inputs = Settings(**asdict(self.checkpoint.engine)), self.checkpoint.inputs
         pipeline = Pipeline.restore(self.snapshot, then, disk=disk, **pipeline_options(inputs))
         starts = {Partition(*each): offset for each, offset in self.checkpoint.positions}

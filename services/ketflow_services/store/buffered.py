@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
-from itertools import islice
+from itertools import chain, islice
 
 from ketflow_services.saved.store import SavedChanges, SavedTotals
 from ketflow_services.store.disk import Disk
@@ -97,7 +97,8 @@ class Store:
     def changes(self) -> SavedChanges:
         """Since the last write."""
         deletes, totals = sorted(self.deletes), deepcopy(self._totals)
-        return SavedChanges(self.n_writes, deletes, self.puts, self._prefixes, totals)
+        puts = {key: self.puts[key] for key in sorted(self.puts)}
+        return SavedChanges(self.n_writes, deletes, puts, self._prefixes, totals)
 
     def take_changes(self) -> SavedChanges:
         """They must be written to the disk before the store is used again."""
@@ -119,6 +120,5 @@ class Store:
 def write_changes(disk: Disk, changes: SavedChanges, also: Mapping[bytes, bytes]) -> None:
     """In one step with `also`, whose keys come before `FIRST_KEY`."""
     number = changes.number.to_bytes(_NUMBER_BYTES)
-    puts = {key: number + value for key, value in changes.puts.items()}
-    puts.update(also)
-    disk.write(puts, changes.deletes, changes.prefixes)
+    puts = zip(changes.puts, map(number.__add__, changes.puts.values()), strict=True)
+    disk.write(chain(puts, also.items()), changes.deletes, changes.prefixes)

@@ -4,7 +4,7 @@ import secrets
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -74,15 +74,21 @@ class Disk:
                 del cursor  # In a traceback, it would keep the folder locked.
 
     def write(
-        self, puts: Mapping[bytes, bytes], deletes: Iterable[bytes], prefixes: Iterable[bytes] = ()
+        self,
+        puts: Iterable[tuple[bytes, bytes]],
+        deletes: Iterable[bytes],
+        prefixes: Iterable[bytes] = (),
     ) -> None:
-        """Delete, then put, then delete every key that starts with one of the prefixes."""
+        """Delete, then put, then delete every key that starts with one of the prefixes.
+
+        Keys that come in order are inserted sooner.
+        """
         batch = rocksdict.WriteBatch(raw_mode=True)
-        # In order, each key is inserted next to the one before it.
-        for key in sorted(deletes):
+        put = batch.put
+        for key in deletes:
             batch.delete(key)
-        for key in sorted(puts):
-            batch.put(key, puts[key])
+        for key, value in puts:
+            put(key, value)
         for prefix in prefixes:
             batch.delete_range(prefix, prefix + _LAST_KEY)
         options = rocksdict.WriteOptions()
@@ -134,6 +140,9 @@ def _options() -> rocksdict.Options:
     options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
     options.set_max_write_buffer_number(3)
     options.set_level_zero_file_num_compaction_trigger(8)
+    # Compaction that falls behind, as in a rebuild, slows lookups but does not stall writes.
+    options.set_level_zero_slowdown_writes_trigger(200)
+    options.set_level_zero_stop_writes_trigger(300)
     options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_memtable_whole_key_filtering(True)
     options.set_allow_concurrent_memtable_write(False)
