@@ -8,8 +8,8 @@ from sklearn.metrics import average_precision_score
 
 from ketflow import HybridQuantumClassifier
 from ketflow.errors import InputError
-from tests.support.events import card_payments, chances_a_block_late
 from tests.support.learning import blobs, noise
+from tests.support.typed_streams import card_payments, chances_a_block_late
 
 
 def test_a_rare_class_is_ranked_and_calibrated():

@@ -11,8 +11,8 @@ from river import feature_extraction
 from ketflow import HybridQuantumClassifier
 from ketflow.errors import InputError
 from ketflow.learning.reuploading import embedding
-from tests.support.events import tickets
 from tests.support.learning import hits, noise
+from tests.support.typed_streams import tickets
 
 START = datetime.datetime(2026, 1, 1)
 

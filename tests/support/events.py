@@ -1,42 +1,73 @@
-"""Seeded streams with text, times, codes and a rare class."""
+"""Seeded events, and ways to put them through a pipeline."""
 
-import numpy as np
-import pandas as pd
+import json
+import random
 
-
-def tickets(n_rows, seed=0):
-    """Two topics, each with its own words among shared ones, and an order number."""
-    rng = np.random.default_rng(seed)
-    topics = [["Refund", "charged", "invoice", "payment"], ["crash", "FREEZES", "login", "error"]]
-    labels = rng.integers(2, size=n_rows)
-    texts = [
-        " ".join([*(f"w{at}" for at in rng.zipf(1.5, 6)), *rng.choice(topics[label], 2), f"#{row}"])
-        for row, label in enumerate(labels)
-    ]
-    return pd.DataFrame({"text": texts}), labels
+from ketflow_services.classifier.dead_letters import DeadLetterMessage
+from ketflow_services.classifier.events import Record
 
 
-def card_payments(n_rows, seed=0, shift=-7.5):
-    """About 1% are fraud, by the hour, the shop's code and the amount. Cards say nothing."""
-    rng = np.random.default_rng(seed)
-    seconds = np.sort(rng.integers(30 * 86_400, size=n_rows))
-    shops, amounts = rng.integers(40, size=n_rows), rng.lognormal(3, 1, n_rows).round(2)
-    odds = shift + 3 * (seconds // 3600 % 24 < 4) + 3 * (shops % 8 == 0) + np.log(amounts / 20)
-    chances = 1 / (1 + np.exp(-odds))
-    rows = {
-        "at": (np.datetime64("2026-03-01T00:00:00") + seconds).astype(str),
-        "shop": 5000 + 37 * shops,
-        "amount": amounts,
-        "card": [f"c{card}" for card in rng.integers(n_rows // 4, size=n_rows)],
-    }
-    return pd.DataFrame(rows), rng.random(n_rows) < chances, chances
+def as_records(events, topic="events", start=0):
+    """Dictionaries are encoded as Python's `json` writes them; bytes and None stay as they are."""
+    values = (json.dumps(event).encode() if isinstance(event, dict) else event for event in events)
+    return [Record(value, topic=topic, offset=at) for at, value in enumerate(values, start)]
 
 
-def chances_a_block_late(model, rows, labels, size=200):
-    """Each row's probability of True, from before its chunk was learned."""
-    found = []
-    for at in range(0, len(labels), size):
-        outcome = model.predict_outcome(rows[at : at + size])
-        found.append(outcome.probabilities @ np.array(outcome.classes, float))
-        model.learn_many(rows[at : at + size], labels[at : at + size])
-    return np.concatenate(found)
+def labelled_events(count, seed=0, swap_at=None):
+    """Two classes that `x` tells apart. From `swap_at` on, the labels swap meaning."""
+    rng = random.Random(seed)
+    for at in range(count):
+        side = rng.random() < 0.5
+        features = {
+            "x": round(rng.gauss(2 * side - 1, 0.5), 4),
+            "noise": round(rng.gauss(0, 1), 4),
+            "city": rng.choice(["Udine", "Oslo", "Lima"]),
+        }
+        swapped = swap_at is not None and at >= swap_at
+        yield {"id": f"e{at}", "features": features, "label": "fraud" if side != swapped else "ok"}
+
+
+def untidy_events(count, seed=0):
+    """Labels come at once, late, early, twice or never, among reused ids and broken records."""
+    rng = random.Random(seed)
+    timeline = []
+    for at, event in enumerate(labelled_events(count, seed, swap_at=count // 2)):
+        if rng.random() < 0.05:
+            event["id"] = f"e{rng.randrange(at + 1)}"
+        if rng.random() < 0.02:
+            event["label"] = rng.choice([1, "1.0", True, "rare"])
+        for _ in range(rng.choice([0, 1, 1, 1, 2]) if rng.random() < 0.6 else 0):
+            label = {"id": event["id"], "label": event["label"]}
+            timeline.append((at + rng.uniform(-10, 60), label))
+        if rng.random() < 0.6:
+            del event["label"]
+        timeline.append((at, event))
+        if rng.random() < 0.03:
+            timeline.append((at, rng.choice([None, b"{", b"[]", b"\xff"])))
+    return [event for _, event in sorted(timeline, key=lambda entry: entry[0])]
+
+
+def outputs(pipeline, records, batch_size=None):
+    """What the pipeline wrote for these records, each beside the index of its record."""
+    found = {"predictions": [], "dead_letters": [], "alerts": []}
+    size = batch_size or len(records)
+    for start in range(0, len(records), size):
+        batch = pipeline.process(records[start : start + size])
+        made = zip(batch.predictions.sources, batch.predictions.messages(), strict=True)
+        found["predictions"] += [(start + source, message) for source, message in made]
+        for kind in ("dead_letters", "alerts"):
+            found[kind] += [(start + each.source, each.encode()) for each in getattr(batch, kind)]
+    return found
+
+
+def read_original(dead_letter):
+    return DeadLetterMessage.decode(dead_letter).value
+
+
+def parsed(batch):
+    return [json.loads(message) for message in batch.predictions.messages()]
+
+
+def timeline(steps):
+    """Events, from pairs of a moment and an event."""
+    return [event for _, event in sorted(steps, key=lambda step: step[0])]
