@@ -48,6 +48,14 @@ def ranking_and_loss(shares: np.ndarray, is_class: np.ndarray) -> tuple[float, f
     return float(precision), float(-np.log(np.maximum(shares[is_class], SMALLEST)).mean())
 
 
+def _has_known_class(labels: list[str]) -> np.ndarray:
+    known, seen = np.zeros(len(labels), bool), set()
+    for block in blocks_of(len(labels)):
+        known[block] = [label in seen for label in labels[block]]
+        seen.update(labels[block])
+    return known
+
+
 def _rarest(is_class: np.ndarray) -> int:
     return int(is_class.sum(axis=0).argmin())
 
@@ -107,6 +115,16 @@ def main() -> None:
                 rarest[name] = shares, is_class
             scores = [ranking_and_loss(each, is_class) for each in shares.values()]
             yield name, f"{stream.goal or ''}", *(f"{ap:.3f}, {loss:.4f}" for ap, loss in scores)
+            # Vowpal Wabbit is told every class at the start, and the others cannot be.
+            is_known = _has_known_class(labels)[scored]
+            if not is_known.all():
+                known = (
+                    ranking_and_loss(each[is_known], is_class[is_known]) for each in shares.values()
+                )
+                title = (
+                    f"The same, less {np.count_nonzero(~is_known)} rows of classes not yet given"
+                )
+                yield title, "", *(f"{ap:.3f}, {loss:.4f}" for ap, loss in known)
 
     print_table(["Average precision, log loss", "Goal", *map(TITLES.get, learners)], rows())
     for name, (shares, is_class) in rarest.items():

@@ -114,7 +114,7 @@ def test_a_declared_time_is_the_same_in_any_spelling():
     assert {row.values.item() for row in rows} == {1_775_210_400}
 
 
-def test_a_sparse_frame_lacks_its_fill_values():
+def test_a_sparse_frame_lacks_its_zeros():
     frame = pd.DataFrame({"a": [0, 2], "b": [1, 0]}).astype(pd.SparseDtype(int, 0))
     assert cells_of(read_rows(frame)) == cells_of(read_rows([{"b": 1}, {"a": 2}]))
 

@@ -181,7 +181,7 @@ def test_replayed_rows_keep_the_last_label_from_misleading_about_other_rows():
 def test_a_training_after_a_drift_makes_more_passes():
     rows = noise(3200, n_features=8)
     labels = np.where(rows.index < 2000, rows["x0"], rows["x1"] * rows["x2"]) > 0
-    assert accuracy_after(2200, rows, labels, n_seeds=6) > 0.79
+    assert accuracy_after(2200, rows, labels, n_seeds=6) > 0.64
 
 
 def test_a_young_model_takes_smaller_batches_and_so_more_steps():

@@ -158,10 +158,11 @@ def _read_pandas(frame: Any, layout: _Layout) -> Table:
     columns = values.T[layout.order]
     if values.dtype.kind == "O":
         return _by_column(layout, map(_pack_column, layout.labels, columns.tolist()), len(frame))
-    if "SparseDtype" in {type(each).__name__ for each in set(frame.dtypes.tolist())}:
-        # As from River's BagOfWords, whose dictionaries leave out the words that a text lacks.
-        fills = np.array([getattr(each, "fill_value", np.nan) for each in frame.dtypes], float)
-        columns = np.where(columns == fills[layout.order, None], np.nan, columns)
+    if not values.all():
+        # A sparse column's zeros are absent, as they are from the dictionaries of BagOfWords.
+        is_sparse = np.array([hasattr(each, "fill_value") for each in frame.dtypes.tolist()])
+        if is_sparse.any():
+            columns = np.where((columns == 0) & is_sparse[layout.order, None], np.nan, columns)
     return Table.of_matrix(layout.names, layout.fields, columns.T)
 
 

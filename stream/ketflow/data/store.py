@@ -5,7 +5,8 @@ from typing import Self
 import numpy as np
 
 from ketflow.arrays import Ints
-from ketflow.data.table import Table, empty_table
+from ketflow.data.columns import MAX_FEATURES
+from ketflow.data.table import Table, empty_table, spans_of
 from ketflow.saved.rows import SavedTable
 
 
@@ -20,17 +21,16 @@ class RowStore:
         return len(self.table)
 
     def append(self, rows: Table) -> None:
-        new = rows.compact()
-        if self._end + len(new.keys) > len(self.table.keys):
-            self._make_room(len(new.keys))
-        old, cells = self.table, slice(self._end, self._end + len(new.keys))
-        old.keys[cells], old.values[cells] = new.keys, new.values
-        self._end, self.n_cells = cells.stop, self.n_cells + len(new.keys)
-        names = old.names
-        if not rows.names.keys() <= names.keys():
-            names = {**names, **rows.used_names()}
-        spans = np.concatenate([old.spans, new.spans + cells.start])
-        self.table = Table(names, spans, old.keys, old.values)
+        new, n_cells = self._written(rows), int(rows.widths.sum())
+        spans = np.concatenate([self.table.spans, new.spans])
+        self.table = Table(new.names, spans, new.keys, new.values)
+        self._end, self.n_cells = self._end + n_cells, self.n_cells + n_cells
+
+    def after(self, rows: Table, chosen: Ints) -> Table:
+        """`rows` and then the chosen ones, which are not copied. Good until other rows come."""
+        new = self._written(rows)
+        spans = np.concatenate([new.spans, self.table.spans.take(chosen, axis=0)])
+        return Table(new.names, spans, new.keys, new.values)
 
     def keep(self, rows: Ints) -> None:
         self.table = self.table.take(rows)
@@ -43,8 +43,21 @@ class RowStore:
     def from_record(cls, saved: object) -> Self:
         return cls(Table.from_record(saved))
 
+    def _written(self, rows: Table) -> Table:
+        """The rows, copied to the spare room."""
+        n_cells = int((widths := rows.widths).sum())
+        if self._end + n_cells > len(self.table.keys):
+            self._make_room(n_cells)
+        old = self.table
+        rows.copy_cells(old.keys, old.values, self._end)
+        is_known = rows.names.keys() <= old.names.keys()
+        names = old.names if is_known else {**old.names, **rows.used_names()}
+        return Table(names, spans_of(widths) + self._end, old.keys, old.values)
+
     def _make_room(self, n_cells: int) -> None:
-        used, size = self.table.compact(), 2 * (self.n_cells + n_cells)
-        keys, values, self._end = np.empty(size, np.int64), np.empty(size), self.n_cells
-        keys[: self._end], values[: self._end] = used.keys, used.values
-        self.table = Table(used.used_names(), used.spans, keys, values)
+        old, size = self.table, 2 * (self.n_cells + n_cells)
+        keys, values = np.empty(size, np.int64), np.empty(size)
+        self._end = old.copy_cells(keys, values, 0)
+        # Names that no row has any more go too, once there are enough of them to matter.
+        names = old.used_names() if len(old.names) > MAX_FEATURES else old.names
+        self.table = Table(names, spans_of(old.widths), keys, values)

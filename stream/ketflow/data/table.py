@@ -63,7 +63,11 @@ class Table:
 
     def compact(self) -> "Table":
         """The same rows, with only their own cells, one after another."""
-        return Table(self.names, *_gather(self.spans, self.keys, self.values))
+        return _packed([self], self.names)
+
+    def copy_cells(self, keys: Ints, values: Doubles, start: int) -> int:
+        """Write the rows' cells one after another from `start`, and return where they end."""
+        return _copy_cells(self.spans, self.keys, self.values, keys, values, start)
 
     @cached_property
     def census(self) -> Census:
@@ -118,11 +122,12 @@ class Table:
         return cls(names, spans_of(widths), keys_of(columns)[positions], values)
 
 
+@kernel
 def spans_of(widths: Ints) -> Ints:
     """Of rows whose cells lie one after another."""
-    spans = np.empty((len(widths), 2), np.int64)
-    spans[:, 1] = stops = widths.cumsum()
-    spans[:, 0] = stops - widths
+    spans, end = np.empty((len(widths), 2), np.int64), 0
+    for row, width in enumerate(widths):
+        spans[row, 0], spans[row, 1], end = end, end + width, end + width
     return spans
 
 
@@ -137,11 +142,7 @@ def concatenate(tables: Sequence[Table]) -> Table:
     names = distinct[0]
     if len(distinct) > 1:
         names = {key: name for each in distinct for key, name in each.items()}
-    parts = [each if _is_whole_row(each) else each.compact() for each in tables]
-    spans = np.concatenate([part.spans for part in parts])
-    keys = np.concatenate([part.keys for part in parts])
-    values = np.concatenate([part.values for part in parts])
-    return Table(names, spans_of(spans[:, 1] - spans[:, 0]), keys, values)
+    return _packed(tables, names)
 
 
 def interleave(first: list[Table], second: list[Table], from_first: Bools) -> list[Table]:
@@ -150,8 +151,14 @@ def interleave(first: list[Table], second: list[Table], from_first: Bools) -> li
     return [concatenate([*first, *second]).take(order)]
 
 
-def _is_whole_row(table: Table) -> bool:
-    return table.spans.tolist() == [[0, len(table.keys)]] if len(table.spans) == 1 else False
+def _packed(tables: Sequence[Table], names: Mapping[int, str]) -> Table:
+    spans = np.concatenate([table.spans for table in tables])
+    spans = spans_of(spans[:, 1] - spans[:, 0])
+    size, end = spans[-1, 1] if len(spans) else 0, 0
+    keys, values = np.empty(size, np.int64), np.empty(size)
+    for table in tables:
+        end = table.copy_cells(keys, values, end)
+    return Table(names, spans, keys, values)
 
 
 @kernel
@@ -182,18 +189,16 @@ def to_matrix(spans: Ints, keys: Ints, values: Doubles, wanted: Ints, index: Int
 
 
 @kernel
-def _gather(spans: Ints, keys: Ints, values: Doubles) -> tuple[Ints, Ints, Doubles]:
-    moved, n = np.empty_like(spans), 0
+def _copy_cells(
+    spans: Ints, keys: Ints, values: Doubles, to_keys: Ints, to_values: Doubles, end: int
+) -> int:
     for row in range(len(spans)):
-        moved[row, 0] = n
-        n += spans[row, 1] - spans[row, 0]
-        moved[row, 1] = n
-    own_keys, own_values = np.empty(n, np.int64), np.empty(n)
-    for row in range(len(spans)):
-        source, target = np.uint64(spans[row, 0]), np.uint64(moved[row, 0])
-        for at in range(np.uint64(moved[row, 1] - moved[row, 0])):
-            own_keys[target + at], own_values[target + at] = keys[source + at], values[source + at]
-    return moved, own_keys, own_values
+        # Unsigned, so that the compiler need not allow for negative indices.
+        source, target = np.uint64(spans[row, 0]), np.uint64(end)
+        for at in range(np.uint64(spans[row, 1] - spans[row, 0])):
+            to_keys[target + at], to_values[target + at] = keys[source + at], values[source + at]
+        end += spans[row, 1] - spans[row, 0]
+    return end
 
 
 @kernel

@@ -11,7 +11,7 @@ from ketflow.arrays import Bools, Doubles, Floats, Ints
 from ketflow.compiled import simd, simd_math
 from ketflow.compiled.index import build_index
 from ketflow.compiled.jit import inline, kernel
-from ketflow.data.columns import Column, Columns, in_row_order, keys_of
+from ketflow.data.columns import Column, Columns, Kind, in_row_order, keys_of
 from ketflow.data.table import Table
 from ketflow.learning.reuploading.tokens import Tokens, split_cells
 from ketflow.saved.container import require
@@ -19,7 +19,7 @@ from ketflow.saved.container import require
 FLAG_HEIGHT = 1.5
 
 _RAMP_HEIGHT = 0.6
-_CODE_HEIGHT = 0.7
+_CODE_HEIGHT = 0.5
 _FEW_CODES = 5
 _FURTHEST = 1e3  # deviations from the centre
 
@@ -72,6 +72,10 @@ class Encoder:
         found = _encode(rows.spans, rows.keys, rows.values, *self._plan)
         return Encoded(found[0], Tokens(*found[1:]))
 
+    def encode_inputs(self, rows: Table) -> Floats:
+        """Quicker on one row, as fewer arrays come back."""
+        return _encode_inputs(rows.spans, rows.keys, rows.values, *self._plan)
+
     @cached_property
     def columns(self) -> Columns:
         return in_row_order(
@@ -88,16 +92,21 @@ class Encoder:
         return max(int(self.is_continuous.sum()), len({each.column for each in self.inputs}))
 
     @cached_property
-    def _plan(self) -> tuple[Ints, Any, Floats, Ints, Doubles]:
+    def _plan(self) -> tuple[Ints, Ints, Any, Floats, Ints, Doubles]:
         columns, codes, counts = self.columns, set(self.codes), set(self.counts)
         # Many columns of whole numbers are mostly counts and grades, whose tokens only add noise.
         height = _CODE_HEIGHT * min(1, _FEW_CODES / max(1, len(codes)))
         roles = [[height * (column in codes), column in counts] for column in columns]
+        is_plain = [
+            each.kind == Kind.NUMBER and not any(role)
+            for each, role in zip(columns, roles, strict=True)
+        ]
         position = {column: index for index, column in enumerate(columns)}
         wiring = [[position[each.column], each.shape, each.variant] for each in self.inputs]
         scaling = [[each.centre, each.gain] for each in self.inputs]
         return (
             keys_of(columns),
+            np.where(is_plain, keys_of(columns), -1),
             build_index(keys_of(columns), len(columns)),
             np.array(roles, np.float32).reshape(-1, 2),
             np.array(wiring, np.int64).reshape(-1, 3).T.copy(),
@@ -111,13 +120,21 @@ def _encode(
     keys: Ints,
     cells: Doubles,
     columns: Ints,
+    plain: Ints,
     index: Any,
     roles: Floats,
     wiring: Ints,
     scaling: Doubles,
 ) -> tuple[Floats, Ints, Ints, Floats, Ints]:
-    values, starts, ids, heights, groups = split_cells(spans, keys, cells, columns, index, roles)
+    values, starts, ids, heights, groups = split_cells(
+        spans, keys, cells, columns, plain, index, roles
+    )
     return _inputs(values, wiring, scaling), starts, ids, heights, groups
+
+
+@kernel
+def _encode_inputs(*arguments: Any) -> Floats:
+    return _encode(*arguments)[0]
 
 
 @inline

@@ -111,17 +111,17 @@ class ReuploadingLearner:
 
     def angles(self, rows: Table) -> Floats:
         assert self.network
-        return self.network.angles(self.network.encoder.encode(rows))
+        return self.network.angles(self.network.encode(rows))
 
     def probabilities(self, program: Program, rows: Table, labels: Ints, n_classes: int) -> Doubles:
         assert self.network
-        encoded = self.network.encoder.encode(rows)
+        encoded = self.network.encode(rows)
         logits = self.network.logits(program, encoded)
         return self.calibration.probabilities(logits, encoded.inputs, labels, n_classes)
 
     def note(self, row: Table, label: int) -> None:
         if self.network:
-            self.calibration.last_inputs = self.network.encoder.encode(row).inputs
+            self.calibration.last_inputs = self.network.encoder.encode_inputs(row)
             self.calibration.last_label = label
 
     def assess(
@@ -136,7 +136,7 @@ class ReuploadingLearner:
             old = rng.integers(len(self.replay), size=n_new // 4 + 1)
             rows = concatenate([rows, self.replay.rows.table.take(old)])
             labels = np.concatenate([labels, self.replay.labels[old]])
-        encoded = self.network.encoder.encode(rows)
+        encoded = self.network.encode(rows)
         logits = self.network.logits(program, encoded)
         losses = calibration.losses(logits, block.labels, block.n_classes)
         if not self.runs.is_sorted:

@@ -13,7 +13,7 @@ from ketflow.hashing import field_key
 from ketflow.learning.reuploading import kernels
 from ketflow.learning.reuploading.embedding import MAX_TOKENS, Embedding
 from ketflow.learning.reuploading.encoding import FLAG_HEIGHT, Encoded, Encoder, Shape
-from ketflow.learning.reuploading.tokens import N_PARTS, text_token
+from ketflow.learning.reuploading.tokens import N_PARTS, NO_TOKENS, text_token
 from ketflow.saved.container import require
 
 LATEST, AVERAGE = 0, 3
@@ -67,6 +67,12 @@ class Network:
     def is_finite(self) -> bool:
         return math.isfinite(self.to_angles.sum() + self.readout.sum() + self.gains.sum())
 
+    def encode(self, rows: Table) -> Encoded:
+        """For predicting, which needs no tokens if none is known."""
+        if len(self.embedding):
+            return self.encoder.encode(rows)
+        return Encoded(self.encoder.encode_inputs(rows), NO_TOKENS)
+
     def angles(self, rows: Encoded, weights: int = AVERAGE) -> Floats:
         angles = kernels.affine(rows.inputs, self.to_angles[weights])
         if len(rows.tokens.ids):
@@ -79,7 +85,7 @@ class Network:
 
     def predict(self, program: Program, rows: Table) -> Floats:
         """The logits of rows that are not encoded yet."""
-        return self.logits(program, self.encoder.encode(rows))
+        return self.logits(program, self.encode(rows))
 
     def renamed(self, names: Ints) -> "Network":
         """The network that predicts `names[c]` where this one predicts c."""

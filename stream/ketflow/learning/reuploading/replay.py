@@ -13,7 +13,7 @@ import numpy as np
 from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.compiled.jit import kernel
 from ketflow.data.store import RowStore
-from ketflow.data.table import Table, concatenate
+from ketflow.data.table import Table
 from ketflow.learning.learner import Block
 from ketflow.saved.container import require
 
@@ -40,6 +40,8 @@ class Draw(NamedTuple):
     """The rows in the order of training, many of them more than once."""
     n_new: int
     drawn: Ints
+    is_sorted: bool = False
+    """Whether the new rows' labels seem sorted, so that they are no sample of the stream."""
 
 
 @dataclass
@@ -125,7 +127,7 @@ class Replay:
         weights[:n_new] = block.weights / self.mean_weight(block)
         own_angles = np.zeros((len(weights), self.own_angles.shape[1]), np.float32)
         self.own_angles.take(drawn, axis=0, out=own_angles[n_new:], mode="clip")
-        rows = concatenate([block.rows, self.rows.table.take(drawn)])
+        rows = self.rows.after(block.rows, drawn)
         labels = np.concatenate([block.labels, self.labels[drawn]])
         return Draw(rows, labels, weights, own_angles, order, n_new, drawn)
 
@@ -147,11 +149,13 @@ class Replay:
 
 
 def with_shares(draw: Draw, shares: Doubles) -> Draw:
-    """Reweighted, so that the classes in it have these shares of the training."""
+    """For sorted labels: reweighted, so that the classes in it have these shares of the training."""
     shown = np.bincount(draw.labels[draw.order], draw.weights[draw.order], len(shares))
     factors = np.divide(shares, shown, np.zeros(len(shares)), where=shown > 0)
     factors *= len(draw.order) / shares[shown > 0].sum()
-    return draw._replace(weights=(draw.weights * factors[draw.labels]).astype(np.float32))
+    return draw._replace(
+        weights=(draw.weights * factors[draw.labels]).astype(np.float32), is_sorted=True
+    )
 
 
 @kernel

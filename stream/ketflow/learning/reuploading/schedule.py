@@ -24,15 +24,15 @@ _L2 = 0.025
 _JITTER = 0.22
 
 # In noisy rows: when the rates have halved, and when replay starts to fall.
-_YOUTH = 1500
+_YOUTH = 2500
 _FULL_REPLAY = 2500
 _LEAST_YOUTH = 0.03
-_LEAST_REPLAY = 0.25
+_LEAST_REPLAY = 0.4
 # In calm rows of balanced classes: when the L1 penalty and the jitter have halved.
 _SCARCE_DATA = 2000
 _JITTER_ROWS = 200
 _LOSS_MEMORY = 2000  # rows
-_AVERAGING_RANGE = 0.08, 0.9
+_AVERAGING_RANGE = 0.05, 1.0
 
 
 class Rates(NamedTuple):

@@ -58,8 +58,9 @@ class TokenTrainer:
         So a field of noise fades, and one that changes from day to day comes to learn faster.
         """
         tokens, draw, gains = self._tokens, self._draw, self._network.gains.reshape(2, -1)
-        shown = np.concatenate(self._slopes), draw.order, draw.n_new
-        _step_gains(gains, tokens.groups, *shown, *self._arrays[:3], self._before)
+        if not draw.is_sorted:
+            shown = np.concatenate(self._slopes), draw.order, draw.n_new
+            _step_gains(gains, tokens.groups, *shown, *self._arrays[:3], self._before)
         if not np.isfinite(self._excerpt.rows.sum() + gains.sum()):
             raise DivergedError("training diverged")
         self._network.embedding.absorb(self._excerpt)

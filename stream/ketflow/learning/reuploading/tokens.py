@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
+from ketflow.compiled import simd
 from ketflow.compiled.index import probe
 from ketflow.compiled.jit import inline
 from ketflow.data.columns import Kind
@@ -36,6 +37,9 @@ class Tokens(NamedTuple):
     """Which gain: that of a part of one of the encoder's columns or, if negative, of none."""
 
 
+NO_TOKENS = Tokens(*(np.empty(0, kind) for kind in (np.int64, np.int64, np.float32, np.int64)))
+
+
 def text_token(field: int, text_hash: Any) -> Any:
     """The id of a category or a word, or the ids for an array of hashes."""
     return field + (text_hash << KIND_BITS) + _TEXT
@@ -61,17 +65,31 @@ def _parts_of_time(seconds: int) -> tuple[int, int, int, int, int]:
 
 
 @inline
+def _copy_plain(
+    keys: Ints, values: Doubles, cell: int, stop: int, plain: Ints, at: int, out: Doubles, row: int
+) -> int:
+    """The usual case, quickly: numbers that give no token, in the order of their columns."""
+    found, wanted = simd.pointer(keys, cell), simd.pointer(plain, at)
+    source, target = simd.pointer(values, cell), simd.pointer(out, row * len(plain) + at)
+    n, limit = 0, min(stop - cell, len(plain) - at)
+    while n < limit and found[n] == wanted[n]:
+        target[n], n = source[n], n + 1
+    return n
+
+
+@inline
 def split_cells(
-    spans: Ints, keys: Ints, values: Doubles, columns: Ints, index: Any, roles: Floats
+    spans: Ints, keys: Ints, values: Doubles, columns: Ints, plain: Ints, index: Any, roles: Floats
 ) -> tuple[Doubles, Ints, Ints, Floats, Ints]:
     """The values under `columns`, and the tokens.
 
     For each column, `roles` has the height of its codes and whether 0 means absent. A number in no
-    column is sparse: 0 means what absence does, and its size scales a token.
+    column is sparse: 0 means what absence does, and its size scales a token. `plain` has the key
+    of each number that has neither role.
     """
     size = 0
     for row in range(len(spans)):
-        for cell in range(spans[row, 0], spans[row, 1]):
+        for cell in range(np.uint64(spans[row, 0]), np.uint64(spans[row, 1])):
             size += N_PARTS if keys[cell] & KIND_MASK == Kind.TIME else 2
     dense, starts = np.full((len(spans), len(columns)), np.nan), np.zeros(len(spans) + 1, np.int64)
     ids, heights, groups = (
@@ -83,6 +101,10 @@ def split_cells(
     for row in range(len(spans)):
         cell, stop, at, field = spans[row, 0], spans[row, 1], -1, 1
         while cell < stop:
+            n_plain = _copy_plain(keys, values, cell, stop, plain, at + 1, dense, row)
+            if n_plain:
+                cell, at = cell + n_plain, at + n_plain
+                continue
             key, value, kind = keys[cell], values[cell], keys[cell] & KIND_MASK
             is_first, field, first, cell = key - kind != field, key - kind, n, cell + 1
             wanted = field + Kind.CATEGORY if kind == Kind.ALIAS else key
