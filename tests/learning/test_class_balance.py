@@ -69,10 +69,9 @@ def test_a_file_sorted_by_class_is_learned_nearly_as_well_as_a_shuffled_one(n_ro
 @pytest.mark.parametrize("rate", [0.5, 0.02])
 def test_a_weight_counts_as_that_many_rows(rate):
     rows, labels = noise(10_000, n_features=1), np.random.default_rng(1).random(10_000) < rate
-    model = HybridQuantumClassifier()
-    model.learn_many(rows, labels, w=np.where(labels, 5, 1))
-    expected = 5 * rate / (1 + 4 * rate)
-    assert model.predict_proba_many(rows)[True].mean() == pytest.approx(expected, abs=0.03)
+    outcome = HybridQuantumClassifier().process_many(rows, labels, w=np.where(labels, 5, 1))
+    found = outcome.probabilities[4000:, outcome.classes.index(True)].mean()
+    assert found == pytest.approx(5 * rate / (1 + 4 * rate), abs=0.02)
 
 
 @pytest.mark.parametrize("make", [HybridQuantumClassifier, HybridQuantumClassifier.paper])

@@ -1,4 +1,4 @@
-"""The training schedule and the tokens' rules, each on a stream that is learned worse without it."""
+"""The training schedule and the tokens' rules, each on a stream learned worse without it."""
 
 import numpy as np
 import pandas as pd

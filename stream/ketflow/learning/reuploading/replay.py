@@ -149,7 +149,7 @@ class Replay:
 
 
 def with_shares(draw: Draw, shares: Doubles) -> Draw:
-    """For sorted labels: reweighted, so that the classes in it have these shares of the training."""
+    """For sorted labels: reweighted, so that its classes have these shares of the training."""
     shown = np.bincount(draw.labels[draw.order], draw.weights[draw.order], len(shares))
     factors = np.divide(shares, shown, np.zeros(len(shares)), where=shown > 0)
     factors *= len(draw.order) / shares[shown > 0].sum()

@@ -37,7 +37,8 @@ class Tokens(NamedTuple):
     """Which gain: that of a part of one of the encoder's columns or, if negative, of none."""
 
 
-NO_TOKENS = Tokens(*(np.empty(0, kind) for kind in (np.int64, np.int64, np.float32, np.int64)))
+_NONE = np.empty(0, np.int64)
+NO_TOKENS = Tokens(_NONE, _NONE, np.empty(0, np.float32), _NONE)
 
 
 def text_token(field: int, text_hash: Any) -> Any:
