@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from ketflow import HybridQuantumClassifier
-from tests.support.events import chances_a_block_late
 from tests.support.learning import hits, noise
+from tests.support.raw_streams import chances_a_block_late
 
 
 def error_after(n_rows, rows, chances, **parameters):
