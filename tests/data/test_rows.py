@@ -114,9 +114,26 @@ def test_a_declared_time_is_the_same_in_any_spelling():
     assert {row.values.item() for row in rows} == {1_775_210_400}
 
 
-def test_a_sparse_frame_lacks_its_zeros():
+@pytest.mark.parametrize("others", [{}, {"c": 0}, {"c": 0.0}, {"c": "sms"}])
+def test_a_sparse_frame_lacks_its_zeros(others):
     frame = pd.DataFrame({"a": [0, 2], "b": [1, 0]}).astype(pd.SparseDtype(int, 0))
-    assert cells_of(read_rows(frame)) == cells_of(read_rows([{"b": 1}, {"a": 2}]))
+    rows = [{"b": 1} | others, {"a": 2} | others]
+    assert cells_of(read_rows(frame.assign(**others))) == cells_of(read_rows(rows))
+
+
+def test_a_gap_in_a_categorical_of_whole_numbers_is_missing():
+    frame = pd.DataFrame({"a": [1, 2], "b": pd.Categorical([1, None])})
+    assert cells_of(read_rows(frame)) == cells_of(read_rows([{"a": 1, "b": 1}, {"a": 2}]))
+
+
+@pytest.mark.parametrize("others", [[], [{"a": 1, "b": 2}], [{"c": 1}]])
+def test_numpy_times_in_nanoseconds_are_not_plain_numbers(others):
+    row = {"a": np.datetime64("2026-01-31T10:00", "ns"), "b": np.timedelta64(5 * 10**9, "ns")}
+    assert [value for _, value in cells_of(read_rows([row, *others]))[0][1:]] == [1_769_853_600, 5]
+
+
+def test_equal_keys_of_other_types_have_their_own_names():
+    assert [read_row({key: 1}).columns[0].name for key in (1.0, 1)] == ["1.0", "1"]
 
 
 @pytest.mark.parametrize("value", [[1], (1,), {"b": 1}, np.ones(2)])

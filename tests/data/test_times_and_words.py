@@ -25,6 +25,9 @@ SPELLINGS = [
     "%d/%b/%Y:%H:%M:%S -0700",
     "%a %b %d %H:%M:%S CEST %Y",
     "%c",
+    "%a, %d %b %Y %H:%M:%S +0100 (CET)",
+    "[%d/%b/%Y:%H:%M:%S -0700]",
+    "%Y-%m-%d %H:%M:%S +0100 CET",
 ]
 MOMENTS = st.datetimes(datetime(1970, 1, 1), datetime(2068, 1, 1))
 

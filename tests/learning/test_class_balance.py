@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score
 from ketflow import HybridQuantumClassifier
 from ketflow.errors import InputError
 from tests.support.learning import blobs, noise
-from tests.support.typed_streams import card_payments, chances_a_block_late
+from tests.support.raw_streams import card_payments, chances_a_block_late
 
 
 def test_a_rare_class_is_ranked_and_calibrated():
@@ -66,12 +66,14 @@ def test_a_file_sorted_by_class_is_learned_nearly_as_well_as_a_shuffled_one(n_ro
     assert scores[1] > scores[0] - 0.03
 
 
-@pytest.mark.parametrize("rate", [0.5, 0.02])
-def test_a_weight_counts_as_that_many_rows(rate):
+@pytest.mark.parametrize(
+    ("rate", "weight", "error"), [(0.5, 5, 0.02), (0.02, 5, 0.02), (0.01, 99, 0.08)]
+)
+def test_a_weight_counts_as_that_many_rows(rate, weight, error):
     rows, labels = noise(10_000, n_features=1), np.random.default_rng(1).random(10_000) < rate
-    outcome = HybridQuantumClassifier().process_many(rows, labels, w=np.where(labels, 5, 1))
+    outcome = HybridQuantumClassifier().process_many(rows, labels, w=np.where(labels, weight, 1))
     found = outcome.probabilities[4000:, outcome.classes.index(True)].mean()
-    assert found == pytest.approx(5 * rate / (1 + 4 * rate), abs=0.02)
+    assert found == pytest.approx(weight * rate / (1 + (weight - 1) * rate), abs=error)
 
 
 @pytest.mark.parametrize("make", [HybridQuantumClassifier, HybridQuantumClassifier.paper])

@@ -12,7 +12,7 @@ from ketflow import HybridQuantumClassifier
 from ketflow.errors import InputError
 from ketflow.learning.reuploading import embedding
 from tests.support.learning import hits, noise
-from tests.support.typed_streams import tickets
+from tests.support.raw_streams import tickets
 
 START = datetime.datetime(2026, 1, 1)
 
@@ -126,6 +126,7 @@ def test_every_field_is_described_and_the_description_is_saved():
         id=[f"e{at}" for at in range(600)],
         source="web",
         schema=2,
+        footer="the same three words",
         at=times,
         day=[at.strftime("%d/%m/%Y") for at in times],
     )
@@ -136,6 +137,7 @@ def test_every_field_is_described_and_the_description_is_saved():
         "amount": ("number", True, ""),
         "at": ("time", True, ""),
         "city": ("category", True, ""),
+        "footer": ("text", False, "it has one value"),
         "id": ("category", False, "no value of it recurs"),
         "schema": ("number", False, "it has one value"),
         "source": ("category", False, "it has one value"),

@@ -132,10 +132,10 @@ def test_fit_bonus():
         at = position(inputs[row], inputs[last], 40.0)
         share = with_bonus(shares[row], labels[last], at, expected)[labels[last]]
         weights = (1 - abs(np.arange(12) - at) / 2).clip(0)
-        gradient = 2 * (share - (labels[last] == labels[row])) * weights
+        gradient = (share - (labels[last] == labels[row])) * weights
         expected[1] += gradient**2 - 0.001 * weights * (expected[1] - 0.5)
         expected[0] -= 0.15 * gradient / np.sqrt(expected[1])
-    last_label.fit_bonus(shares, inputs, labels, np.full(30, 2.0), pairs, 40.0, found)
+    last_label.fit_bonus(shares, inputs, labels, pairs, 40.0, found)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 

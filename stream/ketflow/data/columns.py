@@ -54,6 +54,12 @@ def keys_of(columns: Columns) -> Ints:
     return np.array([column.key for column in columns], np.int64)
 
 
+def plain_name(key: object) -> str:
+    """The key as text that can be saved, which half of a surrogate pair cannot."""
+    name = str(key)
+    return name if name.isascii() else name.encode(errors="backslashreplace").decode()
+
+
 def name_order(name: str) -> tuple[str, str]:
     """Ignoring case gives a header in capitals the same cells in the same order."""
     return name.casefold(), name

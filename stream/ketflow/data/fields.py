@@ -9,7 +9,7 @@ from ketflow.arrays import Doubles, Ints
 from ketflow.checks import one_of
 from ketflow.compiled.index import build_index, mixed, probe
 from ketflow.compiled.jit import inline, kernel
-from ketflow.data.columns import Kind, name_order
+from ketflow.data.columns import Kind, name_order, plain_name
 from ketflow.data.table import Table
 from ketflow.data.times import epoch_seconds
 from ketflow.errors import InputError
@@ -69,7 +69,7 @@ def check_fields(fields: object) -> dict[str, FieldType]:
     if not isinstance(fields, Mapping):
         raise InputError(f"fields maps names to types, and is not a {type(fields).__name__}")
     return {
-        str(name): one_of(f"the type of {name!r}", kind, FIELD_TYPES)
+        plain_name(name): one_of(f"the type of {name!r}", kind, FIELD_TYPES)
         for name, kind in sorted(fields.items(), key=lambda pair: str(pair[0]))
     }
 

@@ -2,7 +2,8 @@
 
 import math
 from array import array
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, pairwise, repeat, starmap
 from operator import itemgetter
@@ -14,7 +15,7 @@ import numpy as np
 
 from ketflow.arrays import Ints
 from ketflow.data.cells import pack_numbers, pack_values, unpack
-from ketflow.data.columns import MAX_FEATURES, name_order
+from ketflow.data.columns import MAX_FEATURES, name_order, plain_name
 from ketflow.data.frames import Frame, frame_kind
 from ketflow.data.table import Table
 from ketflow.errors import InputError
@@ -23,6 +24,9 @@ from ketflow.hashing import field_key
 Row = Mapping[Any, Any]
 RowsLike: TypeAlias = Frame | Sequence[Row] | Table | Sequence[Table]
 
+_ZEROS = ("0", "0.0", "False")
+# In nanoseconds these pass for numbers, so the quick ways must not be given them.
+_NUMPY_TIMES = frozenset({np.datetime64, np.timedelta64})
 _ROWS_PER_TABLE = 1024
 _CELLS_PER_TABLE = 1 << 15
 
@@ -51,7 +55,8 @@ def read_row(row: Row) -> Table:
     except (StructError, OverflowError):
         pass  # text or None among the values
     else:
-        if math.isfinite(math.hypot(*values)):  # for one row, quicker than numpy
+        # For one row, `hypot` is quicker than numpy.
+        if math.isfinite(math.hypot(*values)) and _NUMPY_TIMES.isdisjoint(map(type, values)):
             return Table(layout.names, layout.whole_row, layout.fields, numbers)
     packed = np.frombuffer(pack_values(values, layout.labels))
     return Table(layout.names, *unpack(packed, layout.fields, layout.whole_row[0, 1:], False))
@@ -107,10 +112,7 @@ def _read_mappings(rows: Sequence[Row], are_plain: bool) -> Table:
     values = [
         value for row, each in zip(rows, layouts, strict=True) for value in each.values_of(row)
     ]
-    try:
-        packed = pack_numbers(np.frombuffer(array("d", values)))
-    except (TypeError, OverflowError):
-        packed = pack_values(values, chain.from_iterable(each.labels for each in layouts))
+    packed = _pack(values, chain.from_iterable(each.labels for each in layouts))
     names: dict[int, str] = {}
     for each in {id(each): each for each in layouts}.values():
         names |= each.names
@@ -120,13 +122,13 @@ def _read_mappings(rows: Sequence[Row], are_plain: bool) -> Table:
 
 def _read_uniform(rows: Sequence[Row], layout: _Layout) -> Table:
     """The usual case, quickly: rows that all have the same keys."""
-    try:
-        cells = bytearray().join(starmap(layout.pack, map(layout.values_of, rows)))
-    except (StructError, OverflowError):
-        columns = zip(*map(layout.values_of, rows), strict=True)
-        return _by_column(layout, map(_pack_column, layout.labels, columns), len(rows))
-    matrix = np.frombuffer(cells).reshape(len(rows), len(layout.fields))
-    return Table.of_matrix(layout.names, layout.fields, matrix)
+    if _NUMPY_TIMES.isdisjoint(map(type, rows[0].values())):
+        with suppress(StructError, OverflowError):  # text or None among the values
+            cells = bytearray().join(starmap(layout.pack, map(layout.values_of, rows)))
+            matrix = np.frombuffer(cells).reshape(len(rows), len(layout.fields))
+            return Table.of_matrix(layout.names, layout.fields, matrix)
+    columns = zip(*map(layout.values_of, rows), strict=True)
+    return _by_column(layout, map(_pack_column, layout.labels, columns), len(rows))
 
 
 def _read_frame(frame: Any) -> Table:
@@ -144,7 +146,7 @@ def _read_frame(frame: Any) -> Table:
     packed = (
         pack_numbers(series.to_numpy())
         if _is_plain_number(series.dtype)
-        else _pack_column(series.name, series.to_list())
+        else _pack_column(series.name, _polars_values(series))
         for series in map(columns.__getitem__, layout.order)
     )
     return _by_column(layout, packed, len(frame))
@@ -153,17 +155,33 @@ def _read_frame(frame: Any) -> Table:
 def _read_pandas(frame: Any, layout: _Layout) -> Table:
     # One call for the whole frame: taking out each column costs more than reading its cells.
     values = frame.to_numpy()
-    if values.dtype.kind not in "fiubO":
-        values = frame.astype(object).to_numpy()  # all of one kind of time
+    is_sparse = None
+    if values.dtype.kind != "f" or not values.all():
+        types = frame.dtypes.tolist()
+        # A cast to whole numbers would make a value of what is missing.
+        is_cast = values.dtype.kind in "iub" and not all(
+            isinstance(each, np.dtype) for each in types
+        )
+        is_sparse = np.array(
+            [str(getattr(each, "fill_value", "")) in _ZEROS for each in types], bool
+        )
+        if values.dtype.kind not in "fiubO" or (is_cast and not is_sparse.all()):
+            values = frame.astype(object).to_numpy()
+    if is_sparse is not None and is_sparse.any():
+        # A sparse column's zeros are absent, as they are from the dictionaries of BagOfWords.
+        values = values.astype(object if values.dtype.kind == "O" else np.float64)
+        values[:, is_sparse] = np.where(values[:, is_sparse] == 0, np.nan, values[:, is_sparse])
     columns = values.T[layout.order]
     if values.dtype.kind == "O":
         return _by_column(layout, map(_pack_column, layout.labels, columns.tolist()), len(frame))
-    if not values.all():
-        # A sparse column's zeros are absent, as they are from the dictionaries of BagOfWords.
-        is_sparse = np.array([hasattr(each, "fill_value") for each in frame.dtypes.tolist()])
-        if is_sparse.any():
-            columns = np.where((columns == 0) & is_sparse[layout.order, None], np.nan, columns)
     return Table.of_matrix(layout.names, layout.fields, columns.T)
+
+
+def _polars_values(series: Any) -> list[Any]:
+    try:
+        return list(series.to_list())
+    except (ValueError, OverflowError) as error:  # such as a year past 9999
+        raise InputError(f"feature {series.name!r} holds a value out of range: {error}") from None
 
 
 def _is_plain_number(polars_type: Any) -> bool:
@@ -172,10 +190,15 @@ def _is_plain_number(polars_type: Any) -> bool:
 
 
 def _pack_column(name: Hashable, values: Sequence[Any]) -> bytes:
-    try:
-        return pack_numbers(np.frombuffer(array("d", values)))
-    except (TypeError, OverflowError):
-        return pack_values(values, repeat(name))
+    return _pack(values, repeat(name))
+
+
+def _pack(values: Sequence[Any], names: Iterable[Hashable]) -> bytes:
+    with suppress(TypeError, OverflowError, ValueError):
+        numbers = np.frombuffer(array("d", values))
+        if _NUMPY_TIMES.isdisjoint(map(type, values)):
+            return pack_numbers(numbers)
+    return pack_values(values, names)
 
 
 def _by_column(layout: _Layout, columns: Iterator[bytes], n_rows: int) -> Table:
@@ -183,17 +206,16 @@ def _by_column(layout: _Layout, columns: Iterator[bytes], n_rows: int) -> Table:
     return Table(layout.names, *unpack(packed, layout.fields, counts, True))
 
 
-def _name(key: Hashable) -> str:
-    """The key as text that can be saved, which half of a surrogate pair cannot."""
-    name = str(key)
-    return name if name.isascii() else name.encode(errors="backslashreplace").decode()
+def _layout(keys: tuple[Hashable, ...]) -> _Layout:
+    # 1, 1.0 and True are one key to a cache, but three names.
+    return _typed_layout(keys, type(keys[0]) if keys else str)
 
 
 @lru_cache(maxsize=64)
-def _layout(keys: tuple[Hashable, ...]) -> _Layout:
+def _typed_layout(keys: tuple[Hashable, ...], _: type) -> _Layout:
     if len(keys) > MAX_FEATURES:
         raise InputError(f"a row has {len(keys)} features; the limit is {MAX_FEATURES}")
-    spelled = list(map(_name, keys))
+    spelled = list(map(plain_name, keys))
     order = sorted(range(len(keys)), key=lambda at: name_order(spelled[at]))
     for before, after in pairwise(order):
         if spelled[before] == spelled[after]:

@@ -16,7 +16,7 @@ _EPOCH_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?(e\+?[0-9]+)?")
 _CLOCK = (
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
     r"(?: ?(?P<half>[ap])\.?m\.?)? ?(?:z|utc|[a-z]{2,3}t)?"
-    r" ?(?:(?P<hours>[+-]\d\d):?(?P<minutes>\d\d)?)?(?: ?\[[\w/+-]+\])?"
+    r" ?(?:(?P<hours>[+-]\d\d):?(?P<minutes>\d\d)?)?(?: ?[\[(][\w/+-]+[\])]| [a-z]{2,3}t)?"
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
@@ -47,6 +47,7 @@ def read_time(text: str) -> tuple[datetime, ...]:
     >>> [str(each.date()) for each in read_time("03/04/2026")]
     ['2026-04-03', '2026-03-04']
     """
+    text = text[1:-1] if text[:1] == "[" and text[-1] == "]" else text  # as in server logs
     if _ISO.match(text):
         try:
             return (datetime.fromisoformat(text),)
@@ -114,7 +115,12 @@ def _readings(parts: dict[str, str]) -> tuple[datetime, ...]:
     if parts["half"] and hour <= 12:
         hour = hour % 12 + 12 * (parts["half"] == "p")
     second, fraction = divmod(float((parts["second"] or "0").replace(",", ".")), 1)
-    clock = hour, int(parts["minute"] or 0), int(second), min(round(fraction * 1e6), 999_999)
+    clock = (
+        hour,
+        int(parts["minute"] or 0),
+        min(int(second), 59),
+        min(round(fraction * 1e6), 999_999),
+    )
     found = []
     for day, month in days_and_months:
         try:

@@ -10,6 +10,7 @@ MAX_TEXT_LENGTH = 20_000
 _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U000323af]+"
 )
+_PIECES = re.compile(r".{1,256}(?= |$)|.{1,256}", re.DOTALL)
 
 
 class _Spacing(dict[int, str]):
@@ -39,7 +40,9 @@ def split_words(text: str) -> list[str]:
     """
     text = text[:MAX_TEXT_LENGTH]
     if not text.isascii():
-        text = _UNSPACED.sub(_characters_and_pairs, unicodedata.normalize("NFKC", text))
+        # In pieces, since normalising takes quadratic time on a long run of combining marks.
+        pieces = (unicodedata.normalize("NFKC", piece) for piece in _PIECES.findall(text))
+        text = _UNSPACED.sub(_characters_and_pairs, "".join(pieces))
     return text.casefold().translate(_SPACING).split()
 
 

@@ -63,6 +63,7 @@ class SavedRuns(Struct):
     length: int
     changes_since_long: int
     is_sorted: bool
+    counts: Doubles
 
 
 class SavedReuploading(Struct, tag="default"):

@@ -15,6 +15,8 @@ _TEMPERATURE_LEARNING_RATE = 0.002
 # A larger cap would let a few wild mistakes set the temperature, and a smaller one would discount
 # the ordinary surprise of a rare class.
 _WILD_MISTAKE = 8.0
+# Weights make probabilities differ from how often labels come, which the bonus would undo.
+_UNEVEN = 0.25
 
 
 @dataclass
@@ -63,7 +65,7 @@ class Calibration:
         is_sorted: bool,
         rng: np.random.Generator,
     ) -> None:
-        """Fit to a block, whose rows have `weights`.
+        """Fit to a block, whose rows have `weights`, as shares of the usual weight.
 
         Any rows after those are replayed rows, which stand for a user who asks about rows from
         elsewhere in the stream. Sorted labels would teach that any guess of the latest is right,
@@ -80,9 +82,12 @@ class Calibration:
         if not is_sorted:
             start = self.inverse_temperature
             self.inverse_temperature = _fit_temperature(logits, labels, weights, n_classes, start)
+        if abs(weights - 1).max() > _UNEVEN:
+            self.bonus[0] /= 2
+            return
         lags = rng.integers(1, max(2, n_new), n_new)
         pairs = choose_pairs(lags, len(labels) - n_new, n_new > 1 and not is_sorted)
-        fit_bonus(shares, inputs, labels, weights, pairs, self.neighbour_distance, self.bonus)
+        fit_bonus(shares, inputs, labels, pairs, self.neighbour_distance, self.bonus)
 
 
 @inline

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ketflow.arrays import Floats, Ints
+from ketflow.arrays import Bools, Floats, Ints
 from ketflow.compiled import simd
 from ketflow.compiled.index import build_index, empty_index, probe
 from ketflow.compiled.jit import inline, kernel
@@ -55,9 +55,10 @@ class Embedding:
         """A token that the table lacks adds nothing."""
         _look_up(angles, *tokens, gains, self._index, self._ids, self._rows)
 
-    def recurs(self, ids: Ints) -> bool:
-        """Whether any of these has been in more than one row."""
-        return bool((self.excerpt(ids).rows[:, _SIGHTINGS] > 1).any())
+    def recurs(self, ids: Ints) -> Bools:
+        """Whether each has been in more than one row."""
+        excerpt = self.excerpt(ids)
+        return np.asarray(excerpt.rows[excerpt.positions, _SIGHTINGS] > 1)
 
     def excerpt(self, ids: Ints, n_new: int = 0) -> Excerpt:
         """A token that the table lacks starts at 0. The first `n_new` count as sightings."""

@@ -80,7 +80,6 @@ def fit_bonus(
     shares: Doubles,
     inputs: Floats,
     labels: Ints,
-    weights: Doubles,
     pairs: Ints,
     neighbour_distance: float,
     bonus: Doubles,
@@ -92,7 +91,6 @@ def fit_bonus(
         share = shares[row, labels[last]]
         boosted = share * _odds(bonus, position)
         error = boosted / (1 - share + boosted) - (labels[last] == labels[row])
-        error *= weights[row] if row < len(weights) else 1
         # Pairs are few, so each also moves the knots beside its own two.
         for knot in range(max(0, int(position) - 1), min(N_KNOTS, int(position) + 3)):
             weight = 1 - abs(knot - position) / 2

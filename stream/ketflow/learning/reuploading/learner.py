@@ -128,7 +128,8 @@ class ReuploadingLearner:
         self, program: Program, block: Block, parameters: Parameters, rng: np.random.Generator
     ) -> Doubles | None:
         shares, n_new = self.replay.shares(block), len(block.labels)
-        self.runs.follow(block.labels, shares)
+        self.runs.follow(block.labels, block.n_classes)
+        self._own_angles = self._own_angles[:0]  # any are those of a training in the warm-up
         if not self.network or not self.replay.n_seen:
             return None  # the warm-up has already trained on part of the first block
         rows, labels, calibration = block.rows, block.labels, self.calibration

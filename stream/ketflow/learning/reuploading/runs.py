@@ -1,16 +1,19 @@
 """Notices labels that come sorted, as in a file sorted by class or a weekly batch of them."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ketflow.arrays import Doubles, Ints
 from ketflow.compiled.jit import kernel
+from ketflow.saved.container import require
 
 # A run this long is taken for sorted labels, if its log chance is also this far below 0.
 _LONG_RUN = 32
 _SURPRISE = 10.0
 _FEW_CHANGES = 2
+_MEMORY = 300  # changes of label
 
 
 @dataclass
@@ -20,11 +23,21 @@ class Runs:
     changes_since_long: int = _FEW_CHANGES + 1
     is_sorted: bool = False
     """Whether the latest block's labels seem sorted."""
+    counts: Doubles = field(default_factory=lambda: np.zeros(0))
+    """Recent rows of each class, whatever their weights."""
 
-    def follow(self, labels: Ints, shares: Doubles) -> None:
+    def __post_init__(self) -> None:
+        require(self.counts.ndim == 1 and (self.counts >= 0).all(), "a count is out of range")
+
+    def follow(self, labels: Ints, n_classes: int) -> None:
         """Take the next block."""
+        counts = np.bincount(labels, minlength=max(n_classes, len(self.counts))).astype(np.float64)
+        counts[: len(self.counts)] += self.counts
         state = self.label, self.length, self.changes_since_long
-        n_changes, self.length, self.changes_since_long = _follow(labels, shares, *state)
+        n_changes, self.length, self.changes_since_long = _follow(
+            labels, counts / counts.sum(), *state
+        )
+        self.counts = counts * math.exp(-n_changes / _MEMORY)
         self.label = int(labels[-1])
         self.is_sorted = max(self.changes_since_long, n_changes) <= _FEW_CHANGES
 

@@ -41,7 +41,7 @@ _NONE = np.empty(0, np.int64)
 NO_TOKENS = Tokens(_NONE, _NONE, np.empty(0, np.float32), _NONE)
 
 
-def text_token(field: int, text_hash: Any) -> Any:
+def text_token(field: Any, text_hash: Any) -> Any:
     """The id of a category or a word, or the ids for an array of hashes."""
     return field + (text_hash << KIND_BITS) + _TEXT
 

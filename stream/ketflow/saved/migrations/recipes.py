@@ -45,7 +45,13 @@ def reuploading_from_1(body: Body, n_slots: int) -> Body:
             "entropy": 0.0,
             "averaging": 0.8,
         },
-        "runs": {"label": -1, "length": 0, "changes_since_long": 3, "is_sorted": False},
+        "runs": {
+            "label": -1,
+            "length": 0,
+            "changes_since_long": 3,
+            "is_sorted": False,
+            "counts": stored_array(np.zeros(0)),
+        },
         "fields": fields_from_1([column for column, *_ in inputs]),
         "earlier_networks": list(map(_network_from_1, body["retired"])),
     }
