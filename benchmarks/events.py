@@ -121,9 +121,7 @@ def main() -> None:
                 known = (
                     ranking_and_loss(each[is_known], is_class[is_known]) for each in shares.values()
                 )
-                title = (
-                    f"The same, less {np.count_nonzero(~is_known)} rows of classes not yet given"
-                )
+                title = f"The same, without rows of a class not yet given ({sum(~is_known)})"
                 yield title, "", *(f"{ap:.3f}, {loss:.4f}" for ap, loss in known)
 
     print_table(["Average precision, log loss", "Goal", *map(TITLES.get, learners)], rows())

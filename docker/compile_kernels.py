@@ -10,6 +10,7 @@ import numpy as np
 COMMANDS = (
     "demo --http-port 0",
     "run events.jsonl",
+    "run events.jsonl --field kind=category",
     "run events.jsonl --shots 64 --gradient spsa",
     "quanvolve bytes.npy --out rows.parquet",
     "quanvolve floats.npy --out maps.npz --shots 64",
@@ -24,6 +25,7 @@ def write_inputs(folder: Path) -> None:
             label = int(rng.integers(3))
             x = rng.normal(label + 5 * (at >= 8000))
             event = {"x": x, "y": x if at % 9 else None, "kind": "abc"[at % 3]}
+            event["note"] = f"some words about order {at % 50}"
             print(json.dumps(event | {"label": label if at % 2 else None}), file=file)
     images = rng.integers(256, size=(4, 12, 12), dtype=np.uint8)
     np.save(folder / "bytes.npy", images)

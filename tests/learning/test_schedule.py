@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from ketflow import HybridQuantumClassifier
 from tests.support.learning import hits, noise
@@ -31,12 +32,15 @@ def test_rates_are_lower_for_a_rare_class():
     assert error_after(5000, rows, 1 / (1 + np.exp(6 - rows["x0"]))) < 0.002
 
 
-def test_replay_falls_where_there_is_little_left_to_learn():
-    rows, model = noise(20_000), HybridQuantumClassifier()
-    model.learn_many(rows, np.random.default_rng(1).random(20_000) < 0.5)
+@pytest.mark.parametrize("run_length", [1, 1000])
+def test_replay_falls_where_there_is_little_left_to_learn(run_length):
+    rows, model = noise(30_000), HybridQuantumClassifier()
+    model.learn_many(
+        rows, np.random.default_rng(1).integers(2, size=30_000 // run_length).repeat(run_length)
+    )
     before = model.usage.circuits
-    model.learn_many(rows[:2000], np.random.default_rng(2).random(2000) < 0.5)
-    assert (model.usage.circuits - before) / 2000 < 6
+    model.learn_many(rows[:200], np.random.default_rng(2).random(200) < 0.5)
+    assert (model.usage.circuits - before) / 200 < 6
 
 
 def test_penalties_fall_so_that_a_small_difference_of_two_fields_is_learned():

@@ -147,6 +147,8 @@ class ReuploadingLearner:
                     losses - calibration.losses(latest, block.labels, block.n_classes)
                 )
             self.schedule.observe(losses, shares)
+        elif self.network.n_classes > 1:
+            self.schedule.skip(n_new)
         weights = block.weights / self.replay.mean_weight(block)
         calibration.update(
             logits, encoded.inputs, labels, weights, block.n_classes, self.runs.is_sorted, rng

@@ -26,6 +26,7 @@ _JITTER = 0.22
 # In noisy rows: when the rates have halved, and when replay starts to fall.
 _YOUTH = 2500
 _FULL_REPLAY = 2500
+_USUAL_NOISE = 0.3
 _LEAST_YOUTH = 0.03
 _LEAST_REPLAY = 0.4
 # In calm rows of balanced classes: when the L1 penalty and the jitter have halved.
@@ -76,6 +77,10 @@ class Schedule:
         self.entropy = self.entropy * kept - len(losses) * float(shares @ np.log(shares + 1e-300))
         self.noisy_rows += len(losses) * min(1, self.loss / (self.entropy + 1)) ** 3
         self.calm_rows += len(losses)
+
+    def skip(self, n_rows: int) -> None:
+        """Take rows whose labels are sorted, so that their losses cannot say how noisy they are."""
+        self.noisy_rows += n_rows * _USUAL_NOISE
 
     def compare(self, excess: Doubles) -> None:
         """Take each row's log loss under the average weights, less that under the latest.
