@@ -1,7 +1,7 @@
 """Accuracy beside River's learners and LightGBM, with labels a block late and at once.
 
-Goals on the seven scored streams. A block late: mean macro-F1 of 0.76, no stream more than 0.02
-under its best River model, and mean accuracy above ARF's. At once: mean macro-F1 of 0.81.
+Goals on the seven scored streams. A block late: mean macro-F1 of 0.77, no stream more than 0.02
+under its best River model, and mean accuracy above ARF's. At once: mean macro-F1 of 0.83.
 """
 
 from collections import deque
