@@ -8,7 +8,6 @@ from scipy.signal import lfilter
 
 from ketflow.backends.registry import make_backend
 from ketflow.data.columns import Column, Kind
-from ketflow.data.dense import DenseTable
 from ketflow.data.table import Table
 from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.drift.reading import Alarm
@@ -32,7 +31,7 @@ class Stream:
         columns = tuple(Column(f"x{i:03}", Kind(i in self.categories)) for i in range(width))
         for start in range(0, len(self.values) - size + 1, size):
             rows = slice(start, start + size)
-            table = Table.of_dense(DenseTable(columns, self.values[rows]))
+            table = Table.of_columns(columns, self.values[rows])
             yield table, self.labels[rows], self.losses[rows]
 
 

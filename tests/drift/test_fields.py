@@ -10,7 +10,6 @@ from benchmarks import drift_events as events
 from benchmarks.drift_streams import alarms
 from ketflow import DriftMonitor, HybridQuantumClassifier
 from ketflow.data.columns import Column, Kind
-from ketflow.data.dense import DenseTable
 from ketflow.data.table import Table
 from ketflow.errors import InputError
 
@@ -70,7 +69,7 @@ def test_a_million_distinct_values_leave_a_small_state_that_still_sees_a_change(
     rng, monitor = draw(), DriftMonitor(1000)
     columns = (Column("id", Kind.CATEGORY), Column("store", Kind.NUMBER))
     stores = 2 * rng.integers(500, size=1_001_000) + (np.arange(1_001_000) >= 10**6)
-    rows = Table.of_dense(DenseTable(columns, np.column_stack([np.arange(1_001_000.0), stores])))
+    rows = Table.of_columns(columns, np.column_stack([np.arange(1_001_000.0), stores]))
     assert not monitor.update_many(rows[: 10**6])
     monitor.save(tmp_path / "monitor")
     assert (tmp_path / "monitor").stat().st_size < 550_000

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from benchmarks.drift_streams import independent
 from ketflow.backends.registry import make_backend
 from ketflow.data.columns import MAX_FEATURES, Column, Kind
-from ketflow.data.dense import DenseTable
 from ketflow.data.rows import read_rows
 from ketflow.data.table import Table, empty_table
 from ketflow.drift.block_monitor import BlockMonitor
@@ -94,7 +93,7 @@ def test_size_is_flat_while_new_columns_keep_coming():
     rng, monitor, sizes = np.random.default_rng(0), BlockMonitor(), []
     for number in range(400):
         columns = (Column("steady", Kind.NUMBER), Column(f"today_{number:03}", Kind.NUMBER))
-        rows = Table.of_dense(DenseTable(columns, rng.normal(size=(64, 2))))
+        rows = Table.of_columns(columns, rng.normal(size=(64, 2)))
         monitor.check(rows, NATIVE, labels=rng.integers(3, size=64))
         sizes.append(len(dumps(monitor)))
     assert sizes[-1] < 1.01 * sizes[150]
@@ -104,9 +103,9 @@ def test_the_widest_rows_with_the_most_classes_stay_bounded_and_watched():
     rng, monitor = np.random.default_rng(0), BlockMonitor()
     columns = tuple(Column(f"x{index:04}", Kind.NUMBER) for index in range(MAX_FEATURES))
     for number in range(7):
-        rows = DenseTable(columns, rng.normal(size=(200, MAX_FEATURES)))
-        rows.values[:, 77] += 3 * (number == 6)
-        rows = Table.of_dense(rows)
+        values = rng.normal(size=(200, MAX_FEATURES))
+        values[:, 77] += 3 * (number == 6)
+        rows = Table.of_columns(columns, values)
         alarm = monitor.check(rows, NATIVE, labels=rng.integers(1000, size=200)).alarm
         assert len(dumps(monitor)) < 25e6
         assert (alarm and alarm.features) == (("x0077",) if number == 6 else None)

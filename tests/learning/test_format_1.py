@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from ketflow import HybridQuantumClassifier
+from ketflow.data.columns import Kind
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format_v1"
 ROWS, LABELS, CHANCES = zip(
@@ -34,7 +35,8 @@ def test_it_forgets_no_category_as_it_goes_on_learning(model):
     model._loop.state.parameters.replay = 0  # which would soon teach them again
     model.learn_many([row | {"new": 1} for row in ROWS[:250]], LABELS[:250])  # makes it refit
     assert not any(
-        each.column.is_category for each in model._loop.state.learner.network.encoder.inputs
+        each.column.kind == Kind.CATEGORY
+        for each in model._loop.state.learner.network.encoder.inputs
     )
     assert np.equal(model.predict_many(ROWS[250:]), LABELS[250:]).mean() > 0.98
 

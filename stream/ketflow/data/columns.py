@@ -38,10 +38,6 @@ class Column(NamedTuple):
     kind: Kind
 
     @property
-    def is_category(self) -> bool:
-        return self.kind == Kind.CATEGORY
-
-    @property
     def key(self) -> int:
         return field_key(self.name) | self.kind
 

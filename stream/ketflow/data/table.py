@@ -9,8 +9,7 @@ import numpy as np
 from ketflow.arrays import Bools, Doubles, Ints, ShortInts
 from ketflow.compiled.index import build_index, empty_index, probe
 from ketflow.compiled.jit import kernel
-from ketflow.data.columns import MAX_FEATURES, Column, Columns, Kind, keys_of
-from ketflow.data.dense import DenseTable
+from ketflow.data.columns import Column, Columns, Kind, keys_of
 from ketflow.hashing import KIND_MASK, field_key
 from ketflow.saved.container import recast, require
 from ketflow.saved.rows import SavedTable
@@ -37,9 +36,9 @@ class Table:
         self.names, self.spans, self.keys, self.values = names, spans, keys, values
 
     @classmethod
-    def of_dense(cls, dense: DenseTable) -> Self:
-        names = {field_key(column.name): column.name for column in dense.columns}
-        return cls.of_matrix(names, keys_of(dense.columns), dense.values)
+    def of_columns(cls, columns: Columns, values: Doubles) -> Self:
+        """The inverse of `select`."""
+        return cls.of_matrix(_names_of(columns), keys_of(columns), values)
 
     @classmethod
     def of_matrix(cls, names: Mapping[int, str], keys: Ints, values: Doubles) -> Self:
@@ -91,14 +90,6 @@ class Table:
         index = build_index(wanted, len(wanted))
         return to_matrix(self.spans, self.keys, self.values, wanted, index)
 
-    def dense(self) -> DenseTable:
-        """The numbers and categories: the `MAX_FEATURES` commonest, if there are more."""
-        keys, n_cells, _ = self.census
-        is_plain = keys & KIND_MASK <= Kind.CATEGORY
-        commonest = keys[is_plain][np.argsort(-n_cells[is_plain], kind="stable")[:MAX_FEATURES]]
-        columns = tuple(sorted(map(self.column, commonest.tolist())))
-        return DenseTable(columns, self.select(columns))
-
     def to_record(self) -> SavedTable:
         rows, keys = self.compact(), self.census.keys
         positions = _positions(rows.keys, keys, build_index(keys, len(keys)))
@@ -118,8 +109,7 @@ class Table:
             and np.isfinite(values).all(),
             "a table is out of shape",
         )
-        names = {field_key(column.name): column.name for column in columns}
-        return cls(names, spans_of(widths), keys_of(columns)[positions], values)
+        return cls(_names_of(columns), spans_of(widths), keys_of(columns)[positions], values)
 
 
 @kernel
@@ -149,6 +139,10 @@ def interleave(first: list[Table], second: list[Table], from_first: Bools) -> li
     """The rows of both lists in turn, as `from_first` says of each place."""
     order = np.argsort(~from_first, kind="stable").argsort()
     return [concatenate([*first, *second]).take(order)]
+
+
+def _names_of(columns: Columns) -> dict[int, str]:
+    return {field_key(column.name): column.name for column in columns}
 
 
 def _packed(tables: Sequence[Table], names: Mapping[int, str]) -> Table:

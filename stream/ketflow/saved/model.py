@@ -6,7 +6,7 @@ from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.saved.container import Format
 from ketflow.saved.drift import SavedBlockMonitor, SavedPaperMonitor
 from ketflow.saved.reuploading import SavedReuploading
-from ketflow.saved.rows import SavedBlocks, SavedColumn, SavedDenseTable, SavedField
+from ketflow.saved.rows import SavedBlocks, SavedColumn, SavedField, SavedTable
 
 
 class SavedBackend(Struct):
@@ -27,7 +27,7 @@ class SavedPaper(Struct, tag="paper"):
     lows: Doubles
     spans: Doubles
     weights: Floats
-    previous: SavedDenseTable
+    previous: SavedTable
     previous_labels: Ints
     previous_weights: Doubles
     fields: list[SavedField]

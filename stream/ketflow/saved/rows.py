@@ -21,11 +21,6 @@ class SavedTable(Struct):
     values: Doubles
 
 
-class SavedDenseTable(Struct):
-    columns: list[SavedColumn]
-    values: Doubles
-
-
 class SavedBuffer(Struct):
     capacity: int
     table: SavedTable

@@ -10,9 +10,8 @@ from ketflow.backends.base import Program
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.classifier import paper_circuit, parity
 from ketflow.data.columns import Columns, Kind
-from ketflow.data.dense import DenseTable
 from ketflow.data.fields import FieldUse, inferred_types
-from ketflow.data.table import Table
+from ketflow.data.table import Table, empty_table
 from ketflow.drift.paper import PaperMonitor
 from ketflow.learning.learner import Block, DivergedError
 from ketflow.learning.parameters import Parameters
@@ -39,7 +38,7 @@ class PaperLearner:
     lows: Doubles = field(default_factory=lambda: np.empty(0))
     spans: Doubles = field(default_factory=lambda: np.empty(0))
     weights: Floats = field(default_factory=lambda: np.empty(0, np.float32))
-    previous: DenseTable = field(default_factory=DenseTable)
+    previous: Table = field(default_factory=empty_table)
     """The last block trained on."""
     previous_labels: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     previous_weights: Doubles = field(default_factory=lambda: np.empty(0))
@@ -134,7 +133,7 @@ class PaperLearner:
         if not np.isfinite(weights).all():
             raise DivergedError("training diverged")
         self.lows, self.spans, self.weights = lows, spans, weights
-        self.previous = DenseTable(self.selected, block.rows.select(self.selected))
+        self.previous = Table.of_columns(self.selected, block.rows.select(self.selected))
         self.previous_labels, self.previous_weights = block.labels, block.weights
 
     def remember(self, block: Block) -> None:
@@ -144,7 +143,7 @@ class PaperLearner:
         serving = "selected", "lows", "spans", "weights", "fields"
         return type(self)(**{name: getattr(self, name) for name in serving})
 
-    def _values(self, rows: Table | DenseTable, n_qubits: int) -> Doubles:
+    def _values(self, rows: Table, n_qubits: int) -> Doubles:
         values = np.zeros((len(rows), n_qubits))
         values[:, : len(self.selected)] = rows.select(self.selected)
         return values

@@ -127,9 +127,9 @@ class ReuploadingLearner:
     def assess(
         self, program: Program, block: Block, parameters: Parameters, rng: np.random.Generator
     ) -> Doubles | None:
-        shares, n_new = self.replay.shares(block), len(block.labels)
+        n_new = len(block.labels)
         self.runs.follow(block.labels, block.n_classes)
-        self._own_angles = self._own_angles[:0]  # any are those of a training in the warm-up
+        self._own_angles = self._own_angles[:0]  # any are an earlier training's
         if not self.network or not self.replay.n_seen:
             return None  # the warm-up has already trained on part of the first block
         rows, labels, calibration = block.rows, block.labels, self.calibration
@@ -146,7 +146,7 @@ class ReuploadingLearner:
                 self.schedule.compare(
                     losses - calibration.losses(latest, block.labels, block.n_classes)
                 )
-            self.schedule.observe(losses, shares)
+            self.schedule.observe(losses, self.replay.shares(block))
         elif self.network.n_classes > 1:
             self.schedule.skip(n_new)
         weights = block.weights / self.replay.mean_weight(block)
@@ -189,7 +189,6 @@ class ReuploadingLearner:
 
     def remember(self, block: Block) -> None:
         self.replay.add(block, self._own_angles)
-        self._own_angles = self._own_angles[:0]
 
     def for_serving(self, parameters: Parameters) -> Self:
         kept = {"network": self.network, "calibration": self.calibration, "fields": self.fields}

@@ -5,7 +5,6 @@ import numpy as np
 from ketflow.saved.migrations.rows import (
     Body,
     column_from_1,
-    dense_from_1,
     fields_from_1,
     read_array,
     stored_array,
@@ -17,7 +16,7 @@ def paper_from_1(body: Body) -> Body:
     selected = list(map(column_from_1, body["selected"]))
     return body | {
         "selected": selected,
-        "previous": dense_from_1(body["previous"]),
+        "previous": table_from_1(body["previous"]),
         "previous_weights": stored_array(np.ones(read_array(body["previous_labels"]).size)),
         "fields": fields_from_1(selected),
     }

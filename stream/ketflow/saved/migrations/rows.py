@@ -24,13 +24,9 @@ def column_from_1(column: list[Any]) -> tuple[str, int]:
     return name, int(is_category)
 
 
-def dense_from_1(table: Body) -> Body:
-    return table | {"columns": list(map(column_from_1, table["columns"]))}
-
-
 def table_from_1(table: Body, rows: Any = slice(None)) -> Body:
     """Format 1 had a value for every row and column, NaN where it was missing."""
-    columns, values = dense_from_1(table)["columns"], read_array(table["values"])
+    columns, values = list(map(column_from_1, table["columns"])), read_array(table["values"])
     if values.shape[1:] != (len(columns),) or len(values) > 1 << 20:
         raise ValueError("a table needs a value per column")
     order = sorted(range(len(columns)), key=lambda at: (columns[at][0].casefold(), columns[at]))
