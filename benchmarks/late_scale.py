@@ -53,8 +53,11 @@ class Watch(threading.Thread):
                     with suppress(FileNotFoundError):
                         self._sizes[file] = max(self._sizes.get(file, 0), file.stat().st_size)
 
-    def longest_pause(self, first: int) -> float:
-        return float(max(b - a for a, b in pairwise(self.commits[first:])))
+    def longest_pause(self, start: float, stop: float) -> float:
+        """While there was input to answer. The wait for the first commit counts too."""
+        time.sleep(1)
+        commits = [each for each in self.commits if 1000 * start < each <= 1000 * stop]
+        return max(b - a for a, b in pairwise([1000 * start, *commits]))
 
 
 class Run:
@@ -76,22 +79,23 @@ class Run:
 
     def backlog(self, records: Iterable[Keyed], count: int) -> tuple[float, float]:
         """Bytes written per event, and the longest time between two commits."""
-        written, first = self.watch.written, len(self.watch.commits)
+        written = self.watch.written
         self.stream.backlog(records)
+        started = time.time()
         self.stream.wait_until_read()
-        written = self.watch.written - written
-        return written / count, self.watch.longest_pause(first + 1)
+        pause = self.watch.longest_pause(started, time.time())
+        return (self.watch.written - written) / count, pause
 
     def paced(self, seconds: int) -> float:
         """The longest time between two commits, at a steady rate."""
-        first, started, stream = len(self.watch.commits) + 5, time.perf_counter(), self.stream
+        started, stream = time.time(), self.stream
         for at, (key, value) in enumerate(stream.events(PACED_RATE * seconds, labels=True)):
             if at % 40 == 0:
                 stream.topics.producer.poll(0)
-                time.sleep(max(0, started + at / (2 * PACED_RATE) - time.perf_counter()))
+                time.sleep(max(0, started + at / (2 * PACED_RATE) - time.time()))
             stream.topics.producer.produce(f"{NAME}-events", value, key)
             stream.end += 1
-        pause = self.watch.longest_pause(first)
+        pause = self.watch.longest_pause(started, time.time())
         stream.topics.flush()
         stream.wait_until_read()
         return pause

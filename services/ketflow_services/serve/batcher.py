@@ -25,7 +25,8 @@ MAX_BATCH_BYTES = 8 << 20
 _POLL_RECORDS = 1000
 _SMALLEST_LIMIT = 100
 # Under a backlog nobody is waiting for a prompt answer, and more commits only slow the catch-up.
-_SHORTEST_BUSY_SECONDS = 0.1
+# With a busy machine a batch can take twice its usual time, which must stay under 0.2 s.
+_SHORTEST_BUSY_SECONDS = 0.07
 
 
 class Batcher:
@@ -43,9 +44,9 @@ class Batcher:
         self.positions = starting_positions(context, ends, stored, topic_ids)
         """Past everything that `take` has returned."""
         self._context, self._topic_ids = context, topic_ids
-        self._limit = min(_SMALLEST_LIMIT, context.settings.batch_size)
+        self._limit, self._most = _SMALLEST_LIMIT, context.settings.batch_size
         self._closed_at = time.monotonic()
-        self._gather_seconds = 0.0
+        self._n_taken, self._seconds, self._processed_at = 0, 0.0, time.thread_time()
         self._lag_check = Every(1)
         self._lag_known_at = time.monotonic()
         self._consumer = MergedConsumer(context.cluster, self.positions)
@@ -54,6 +55,7 @@ class Batcher:
     def take(self) -> tuple[list[ConsumerRecord], Positions]:
         """The next batch, which may be empty, and the positions that it has moved."""
         self._context.telemetry.heartbeat()
+        self._resize()
         records = self._gather()
         last = {(record.topic, record.partition): record.offset for record in records}
         moved = {Partition(*place): offset + 1 for place, offset in last.items()}
@@ -67,7 +69,6 @@ class Batcher:
         return records, moved
 
     def process(self, pipeline: Pipeline, records: Sequence[ConsumerRecord]) -> BatchResult:
-        """Run the pipeline, and size full batches to take about one commit interval."""
         if not records:
             return BatchResult()
         started = time.monotonic()
@@ -75,19 +76,25 @@ class Batcher:
             batch = pipeline.process(records)
         for message in pipeline.field_notes.take():
             log.warning(message)
-        if len(records) == self._limit:
-            settings = self._context.settings
-            seconds = self._gather_seconds + time.monotonic() - started
-            scale = max(settings.commit_interval, _SHORTEST_BUSY_SECONDS) / max(seconds, 1e-6)
-            wanted = int(self._limit * min(max(scale, 0.7), 1.5))
-            self._limit = min(max(wanted, _SMALLEST_LIMIT), settings.batch_size)
+        self._seconds += time.monotonic() - started
+        self._processed_at = time.thread_time()
         if batch.predictions:  # With many classes, a prediction is far larger than its event.
-            size = len(batch.predictions.messages()[-1])
-            self._limit = min(self._limit, MAX_BATCH_BYTES // size + 1)
+            self._most = MAX_BATCH_BYTES // len(batch.predictions.messages()[-1]) + 1
         return batch
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _resize(self) -> None:
+        """Size full batches to take about one commit interval, without the waits for the broker."""
+        settings = self._context.settings
+        if self._n_taken == self._limit:
+            seconds = self._seconds + time.thread_time() - self._processed_at
+            scale = max(settings.commit_interval, _SHORTEST_BUSY_SECONDS) / max(seconds, 1e-6)
+            wanted = int(self._limit * min(max(scale, 0.7), 1.5))
+        else:  # The next backlog may cost far more for each record than the last one did.
+            wanted = max(self._limit * 9 // 10, min(2 * self._n_taken, self._limit))
+        self._limit = min(max(wanted, _SMALLEST_LIMIT), settings.batch_size, self._most)
 
     def _gather(self) -> list[ConsumerRecord]:
         started = time.monotonic()
@@ -105,7 +112,7 @@ class Batcher:
             if len(polled) < wanted and (left <= 0 or self._context.stop.is_set()):
                 break
         self._closed_at = time.monotonic()
-        self._gather_seconds = self._closed_at - started
+        self._n_taken, self._seconds = len(records), self._closed_at - started
         return records
 
     def _check_topics(self, topics: Collection[str]) -> None:
