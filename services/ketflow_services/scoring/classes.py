@@ -26,3 +26,8 @@ def class_name(label: Label) -> str:
     ['ok', '1', '2.5', 'true']
     """
     return label if isinstance(label, str) else msgspec.json.encode(label).decode()
+
+
+def class_order(label: Label) -> tuple[bool, Label]:
+    """A sort key: numbers, then text."""
+    return isinstance(label, str), label
