@@ -23,7 +23,8 @@ _CLASSES = 8
 @cache
 def page_files() -> dict[str, tuple[str, bytes]]:
     """By path. Plotly ships its own JavaScript, so the page needs nothing from outside."""
-    sources = {f"/{file.name}": file for file in (files(__package__) / "page").iterdir()}
+    folders = files("ketflow_services.pages"), files(__package__) / "page"
+    sources = {f"/{file.name}": file for folder in folders for file in folder.iterdir()}
     sources["/"] = sources.pop("/index.html")
     sources["/plotly.js"] = files("plotly") / "package_data" / "plotly.min.js"
     return {
