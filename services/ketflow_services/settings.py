@@ -188,6 +188,27 @@ class ModelSettings(Group):
                 )
 
 
+@group("decisions")
+class DecisionSettings(Group):
+    """What is predicted. Those left unset stay as a saved model or a stored state has them."""
+
+    positive: str | None = setting(
+        None, "The class to flag. Other events get the likeliest other class."
+    )
+    threshold: float | None = setting(
+        None, "Flag the events whose probability of that class is above this.", low=0, high=1
+    )
+    flag_share: float | None = setting(
+        None, "Or flag this share of events, the likeliest: 0.01 is 1%.", low=0.0001, high=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.threshold is not None and self.flag_share is not None:
+            pair = f"{self.origin('threshold')} and {self.origin('flag_share')}"
+            raise InputError(f"{pair} cannot both be set; choose one")
+
+
 @group("backend")
 class BackendSettings(Group):
     """Where circuits run. The library checks the ranges."""
@@ -386,6 +407,7 @@ class Settings(
     EventSettings,
     FileSettings,
     ModelSettings,
+    DecisionSettings,
     BackendSettings,
     LimitSettings,
     HttpSettings,

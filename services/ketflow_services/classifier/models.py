@@ -7,6 +7,7 @@ from ketflow.backends.base import Backend
 from ketflow.backends.registry import make_backend
 from ketflow.errors import InputError
 from ketflow.learning.classifier import HybridQuantumClassifier
+from ketflow_services.classifier.decisions import set_decision
 from ketflow_services.classifier.names import matches, spelling_in
 from ketflow_services.settings import GROUPS, Settings
 
@@ -32,6 +33,7 @@ def open_model(settings: Settings) -> HybridQuantumClassifier:
     is_paper = chosen.pop("recipe", None) == "paper"
     make = HybridQuantumClassifier.paper if is_paper else HybridQuantumClassifier
     model = make(backend=backend, shots=settings.shots, fields=settings.field or None, **chosen)
+    set_decision(model, settings)
     return _with_time(model, settings)
 
 
@@ -72,6 +74,7 @@ def _check_agrees(
             )
     if settings.field:
         _add_fields(model, settings, source)
+    set_decision(model, settings)
     return _with_time(model, settings)
 
 

@@ -192,7 +192,7 @@ class Pipeline:
         for letter in batch.rejected:
             result.reject(letter)
         if self.role == "scorer":
-            outcome = self.model.predict_outcome(batch.rows)
+            outcome = self.model.predict_outcome(batch.rows, counted=True)
             result.predictions = Predictions.of(batch, outcome, slice(None))
         else:
             outcome, events = self._learn(batch, result)
@@ -223,7 +223,10 @@ class Pipeline:
         if batch.weights and not self.frozen:
             weights = np.ones(len(labels))
             weights[list(batch.weights)] = np.minimum(list(batch.weights.values()), MAX_WEIGHT)
-        outcome = self.model.process_many(batch.rows, labels, weights, frozen=self.frozen)
+        is_new = None if isinstance(events, slice) else events
+        outcome = self.model.process_many(
+            batch.rows, labels, weights, frozen=self.frozen, is_new=is_new
+        )
 
         for row, reading in outcome.readings:
             result.readings.append(reading)

@@ -14,7 +14,7 @@ from ketflow.learning.outcome import Outcome
 from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.events import Id
 from ketflow_services.scoring.classes import class_name, score_keys
-from ketflow_services.scoring.scores import Scored, likeliest
+from ketflow_services.scoring.scores import Scored
 
 _CELLS_PER_PART = 16_384
 _encoder = msgspec.json.Encoder()
@@ -40,6 +40,8 @@ class Predictions:
     probabilities: Doubles = field(default_factory=lambda: np.empty((0, 0)))
     n_classes: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     versions: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    decisions: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    """The index of each predicted class, or -1 for none."""
 
     @classmethod
     def of(cls, batch: EventBatch, outcome: Outcome, rows: Bools | slice) -> "Predictions":
@@ -47,17 +49,20 @@ class Predictions:
         sources = list(compress(batch.sources, batch.is_event))
         ids = list(compress(batch.ids, batch.is_event))
         arrays = outcome.probabilities[rows], outcome.n_classes[rows], outcome.versions[rows]
-        return cls(sources, ids, outcome.classes, *arrays)
+        return cls(sources, ids, outcome.classes, *arrays, outcome.decisions[rows])
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @cached_property
     def predicted(self) -> list[Label | None]:
-        return likeliest(self.classes, self.probabilities, self.n_classes)
+        return self._decided(self.classes)
 
     def against(self, truths: list[Label | None]) -> Scored:
-        return Scored.of(truths, score_keys(self.classes), self.probabilities, self.n_classes)
+        keys = score_keys(self.classes)
+        scored = Scored.of(truths, keys, self.probabilities, self.n_classes)
+        scored.predicted = self._decided(keys)
+        return scored
 
     def lines(self) -> bytes:
         """JSON Lines."""
@@ -79,6 +84,9 @@ class Predictions:
             shares = map(dict, map(zip, repeat(names), rows))
             columns = self.ids[part], self.predicted[part], shares, self.versions[part].tolist()
             yield _encoder.encode_lines(map(Prediction, *columns))
+
+    def _decided(self, classes: Sequence[Label | None]) -> list[Label | None]:
+        return list(np.array([*classes, None], object).take(self.decisions).tolist())
 
     @cached_property
     def _messages(self) -> list[bytes]:

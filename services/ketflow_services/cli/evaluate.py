@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ketflow_services.evaluation.summary import Summary
 
 
-@with_settings("events", "files", "model", "backend", "limits")
+@with_settings("events", "files", "model", "decisions", "backend", "limits")
 def evaluate(
     file: InputFile,
     settings: Settings,

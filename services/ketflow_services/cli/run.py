@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ketflow_services.classifier.pipeline import Pipeline
 
 
-@with_settings("events", "files", "model", "backend", "limits")
+@with_settings("events", "files", "model", "decisions", "backend", "limits")
 def run(
     file: InputFile,
     settings: Settings,

@@ -12,7 +12,9 @@ from ketflow_services.settings import Settings
 log = logging.getLogger(__name__)
 
 
-@with_settings("kafka", "topics", "service", "events", "model", "backend", "limits", "http")
+@with_settings(
+    "kafka", "topics", "service", "events", "model", "decisions", "backend", "limits", "http"
+)
 def serve(settings: Settings) -> None:
     """Answer the events on a Kafka topic exactly once, and learn from their labels."""
     stop = _stop_on_signal()

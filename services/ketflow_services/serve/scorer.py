@@ -96,7 +96,10 @@ class _Scorer:
         manifest = values.get(MODEL_BLOB.encode())
         if manifest != self._manifest and (data := read_blob(MODEL_BLOB, values, topic)):
             self._manifest = manifest
-            self._pipeline.replace_model(model_from_bytes(data, self._context.settings))
+            model = model_from_bytes(data, self._context.settings)
+            if self._pipeline.counts:  # It ranks its own events, once it has had any.
+                model.continue_share(self._pipeline.model)
+            self._pipeline.replace_model(model)
             self._context.telemetry.watch(self._pipeline)
             log.debug("new model", extra=fields(model=self._pipeline.model.version))
 

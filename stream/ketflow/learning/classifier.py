@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from ketflow.data.table import Table, empty_table
 from ketflow.data.values import Label
 from ketflow.data.weights import read_weights
 from ketflow.errors import InputError
+from ketflow.learning.decision import RecentProbabilities
 from ketflow.learning.loop import Loop
 from ketflow.learning.outcome import Outcome
 from ketflow.learning.parameters import Parameters, Recipe, Retrain
@@ -68,6 +69,14 @@ class HybridQuantumClassifier(base.Classifier):
     fields
         Types by name, where the values mislead: "number", "category", "text" or "time", and
         "time:dmy" or "time:mdy" for dates such as 03/04/2026. A number in a time counts from 1970.
+    positive
+        A class to flag, by `threshold` or by `flag_share`. A row that is not flagged gets the
+        likeliest other class. Without it, every row gets the likeliest class.
+    threshold
+        Flag the rows whose probability of `positive` is above this.
+    flag_share
+        Flag this share of rows: those whose probability of `positive` is highest among the rows
+        that have lately been learned or observed.
 
     Examples
     --------
@@ -98,6 +107,9 @@ class HybridQuantumClassifier(base.Classifier):
         entangle: bool = True,
         recipe: Recipe = "default",
         fields: Mapping[str, str] | None = None,
+        positive: Label | None = None,
+        threshold: float | None = None,
+        flag_share: float | None = None,
     ) -> None:
         self.n_qubits = n_qubits
         self.n_layers = n_layers
@@ -112,6 +124,9 @@ class HybridQuantumClassifier(base.Classifier):
         self.entangle = entangle
         self.recipe = recipe
         self.fields = fields
+        self.positive = positive
+        self.threshold = threshold
+        self.flag_share = flag_share
         values = {name: getattr(self, name) for name in Parameters.__dataclass_fields__}
         values["seed"] = secrets.randbits(32) if seed is None else seed
         parameters = Parameters(**values)
@@ -137,7 +152,7 @@ class HybridQuantumClassifier(base.Classifier):
     def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
         """Learn a row, which counts for `w` rows. With no label or no weight it is only watched."""
         row, label = read_row(x), self._loop.classes.find(y)
-        if label >= 0 and type(w) is float and w == 1:
+        if label >= 0 and type(w) is float and w == 1 and self.flag_share is None:
             self._loop.learn(self._declared.apply(row), [label])
         else:
             self.learn_many(row, [y], [w])
@@ -160,29 +175,63 @@ class HybridQuantumClassifier(base.Classifier):
         shares = self._loop.predict(self._declared.apply(read_row(x))).tolist()[0]
         return dict(zip(self._loop.classes.labels, shares, strict=True))
 
+    def predict_one(self, x: Row, **kwargs: Any) -> Any:
+        if self.positive is None:
+            return super().predict_one(x, **kwargs)
+        return self.predict_many(read_row(x))[0]
+
     def predict_proba_many(self, X: RowsLike) -> Any:
         outcome = self.predict_outcome(X)
         return frame_like(X, outcome.probabilities, outcome.classes)
 
     def predict_many(self, X: RowsLike) -> Any:
         outcome = self.predict_outcome(X)
-        if not outcome.classes:
-            return series_like(X, [None], outcome.n_classes)
-        return series_like(X, outcome.classes, outcome.probabilities.argmax(axis=1))
+        has_gaps = not outcome.classes or (outcome.decisions < 0).any()
+        return series_like(X, [*outcome.classes, *[None] * bool(has_gaps)], outcome.decisions)
 
-    def predict_outcome(self, rows: RowsLike) -> Outcome:
-        """The predictions as arrays."""
-        return self._loop.predict_all(self._read(rows))
+    def predict_outcome(self, rows: RowsLike, *, counted: bool = False) -> Outcome:
+        """The predictions as arrays. `counted` rows move the bar of `flag_share`, and no more."""
+        return self._loop.predict_all(self._read(rows), counted)
 
     def process_many(
-        self, rows: RowsLike, labels: Sequence[Any], w: Any = None, *, frozen: bool = False
+        self,
+        rows: RowsLike,
+        labels: Sequence[Any],
+        w: Any = None,
+        *,
+        frozen: bool = False,
+        is_new: Any = None,
     ) -> Outcome:
         """Predict each row and then learn it, as a loop over single rows would, but faster.
 
-        A row whose label is None, and every row if `frozen`, is only watched for drift.
+        A row whose label is None, and every row if `frozen`, is only watched for drift. `is_new`
+        is False for a row that has come before without its label: `flag_share` counts it once.
         """
+        is_new = None if is_new is None else np.asarray(is_new, bool)
         labels, weights = _weighted([None] * len(labels) if frozen else label_list(labels), w)
-        return self._loop.run(self._read(rows), self._loop.index(labels), True, weights)
+        return self._loop.run(self._read(rows), self._loop.index(labels), True, weights, is_new)
+
+    def set_decision(
+        self,
+        positive: Label | None = None,
+        threshold: float | None = None,
+        flag_share: float | None = None,
+    ) -> None:
+        """Replace these three parameters. What has been learned stays as it is."""
+        state = self._loop.state
+        before = state.parameters, state.recent
+        state.parameters = replace(
+            state.parameters, positive=positive, threshold=threshold, flag_share=flag_share
+        )
+        self.positive, self.threshold = state.parameters.positive, state.parameters.threshold
+        self.flag_share = state.parameters.flag_share
+        state.recent = RecentProbabilities.empty(self.flag_share)
+        state.take_recent(*before)
+
+    def continue_share(self, previous: Self) -> None:
+        """Take `flag_share` of the rows that another model has counted, for the same class."""
+        theirs = previous._loop.state
+        self._loop.state.take_recent(theirs.parameters, theirs.recent)
 
     def declare_fields(self, fields: Mapping[str, str]) -> None:
         """Replace the declared types. Rows that have been learned stay as they were read."""

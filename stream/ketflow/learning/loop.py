@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ketflow.arrays import Doubles, Ints
+from ketflow.arrays import Bools, Doubles, Ints
 from ketflow.backends.base import Backend, Program
 from ketflow.data.classes import LabelIndices
 from ketflow.data.table import Table
+from ketflow.data.values import class_key
 from ketflow.drift.reading import Reading
 from ketflow.errors import BackendError, InputError
+from ketflow.learning.decision import decide
 from ketflow.learning.learner import Block, DivergedError
 from ketflow.learning.outcome import Outcome, Training
 from ketflow.learning.state import ModelState
@@ -49,12 +51,19 @@ class Loop:
             return np.full((len(rows), n_classes), 1 / max(1, n_classes))
         return learner.probabilities(self.program, rows, labels, n_classes)
 
-    def predict_all(self, tables: list[Table]) -> Outcome:
+    @property
+    def positive(self) -> int:
+        """The index of the class to flag, or -1 if there is none or it has not been seen."""
+        label = self.state.parameters.positive
+        return -1 if label is None else self.classes.find(class_key(label))
+
+    def predict_all(self, tables: list[Table], counted: bool = False) -> Outcome:
+        """Changes nothing, unless the rows are `counted` among those that a share is taken of."""
         outcome, done = Outcome.blank(sum(map(len, tables)), self.classes.labels), 0
         for table in tables:
             for start in range(0, len(table), _ROWS_PER_PREDICTION):
                 piece = table[start : start + _ROWS_PER_PREDICTION]
-                outcome.fill(done + start, self.predict(piece), self.state.version)
+                self._answer(outcome, done + start, piece, NO_LABELS, np.full(len(piece), counted))
             done += len(table)
         return outcome
 
@@ -64,11 +73,19 @@ class Loop:
         labels: LabelIndices,
         predict: bool,
         weights: Doubles | None = None,
+        is_new: Bools | None = None,
     ) -> Outcome:
-        """Learn or observe each row in turn, first predicting it if asked."""
+        """Learn or observe each row in turn, first predicting it if asked, or for a share.
+
+        A row that is not new has come before, and does not count towards the share again.
+        """
+        predict |= self.state.parameters.flag_share is not None
         n_rows, new_classes = sum(map(len, tables)), labels.new_classes
         if n_rows != len(labels.indices):
             raise InputError(f"there are {n_rows} rows but {len(labels.indices)} labels")
+        is_new = np.ones(n_rows, bool) if is_new is None else is_new
+        if is_new.shape != (n_rows,):
+            raise InputError(f"there are {n_rows} rows but is_new has the shape {is_new.shape}")
         classes = [*self.classes.labels, *new_classes.values()]
         outcome = Outcome.blank(n_rows if predict else 0, classes)
         outcome.refused = labels.refused
@@ -77,7 +94,7 @@ class Loop:
             indices, last = labels.indices[place], place.stop - 1
             if predict:
                 # No row follows the last, whose class may not be known yet.
-                outcome.fill(place.start, self.predict(rows, indices[:-1]), self.state.version)
+                self._answer(outcome, place.start, rows, indices[:-1], is_new[place])
             if last in new_classes:
                 self.classes.add(new_classes[last])
             reading, training = self.learn(
@@ -107,6 +124,13 @@ class Loop:
         state.n_blocks += 1
         blocks.take_labelled()
         return self._finish_block(block, rng)
+
+    def _answer(
+        self, outcome: Outcome, start: int, rows: Table, labels: Ints, counted: Bools
+    ) -> None:
+        state, probabilities = self.state, self.predict(rows, labels)
+        decisions = decide(probabilities, self.positive, state.parameters, state.recent, counted)
+        outcome.fill(start, probabilities, decisions, state.version)
 
     def _n_rows_due(self) -> int:
         """How many rows the labelled block will hold at its next training or check."""

@@ -34,6 +34,8 @@ class Outcome:
     probabilities: Doubles
     n_classes: Ints
     versions: Ints
+    decisions: Ints
+    """The index of each row's predicted class, or -1 for none."""
     readings: list[tuple[int, Reading]] = field(default_factory=list)
     """Drift checks, each with the index of the row that completed its block."""
     trainings: list[tuple[int, Training]] = field(default_factory=list)
@@ -44,10 +46,12 @@ class Outcome:
     @classmethod
     def blank(cls, n_rows: int, classes: Sequence[Label]) -> Self:
         counts, versions = np.zeros((2, n_rows), np.int64)
-        return cls(tuple(classes), np.zeros((n_rows, len(classes))), counts, versions)
+        probabilities = np.zeros((n_rows, len(classes)))
+        return cls(tuple(classes), probabilities, counts, versions, np.full(n_rows, -1))
 
-    def fill(self, start: int, probabilities: Doubles, version: int) -> None:
+    def fill(self, start: int, probabilities: Doubles, decisions: Ints, version: int) -> None:
         n_rows, n_classes = probabilities.shape
         rows = slice(start, start + n_rows)
         self.probabilities[rows, :n_classes] = probabilities
         self.n_classes[rows], self.versions[rows] = n_classes, version
+        self.decisions[rows] = decisions

@@ -7,8 +7,11 @@ from ketflow.checks import one_of, real_number, whole_number
 from ketflow.circuits.circuit import MAX_QUBITS
 from ketflow.data.blocks import MAX_BLOCK_SIZE
 from ketflow.data.fields import FieldType, check_fields
+from ketflow.data.values import Label, read_label
+from ketflow.errors import InputError
 
 MAX_LAYERS = 64
+MIN_FLAG_SHARE = 0.0001
 
 Retrain = Literal["always", "drift"]
 Recipe = Literal["default", "paper"]
@@ -29,6 +32,9 @@ class Parameters:
     entangle: bool
     recipe: Recipe
     fields: dict[str, FieldType]
+    positive: Label | None
+    threshold: float | None
+    flag_share: float | None
 
     def __post_init__(self) -> None:
         self.n_qubits = whole_number("n_qubits", self.n_qubits, 1, MAX_QUBITS)
@@ -42,3 +48,18 @@ class Parameters:
         self.entangle = bool(self.entangle)
         self.recipe = one_of("recipe", self.recipe, get_args(Recipe))
         self.fields = check_fields(self.fields)
+        self._check_decision()
+
+    def _check_decision(self) -> None:
+        self.positive = read_label(self.positive)
+        if self.threshold is not None:
+            self.threshold = real_number("threshold", self.threshold, 0, 1)
+        if self.flag_share is not None:
+            self.flag_share = real_number("flag_share", self.flag_share, MIN_FLAG_SHARE, 1)
+        bars = [name for name in ("threshold", "flag_share") if getattr(self, name) is not None]
+        if len(bars) > 1:
+            raise InputError("threshold and flag_share cannot both be set")
+        if bars and self.positive is None:
+            raise InputError(f"{bars[0]} needs positive, the class to flag")
+        if self.positive is not None and not bars:
+            raise InputError("positive needs threshold or flag_share, to say when it is flagged")

@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ketflow.data.blocks import BlockFiller
+from ketflow.data.values import class_key
+from ketflow.learning.decision import RecentProbabilities, window_size
 from ketflow.learning.learner import Learner
 from ketflow.learning.paper.learner import PaperLearner
 from ketflow.learning.parameters import Parameters, Recipe
 from ketflow.learning.reuploading.learner import ReuploadingLearner
 from ketflow.saved.container import recast, require
-from ketflow.saved.model import SavedBackend, SavedModel, SavedParameters
+from ketflow.saved.model import SavedBackend, SavedModel, SavedParameters, SavedRecentProbabilities
 from ketflow.saved.rows import SavedBlocks
 
 RECIPES: dict[Recipe, type[Learner]] = {"default": ReuploadingLearner, "paper": PaperLearner}
@@ -20,6 +22,7 @@ class ModelState:
     parameters: Parameters
     blocks: BlockFiller
     learner: Learner
+    recent: RecentProbabilities
     n_blocks: int = 0
     version: int = 0
     n_drifts: int = 0
@@ -32,7 +35,8 @@ class ModelState:
     @classmethod
     def start(cls, parameters: Parameters) -> Self:
         learner = RECIPES[parameters.recipe].start(parameters)
-        return cls(parameters, BlockFiller.empty(parameters.block_size), learner)
+        recent = RecentProbabilities.empty(parameters.flag_share)
+        return cls(parameters, BlockFiller.empty(parameters.block_size), learner, recent)
 
     @classmethod
     def from_record(cls, record: SavedModel) -> Self:
@@ -43,8 +47,14 @@ class ModelState:
         require(record.n_blocks >= 0, "a count is out of range")
         learner = recast(record.learner, recipe)
         learner.check(parameters, len(blocks.classes.labels))
+        recent = recast(record.recent, RecentProbabilities)
+        require(
+            len(recent.values) == window_size(parameters.flag_share), "a window has another size"
+        )
         counts = record.n_blocks, record.version, record.n_drifts, record.n_failures
-        return cls(parameters, blocks, learner, *counts, record.drift_pending, record.backend)
+        return cls(
+            parameters, blocks, learner, recent, *counts, record.drift_pending, record.backend
+        )
 
     def to_record(self, backend: SavedBackend) -> SavedModel:
         return SavedModel(
@@ -52,12 +62,20 @@ class ModelState:
             backend,
             recast(self.blocks, SavedBlocks),
             recast(self.learner, self.learner.record),
+            recast(self.recent, SavedRecentProbabilities),
             *(self.n_blocks, self.version, self.n_drifts, self.n_failures, self.drift_pending),
         )
+
+    def take_recent(self, source: Parameters, recent: RecentProbabilities) -> None:
+        """In place of its own, if there are any and they are of the class that it flags."""
+        own, theirs, share = self.parameters.positive, source.positive, self.parameters.flag_share
+        is_same = own is not None and theirs is not None and class_key(own) == class_key(theirs)
+        if is_same and recent.n_seen:
+            self.recent = recent.copy() if share == source.flag_share else recent.for_share(share)
 
     def for_serving(self) -> Self:
         """The same predictions, without the rows and the monitor that only learning needs."""
         empty = self.start(self.parameters)
-        empty.blocks.classes = self.blocks.classes
+        empty.blocks.classes, empty.recent = self.blocks.classes, self.recent
         learner = self.learner.for_serving(self.parameters)
         return replace(empty, learner=learner, version=self.version, n_drifts=self.n_drifts)

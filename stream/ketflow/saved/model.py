@@ -45,6 +45,15 @@ class SavedParameters(Struct):
     entangle: bool
     recipe: str
     fields: dict[str, str]
+    positive: bool | int | float | str | None
+    threshold: float | None
+    flag_share: float | None
+
+
+class SavedRecentProbabilities(Struct):
+    values: Doubles
+    n_seen: int
+    surplus: float
 
 
 class SavedModel(Struct):
@@ -52,6 +61,7 @@ class SavedModel(Struct):
     backend: SavedBackend
     blocks: SavedBlocks
     learner: SavedReuploading | SavedPaper
+    recent: SavedRecentProbabilities
     n_blocks: int
     version: int
     n_drifts: int
