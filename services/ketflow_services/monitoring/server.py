@@ -1,18 +1,20 @@
-"""The HTTP server behind /metrics, the health checks and the live page. It only reads."""
+"""The HTTP server behind /metrics, the health checks, the live page and `serve`'s own routes."""
 
+import asyncio
 import errno
 import ipaddress
+import logging
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
-from http.server import ThreadingHTTPServer
-from socketserver import TCPServer
-from typing import Protocol
-from urllib.parse import urlsplit
+from typing import Any, Protocol
 
-from prometheus_client import CollectorRegistry, MetricsHandler
+from prometheus_client import CollectorRegistry, make_wsgi_app
+from tornado.httpserver import HTTPServer
+from tornado.web import Application, RequestHandler, URLSpec
+from tornado.wsgi import WSGIContainer
 
 from ketflow.errors import InputError
 from ketflow_services.monitoring.health import Health
@@ -22,6 +24,15 @@ DEFAULT_PORT = 9464
 _TEXT = "text/plain; charset=utf-8"
 # The browser itself refuses outside requests and inline scripts. Plotly sets inline styles.
 _CONTENT_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'"
+_LIMITS: dict[str, Any] = {
+    "idle_connection_timeout": 75,  # which also bounds the wait for a request's headers
+    "body_timeout": 10,
+    "max_header_size": 64 << 10,
+    "max_body_size": 64 << 10,  # unless a handler raises it
+}
+
+Routes = Callable[[bool], Sequence[URLSpec]]
+"""More routes, given whether the server is bound to loopback."""
 
 
 class Monitored(Protocol):
@@ -34,91 +45,142 @@ class Monitored(Protocol):
 
 @contextmanager
 def serve_http(
-    monitored: Monitored, host: str = "127.0.0.1", port: int | None = None
+    monitored: Monitored,
+    host: str = "127.0.0.1",
+    port: int | None = None,
+    routes: Routes = lambda _: (),
 ) -> Iterator[str]:
     """Serve from a background thread, and yield the address.
 
     Port 0 takes any free port. Without a port, a second instance on one machine still starts: it
     takes a free port where the default is in use.
     """
-    with _listen(monitored, host, port) as server:
-        threading.Thread(target=server.serve_forever, args=(0.1,), name="http", daemon=True).start()
-        try:
-            yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_address[1]}"
-        finally:
-            server.shutdown()
+    # Its notes on a malformed request quote that request, which may hold a token.
+    logging.getLogger("tornado.general").setLevel(logging.ERROR)
+    with _listen(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        is_loopback = ipaddress.ip_address(address).is_loopback
+        application = Application(
+            [
+                ("/(healthz|readyz)", _HealthCheck),
+                ("/metrics", _Metrics),
+                *routes(is_loopback),
+                (".*", _Resource),
+            ],
+            monitored=monitored,
+            host_names={"localhost", host.lower()} if is_loopback else None,
+            log_function=lambda _: None,
+        )
+        with _running(application, listener):
+            yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 64
+class Handler(RequestHandler):
+    """All handlers share one thread, so what may take long goes to another."""
 
-    def __init__(self, monitored: Monitored, host: str, port: int) -> None:
-        self.monitored = monitored
-        self.names = {"localhost", host.lower()}
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, port), _Handler)
+    def set_default_headers(self) -> None:
+        self.clear_header("Server")
+        self.set_header("Content-Security-Policy", _CONTENT_POLICY)
+        self.set_header("X-Content-Type-Options", "nosniff")
+        self.set_header("Cache-Control", "no-cache")
 
-    def server_bind(self) -> None:
-        # HTTPServer's own also looks its name up, which takes seconds where DNS is slow.
-        TCPServer.server_bind(self)
+    def compute_etag(self) -> None:
+        return None
+
+    def prepare(self) -> None:
+        if problem := self.foreign_host():
+            self.say(HTTPStatus.FORBIDDEN, problem)
+
+    def foreign_host(self) -> str | None:
+        """Keep a web site from reaching a loopback server by pointing its own name at it."""
+        names, name = self.settings["host_names"], self.request.host_name
+        if names is None or name in names:
+            return None
+        with suppress(ValueError):
+            ipaddress.ip_address(name.strip("[]"))
+            return None
+        return "bound to loopback: ask for localhost or an IP address"
+
+    def write_error(self, status_code: int, **_: Any) -> None:
+        self.say(status_code, HTTPStatus(status_code).phrase.lower())
+
+    def say(self, status: int, text: str) -> None:
+        self.send(status, _TEXT, f"{text}\n".encode())
+
+    def send(self, status: int, media_type: str, body: bytes) -> None:
+        self.set_status(status)
+        self.set_header("Content-Type", media_type)
+        self.finish(body)
 
 
-class _Handler(MetricsHandler):
-    server: _Server
-    timeout = 10
+class _HealthCheck(Handler):
+    def prepare(self) -> None:
+        """A probe may use any name."""
 
-    def handle(self) -> None:
-        with suppress(ConnectionError):  # A closed browser tab is not worth a traceback.
-            super().handle()
+    def get(self, check: str) -> None:
+        health = self.settings["monitored"].health
+        good = health.live if check == "healthz" else health.ready
+        self.say(HTTPStatus.OK if good else HTTPStatus.SERVICE_UNAVAILABLE, health.status)
 
-    def do_GET(self) -> None:
-        monitored, health = self.server.monitored, self.server.monitored.health
-        path = self.path.partition("?")[0]
-        if path in ("/healthz", "/readyz"):
-            good = health.live if path == "/healthz" else health.ready
-            self._say(HTTPStatus.OK if good else HTTPStatus.SERVICE_UNAVAILABLE, health.status)
-        elif not self._host_is_allowed():
-            self._say(HTTPStatus.FORBIDDEN, "bound to loopback: ask for localhost or an IP address")
-        elif path == "/metrics":
-            self.registry = monitored.registry
-            super().do_GET()
-        elif resource := monitored.resource(path):
-            self._send(HTTPStatus.OK, *resource)
+
+class _Metrics(Handler):
+    async def get(self) -> None:
+        """Prometheus' own application chooses the format and the compression."""
+        application = make_wsgi_app(self.settings["monitored"].registry)
+        environ = WSGIContainer(application).environ(self.request)
+        headers: dict[str, str] = {}
+        body = await asyncio.to_thread(application, environ, lambda _, sent: headers.update(sent))
+        for name, value in headers.items():
+            self.set_header(name, value)
+        self.finish(b"".join(body))
+
+
+class _Resource(Handler):
+    async def get(self) -> None:
+        resource = await asyncio.to_thread(self.settings["monitored"].resource, self.request.path)
+        if resource:
+            self.send(HTTPStatus.OK, *resource)
         else:
-            self._say(HTTPStatus.NOT_FOUND, "not found")
-
-    def _host_is_allowed(self) -> bool:
-        """Keep a web site from reading a loopback server by pointing its own name at it."""
-        if not ipaddress.ip_address(self.server.socket.getsockname()[0]).is_loopback:
-            return True
-        try:
-            name = urlsplit(f"//{self.headers.get('Host', 'localhost')}").hostname or ""
-            return name in self.server.names or bool(ipaddress.ip_address(name))
-        except ValueError:
-            return False
-
-    def _say(self, status: HTTPStatus, text: str) -> None:
-        self._send(status, _TEXT, f"{text}\n".encode())
-
-    def _send(self, status: HTTPStatus, media_type: str, body: bytes) -> None:
-        self.send_response(status)
-        self.send_header("Content-Type", media_type)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("Content-Security-Policy", _CONTENT_POLICY)
-        self.send_header("X-Content-Type-Options", "nosniff")
-        self.send_header("Cache-Control", "no-cache")
-        self.end_headers()
-        self.wfile.write(body)
+            self.say(HTTPStatus.NOT_FOUND, "not found")
 
 
-def _listen(monitored: Monitored, host: str, port: int | None) -> _Server:
-    wanted = DEFAULT_PORT if port is None else port
+@contextmanager
+def _running(application: Application, listener: socket.socket) -> Iterator[None]:
+    loop, stop = asyncio.new_event_loop(), asyncio.Event()
+
+    async def serve() -> None:
+        server = HTTPServer(application, **_LIMITS)
+        listener.setblocking(False)
+        server.add_socket(listener)
+        await stop.wait()
+        server.stop()
+        await server.close_all_connections()
+
+    def run() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(serve())
+
+    thread = threading.Thread(target=run, name="http", daemon=True)
+    thread.start()
     try:
-        return _Server(monitored, host, wanted)
+        yield
+    finally:
+        loop.call_soon_threadsafe(stop.set)
+        thread.join(5)
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    wanted, is_ipv6 = DEFAULT_PORT if port is None else port, ":" in host
+    try:
+        return socket.create_server(
+            (host, wanted),
+            family=socket.AF_INET6 if is_ipv6 else socket.AF_INET,
+            dualstack_ipv6=is_ipv6 and socket.has_dualstack_ipv6(),
+        )
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
-            return _listen(monitored, host, 0)
+            return _listen(host, 0)
+        cause = (error.strerror or "").partition(" (while")[0]  # The rest repeats the address.
         raise InputError(
-            f"cannot serve HTTP on {host} port {wanted}: {error.strerror}; "
-            "set --http-host or --http-port"
+            f"cannot serve HTTP on {host} port {wanted}: {cause}; set --http-host or --http-port"
         ) from error
