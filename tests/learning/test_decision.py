@@ -56,7 +56,7 @@ def test_the_share_is_flagged_and_holds_the_rare_class(share):
     rows, labels, _ = card_payments(40_000)
     outcome = HybridQuantumClassifier(positive=True, flag_share=share).process_many(rows, labels)
     flagged = is_flagged(outcome, True)
-    assert 0.7 < flagged.mean() / share < 1.5
+    assert flagged.sum() == pytest.approx(share * len(rows), abs=25)
     assert labels[flagged].mean() > 8 * labels.mean()
 
 

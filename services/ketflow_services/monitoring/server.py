@@ -13,7 +13,8 @@ from typing import Any, Protocol
 
 from prometheus_client import CollectorRegistry, make_wsgi_app
 from tornado.httpserver import HTTPServer
-from tornado.web import Application, RequestHandler, URLSpec
+from tornado.routing import URLSpec
+from tornado.web import Application, RequestHandler
 from tornado.wsgi import WSGIContainer
 
 from ketflow.errors import InputError

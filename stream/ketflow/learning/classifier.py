@@ -177,7 +177,8 @@ class HybridQuantumClassifier(base.Classifier):
 
     def predict_one(self, x: Row, **kwargs: Any) -> Any:
         if self.positive is None:
-            return super().predict_one(x, **kwargs)
+            shares = self.predict_proba_one(x)
+            return max(shares, key=shares.__getitem__, default=None)
         return self.predict_many(read_row(x))[0]
 
     def predict_proba_many(self, X: RowsLike) -> Any:
