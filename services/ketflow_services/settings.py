@@ -286,6 +286,30 @@ class KafkaSettings(Group):
     )
 
 
+@group("registry")
+class RegistrySettings(Group):
+    """The schema registry, for Avro, Protobuf and JSON Schema."""
+
+    schema_registry: str | None = setting(None, "Its URL. Commas separate several.")
+    registry_username: str | None = setting(
+        None, "The name to log in with. The password comes from KETFLOW_REGISTRY_PASSWORD."
+    )
+    registry_password: str | None = setting(None, "The password to log in with.", secret=True)
+    registry_token: str | None = setting(None, "A bearer token to log in with.", secret=True)
+    registry_ca_file: Path | None = setting(None, "Certificates to trust, in PEM.")
+    registry_cert_file: Path | None = setting(None, "This client's certificate, in PEM.")
+    registry_key_file: Path | None = setting(None, "This client's private key, in PEM.")
+    registry_key_password: str | None = setting(None, "Opens the private key.", secret=True)
+    output_format: Literal["json", "avro"] = setting(
+        "json", "How predictions are written. avro registers their schema."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.output_format == "avro" and not self.schema_registry:
+            raise InputError(f"{self.origin('output_format')} avro needs --schema-registry")
+
+
 @group("topics")
 class TopicSettings(Group):
     """The topics that the user may name."""
@@ -412,6 +436,7 @@ class Settings(
     LimitSettings,
     HttpSettings,
     KafkaSettings,
+    RegistrySettings,
     TopicSettings,
     ServiceSettings,
     ImageSettings,

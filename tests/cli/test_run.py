@@ -105,9 +105,9 @@ def test_closed_streams_cause_no_traceback():
 
 
 def test_a_run_in_which_nothing_is_usable_fails():
-    result = ketflow("run", "-", input='{"a": {"b": 1}}\n')
+    result = ketflow("run", "-", input='{"a": {"b": 1}, "a.b": 2}\n')
     letter, error = result.stderr.splitlines()
-    assert (result.returncode, json.loads(letter)["reason"]) == (1, "nested_feature")
+    assert (result.returncode, json.loads(letter)["reason"]) == (1, "name_clash")
     assert "none of the 1 lines" in error
 
 

@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections import Counter
+from collections import Counter, deque
 from decimal import Decimal
 
 import numpy as np
@@ -136,9 +136,9 @@ def test_equal_keys_of_other_types_have_their_own_names():
     assert [read_row({key: 1}).columns[0].name for key in (1.0, 1)] == ["1.0", "1"]
 
 
-@pytest.mark.parametrize("value", [[1], (1,), {"b": 1}, np.ones(2)])
+@pytest.mark.parametrize("value", [bytearray(1), deque([1])])
 @pytest.mark.parametrize("others", [[], [{"a": 1, "z": 2}], [{"c": 1}]])
-def test_a_container_is_refused_by_its_name(value, others):
+def test_a_value_of_no_known_shape_is_refused_by_its_name(value, others):
     with pytest.raises(InputError, match="feature 'z' holds a"):
         read_rows([{"a": 1, "z": value}, *others])
 

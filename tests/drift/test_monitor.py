@@ -114,7 +114,7 @@ def test_a_warning_comes_before_the_alarm_of_a_slight_change_and_ends_with_it(tm
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (([{"a": 1}, {"a": [2]}],), "holds a list"),
+        (([{"a": 1}, {"a": bytearray(2)}],), "holds a bytearray"),
         (([{"a": 1}, {"a": 2}], ["x"]), "2 rows, 1 labels"),
         (([{"a": 1}, {"a": 2}], ["x", ["y"]]), "a label is"),
         (([{"a": 1}], ["x"], [{"x": "likely"}]), "a probability is a number"),

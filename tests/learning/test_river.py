@@ -80,7 +80,7 @@ def test_a_bad_parameter_is_named(parameters, cause):
 @pytest.mark.parametrize(
     ("rows", "labels", "cause"),
     [
-        ([{"a": 1}, {"a": [1]}], [0, 1], "feature 'a' holds a list"),
+        ([{"a": 1}, {"a": bytearray(1)}], [0, 1], "feature 'a' holds a bytearray"),
         ([{"a": 1}, {"a": 2}], [0, {"b": 1}], "not a dict"),
         ([{"a": 1}], ["\udce9"], "not valid Unicode"),
         ([{"a": 1}, {"a": 2}], [0], "2 rows but 1 labels"),

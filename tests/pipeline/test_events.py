@@ -6,35 +6,32 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ketflow.data.columns import MAX_FEATURES
+from ketflow.data.nesting import MAX_DEPTH, MAX_NAME_LENGTH
 from ketflow_services.classifier.dead_letters import REASONS, DeadLetter
-from ketflow_services.classifier.decode import MAX_NESTING, decode_json
-from ketflow_services.classifier.events import (
-    MAX_ID_LENGTH,
-    MAX_NAME_LENGTH,
-    Event,
-    EventRules,
-    Record,
-    Rejected,
-)
+from ketflow_services.classifier.decode import RecordDecoder, Topics
+from ketflow_services.classifier.events import MAX_ID_LENGTH, Event, Record
 from ketflow_services.classifier.pipeline import rules_of
+from ketflow_services.classifier.results import BatchResult
+from ketflow_services.formats.errors import Rejected
 from ketflow_services.settings import Settings
 from tests.support.events import read_original
 
 
 def decode(value, ignore=(), label_only=False, names=("id", "label", "features"), **position):
     value = value if isinstance(value, bytes) else json.dumps(value).encode()
-    fields, is_shallow = decode_json(value, 1 << 20)
-    record = Record(value, **position)
     id, label, features = names
     rules = rules_of(Settings(id=id, label=label, features=features, ignore=ignore))
-    event = EventRules(rules).read(fields, record, len(value), is_shallow, label_only)
-    if event.problem:
-        raise Rejected(*event.problem)
-    return Event(event.id, event.features, event.label)
+    decoder, result = RecordDecoder(rules, Topics("" if label_only else None)), BatchResult()
+    for _, event in decoder.events([Record(value, **position)], result):
+        if event.problem:
+            raise Rejected(*event.problem)
+        return Event(event.id, event.features, event.label)
+    [letter] = result.dead_letters
+    raise Rejected(letter.reason, letter.detail)
 
 
 def nested(depth):
-    return b'{"id": 1, "features": {}, "trace": ' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}"
+    return b'{"id": 1, "trace": ' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}"
 
 
 @pytest.mark.parametrize(
@@ -52,7 +49,9 @@ def nested(depth):
         (b'{"id": 7, "a": "NaN, Infinity", "label": NaN}', Event(7, {"a": "NaN, Infinity"})),
         (b'\xef\xbb\xbf{"id": 8, "a": 1}\r\n', Event(8, {"a": 1})),
         ({"id": 2**70, "a": 2**70}, Event(2**70, {"a": 2**70})),
-        (nested(MAX_NESTING), Event(1, {})),
+        ({"id": 9, "features": {"a": {"b": 1}, "c": ["x"]}}, Event(9, {"a.b": 1, "c": ("x",)})),
+        ({"id": 9, "a": {"b": 1}}, Event(9, {"a.b": 1})),
+        (nested(MAX_DEPTH), Event(1, {})),
     ],
 )
 def test_forms_of_event(written, event):
@@ -107,11 +106,9 @@ def test_without_an_id_the_key_serves_and_then_the_position():
         (b"[]", "not_an_object"),
         (b"null", "not_an_object"),
         (b"NaN", "not_an_object"),
-        (nested(MAX_NESTING + 1), "too_deep"),
+        (nested(MAX_DEPTH + 1), "too_deep"),
         (b"[" * 500_000, "too_deep"),
-        ({"features": {"a": {"b": 1}}}, "nested_feature"),
-        ({"features": {"a": [1]}}, "nested_feature"),
-        ({"a": {"b": 1}}, "nested_feature"),
+        ({"features": {"a": {"b": 1}, "a.b": 2}}, "name_clash"),
         ({"features": [1, 2]}, "bad_features"),
         ({"features": '{"a": 1}'}, "bad_features"),
         ({"n" * (MAX_NAME_LENGTH + 1): 1}, "bad_features"),

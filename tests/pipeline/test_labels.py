@@ -199,9 +199,9 @@ def test_a_record_with_no_id_of_its_own_is_never_a_label():
     assert (batch.predictions.ids, batch.counts["label", "joined"]) == ([1, 1], 0)
 
 
-def test_a_nested_field_is_still_refused_where_no_event_waits():
-    _, batch = feed({"id": 1, "a": 1}, {"id": 2, "case": {"n": 1}, "label": "ok"})
-    assert [(each.source, each.reason) for each in batch.dead_letters] == [(1, "nested_feature")]
+def test_a_bad_field_is_still_refused_where_no_event_waits():
+    _, batch = feed({"id": 1, "a": 1}, {"id": 2, "case": {"n": 1}, "case.n": 2, "label": "ok"})
+    assert [(each.source, each.reason) for each in batch.dead_letters] == [(1, "name_clash")]
 
 
 def test_labels_of_one_class_alone_have_no_score():

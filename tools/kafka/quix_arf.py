@@ -1,8 +1,9 @@
 """The peer in the Kafka benchmarks: River's ARF in Quix Streams, exactly once.
 
 It runs in an environment of its own, and does the job of `ketflow serve` on the same events.
-Arguments: bootstrap servers, application id, commit interval in seconds, and `join` for labels
-that come late, keyed by their event's id, which are then joined in its state store.
+Arguments: bootstrap servers, application id, commit interval in seconds, and a mode. `join` is for
+labels that come late, keyed by their event's id, which are then joined in its state store. `avro`,
+`protobuf` and `json-schema` are followed by a registry's URL, and by a compiled .proto file.
 """
 
 import sys
@@ -34,6 +35,22 @@ def join(record, state):
     return None
 
 
+def deserializer(kind="plain", url=None, compiled=None):
+    if url is None:
+        return "json"
+    from quixstreams.models import JSONDeserializer, SchemaRegistryClientConfig
+    from quixstreams.models.serializers.avro import AvroDeserializer
+    from quixstreams.models.serializers.protobuf import ProtobufDeserializer
+
+    registry = {"schema_registry_client_config": SchemaRegistryClientConfig(url=url)}
+    if kind != "protobuf":
+        return (AvroDeserializer if kind == "avro" else JSONDeserializer)(**registry)
+    from google.protobuf import descriptor_pb2, message_factory
+
+    file = descriptor_pb2.FileDescriptorProto.FromString(bytes.fromhex(compiled))
+    return ProtobufDeserializer(message_factory.GetMessages([file])["Event"], **registry)
+
+
 with tempfile.TemporaryDirectory() as state:
     app = Application(
         broker_address=bootstrap_servers,
@@ -46,7 +63,7 @@ with tempfile.TemporaryDirectory() as state:
         state_dir=state,
         loglevel="WARNING",
     )
-    events = app.dataframe(app.topic(f"{name}-events"))
+    events = app.dataframe(app.topic(f"{name}-events", value_deserializer=deserializer(*mode)))
     if mode == ["join"]:
         answers = events.apply(join, stateful=True).filter(lambda each: each is not None)
     else:

@@ -15,10 +15,10 @@ from ketflow_services.classifier.events import (
     Id,
     Record,
     RecordLike,
-    Rejected,
     read_weight,
 )
 from ketflow_services.classifier.names import spelling_in
+from ketflow_services.formats.errors import Rejected
 
 if TYPE_CHECKING:
     import polars as pl

@@ -7,7 +7,8 @@ from typing import Self, get_args
 
 import msgspec
 
-from ketflow_services.classifier.events import CutLine, Reason, RecordLike
+from ketflow_services.classifier.events import CutLine, RecordLike
+from ketflow_services.formats.errors import Reason
 
 REASONS: tuple[Reason, ...] = get_args(Reason)
 

@@ -1,31 +1,33 @@
 """Turns records' bytes into events. What is no event is counted, or becomes a dead letter."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from ketflow.data.values import read_label
+from ketflow_services.classifier.changes import ChangeRules, is_change
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.events import (
-    CONTAINERS,
     SOURCE_HEADER,
     Event,
     EventRules,
     RecordLike,
-    Rejected,
     UnreadableValue,
+    named_fields,
 )
 from ketflow_services.classifier.predictions import decode_prediction
 from ketflow_services.classifier.results import BatchResult
+from ketflow_services.formats.connect import is_connect, payload_of
+from ketflow_services.formats.errors import Rejected
+from ketflow_services.formats.framing import split_value
+from ketflow_services.formats.json import read_json
+from ketflow_services.formats.schemas import SchemaReaders, Schemas
 from ketflow_services.saved.snapshot import SavedRules
 
-MAX_NESTING = 32
-
-_TOO_DEEP = f"it nests deeper than the limit of {MAX_NESTING}"
 _Cell = bool | int | float | str | None
+# It proves that no feature is nested, for less than a look at each would cost.
 _decode_shallow = msgspec.json.Decoder(dict[str, _Cell | dict[str, _Cell]]).decode
 
 
@@ -39,8 +41,18 @@ class Topics:
 
 
 class RecordDecoder:
-    def __init__(self, rules: SavedRules, topics: Topics) -> None:
-        self._rules = EventRules(rules)
+    def __init__(
+        self,
+        rules: SavedRules,
+        topics: Topics,
+        declared: Collection[str] = (),
+        schemas: Schemas | None = None,
+    ) -> None:
+        """`declared` are the names under which the model has types."""
+        self._readers = readers = SchemaReaders(schemas or Schemas(), named_fields(rules, declared))
+        self._rules = EventRules(rules, declared, readers)
+        self._row_rules = EventRules(rules, declared, readers, is_enveloped=True)
+        self._change_rules = ChangeRules(self._row_rules)
         self._max_bytes, self._topics = rules.max_event_bytes, topics
 
     def events(
@@ -48,71 +60,70 @@ class RecordDecoder:
     ) -> Iterator[tuple[int, Event]]:
         """Each event or late label beside its index. The other records go into `result`."""
         labels, predictions = self._topics.labels, self._topics.predictions
-        read, max_bytes = self._rules.read, self._max_bytes
+        read, max_bytes, is_shallow = self._rules.read, self._max_bytes, True
         for source, record in enumerate(records):
             value, topic = record.value, record.topic
             if value is None:
                 result.counts["tombstone", "skipped"] += 1
-            elif topic == predictions:
-                _read_prediction(source, value, record, result)
-            else:
-                try:
-                    fields, is_shallow = decode_json(value, max_bytes)
-                    yield source, read(fields, record, len(value), is_shallow, topic == labels)
-                except Rejected as error:
-                    result.reject(DeadLetter(source, error.reason, str(error), record))
+                continue
+            if topic == predictions:
+                self._read_prediction(source, value, record, result)
+                continue
+            try:
+                if len(value) > max_bytes:
+                    raise Rejected("too_large", f"it is over the limit of {max_bytes} bytes")
+                # After one record that is not shallow JSON, the others probably are not either.
+                if is_shallow and not (record.headers and split_value(value, record.headers)):
+                    try:
+                        fields: Any = _decode_shallow(value)
+                    except (msgspec.DecodeError, UnicodeDecodeError):
+                        is_shallow = False
+                        fields = self._decode(value, record)
+                else:
+                    is_shallow, fields = False, self._decode(value, record)
+                if "op" not in fields and "schema" not in fields:
+                    yield source, read(fields, record, is_shallow, topic == labels)
+                elif event := self._unwrap(fields, record, topic == labels):
+                    yield source, event
+                else:
+                    result.counts["change", "skipped"] += 1
+            except Rejected as error:
+                result.reject(DeadLetter(source, error.reason, str(error), record))
+
+    def _decode(self, value: bytes, record: RecordLike) -> dict[str, Any]:
+        if type(value) is UnreadableValue:
+            detail = "the Kafka client could not decode the batch that holds it"
+            raise Rejected("unreadable", detail)
+        framed = split_value(value, record.headers)
+        return _as_object(self._readers.read(*framed) if framed else read_json(value))
+
+    def _unwrap(self, fields: dict[str, Any], record: RecordLike, is_label: bool) -> Event | None:
+        rules = self._rules
+        if is_connect(fields):
+            if (payload := payload_of(fields)) is None:  # A tombstone, from an older converter.
+                return None
+            fields, rules = _as_object(payload), self._row_rules
+        if is_change(fields):
+            return self._change_rules.read(fields, record, is_label)
+        return rules.read(fields, record, False, is_label)
+
+    def _read_prediction(
+        self, source: int, message: bytes, record: RecordLike, result: BatchResult
+    ) -> None:
+        origin = dict(record.headers or ()).get(SOURCE_HEADER)
+        try:
+            if framed := split_value(message, None):
+                message = msgspec.json.encode(self._readers.read(*framed))
+            predicted = read_label(decode_prediction(message).prediction)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            origin = None
+        result.counts["prediction", "read" if origin else "skipped"] += 1
+        if origin:
+            result.scorer_predictions.append(predicted)
+            result.scorer_messages.append((source, origin.decode(errors="replace"), message))
 
 
-def decode_json(value: bytes, max_bytes: int) -> tuple[dict[str, Any], bool]:
-    """An object's fields, and whether they are known to be cells or flat objects of cells.
-
-    Raises `Rejected`, and nothing else, whatever the bytes.
-    """
-    if len(value) > max_bytes:
-        raise Rejected("too_large", f"it is over the limit of {max_bytes} bytes")
-    try:
-        return _decode_shallow(value), True
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return _decode_unusual(value), False
-
-
-def _read_prediction(source: int, message: bytes, record: RecordLike, result: BatchResult) -> None:
-    origin = dict(record.headers or ()).get(SOURCE_HEADER)
-    try:
-        predicted = read_label(decode_prediction(message).prediction)
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        origin = None
-    result.counts["prediction", "read" if origin else "skipped"] += 1
-    if origin:
-        result.scorer_predictions.append(predicted)
-        result.scorer_messages.append((source, origin.decode(errors="replace"), message))
-
-
-def _decode_unusual(value: bytes) -> dict[str, Any]:
-    """For what the typed decoder refuses: bare NaN and Infinity, nested fields, and bad input."""
-    if isinstance(value, UnreadableValue):
-        raise Rejected("unreadable", "the Kafka client could not decode the batch that holds it")
-    try:
-        parsed = json.loads(value.decode().removeprefix("\ufeff"))
-        # Encoding turns NaN and Infinity into null, and refuses an unpaired surrogate.
-        fields = msgspec.json.decode(msgspec.json.encode(parsed))
-    except UnicodeError as error:
-        raise Rejected("invalid_utf8", str(error)) from None
-    except (ValueError, msgspec.DecodeError) as error:
-        raise Rejected("invalid_json", str(error)) from None
-    except RecursionError:
-        raise Rejected("too_deep", _TOO_DEEP) from None
-    if value.count(b"{") + value.count(b"[") > MAX_NESTING:
-        _check_nesting(fields)
-    if not isinstance(fields, dict):
-        raise Rejected("not_an_object", "an event is a JSON object")
-    return fields
-
-
-def _check_nesting(document: Any) -> None:
-    level = [document]
-    for _ in range(MAX_NESTING + 1):
-        if not (level := [each for each in level if type(each) in CONTAINERS]):
-            return
-        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
-    raise Rejected("too_deep", _TOO_DEEP)
+def _as_object(value: object) -> dict[str, Any]:
+    if type(value) is not dict:
+        raise Rejected("not_an_object", "an event is a JSON object, or a record of fields")
+    return value

@@ -1,40 +1,27 @@
 """What an event is, and the rules by which a record's fields make one, whatever their format."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Protocol
 
 import msgspec
 
 from ketflow.data.columns import MAX_FEATURES
+from ketflow.data.nesting import MAX_NAME_LENGTH, NestingError, flatten
 from ketflow.data.times import instant
 from ketflow.data.values import Label, read_label
 from ketflow.data.weights import MAX_WEIGHT
 from ketflow.errors import InputError
+from ketflow_services.classifier.keys import id_in_key, read_key
+from ketflow_services.classifier.paths import has_only, pop_path, within_row
+from ketflow_services.formats.errors import Reason, Rejected
+from ketflow_services.formats.schemas import SchemaReaders
 from ketflow_services.saved.snapshot import SavedRules
 
 MAX_ID_LENGTH = 256
-MAX_NAME_LENGTH = 1024
 SOURCE_HEADER = "ketflow-source"
 
 Id = str | int | float
-Reason = Literal[
-    "too_large",
-    "unreadable",
-    "invalid_utf8",
-    "invalid_json",
-    "not_an_object",
-    "too_deep",
-    "nested_feature",
-    "bad_features",
-    "too_many_features",
-    "bad_id",
-    "bad_label",
-    "bad_time",
-    "bad_weight",
-    "empty_event",
-    "too_many_classes",
-]
 
 CONTAINERS = frozenset({dict, list})
 _TIME_ZERO = 1 << 61
@@ -98,52 +85,66 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     """Why it is a dead letter, unless it turns out to be a waiting event's label."""
 
 
-class Rejected(InputError):
-    """A record that is not an event."""
-
-    def __init__(self, reason: Reason, detail: str) -> None:
-        super().__init__(detail)
-        self.reason = reason
-
-
 def source_of(record: RecordLike) -> str:
     """Names an event within its topic, even where ids repeat."""
     return f"{record.partition}:{record.offset}"
 
 
+def named_fields(rules: SavedRules, declared: Collection[str]) -> set[str]:
+    """Every step of every path in the settings."""
+    paths = rules.id, rules.label, rules.features, rules.time, rules.weight
+    return {step for path in (*paths, *rules.ignore, *declared) for step in (path or "").split(".")}
+
+
 class EventRules:
-    def __init__(self, rules: SavedRules) -> None:
-        self._id, self._label, self._features = rules.id, rules.label, rules.features
-        self._time, self._weight = rules.time, rules.weight
+    def __init__(
+        self,
+        rules: SavedRules,
+        declared: Collection[str] = (),
+        readers: SchemaReaders | None = None,
+        is_enveloped: bool = False,
+    ) -> None:
+        """For the row of an envelope, a path may start at the envelope or at the row."""
+        in_row: Callable[[str], str] = within_row if is_enveloped else str
+        self.id, self.label = in_row(rules.id), in_row(rules.label)
+        self._features = in_row(rules.features)
+
+        def as_feature(path: str) -> str:
+            return in_row(path).removeprefix(f"{self._features}.")
+
+        self._time, self._weight = as_feature(rules.time or ""), as_feature(rules.weight or "")
+        self.paths = [*filter(None, (self.id, self.label, self._time, self._weight))]
+        # A declared feature takes the name under which it was declared.
+        spellings = [(as_feature(name), name) for name in (*declared, rules.time or "")]
+        self._renames = {short: name for short, name in spellings if short and short != name}
         self._day_first = {"time:dmy": True, "time:mdy": False}.get(rules.time_type)
         self._needs_time = rules.label_timeout is not None
-        self._has_extras = bool(rules.time or rules.weight or self._needs_time)
-        self._ignore = frozenset(rules.ignore)
-        self._no_features = self._ignore.union(filter(None, (rules.time, rules.weight)))
+        self._has_extras = bool(self._time or self._weight or self._needs_time)
+        self._ignore = frozenset(map(as_feature, rules.ignore))
+        self._no_features = self._ignore.union(filter(None, (self._time, self._weight)))
+        self._has_paths = any("." in each for each in (*self.paths, self._features, *self._ignore))
+        self._pop: Callable[..., Any] = pop_path if self._has_paths else dict.pop
+        self._readers = readers
         self._good_labels: set[Label] = set()
 
     def read(
-        self,
-        fields: dict[str, Any],
-        record: RecordLike,
-        size: int,
-        is_shallow: bool,
-        is_label: bool,
+        self, fields: dict[str, Any], record: RecordLike, is_shallow: bool, is_label: bool
     ) -> Event:
         """Raises `Rejected` where the fields are no event, and cannot be a label either.
 
-        `is_label` says that they come from the label topic. The record's `size` in bytes, and
-        `is_shallow` where the decoder has found no deep nesting, only save checks.
+        `is_label` says that they come from the label topic. `is_shallow`, where the decoder has
+        found objects at most one deep and no list, only saves checks.
         """
-        label = fields.pop(self._label, None)
+        pop, is_json = self._pop, is_shallow
+        label = pop(fields, self.label, None)
         if label is not None and (type(label) in CONTAINERS or label not in self._good_labels):
             label = self._check_label(label)
-        features = None if is_label else fields.pop(self._features, None)
-        id = fields.pop(self._id, None)
+        id = pop(fields, self.id, None)
+        features = None if is_label else pop(fields, self._features, None)
         has_id = id is not None or bool(record.key)
         # A time, a weight or an ignored field does not make an event of a late label.
         if features is None and fields and not is_label:  # noqa: SIM102
-            if label is None or not has_id or not self._no_features.issuperset(fields):
+            if label is None or not has_id or not self._has_no_features(fields):
                 features, is_shallow = fields, False
         if features is None:
             if label is None:
@@ -155,8 +156,8 @@ class EventRules:
             raise Rejected("bad_features", f"{self._features!r} must be an object")
 
         if id is None:
-            if key := record.key:
-                id = key.decode(errors="backslashreplace")
+            if record.key:
+                id = id_in_key(self.key_of(record), self.id)
             else:
                 id = source_of(record) if record.partition else record.offset
         if type(id) not in _ID_TYPES or len(str(id)) > MAX_ID_LENGTH:
@@ -168,37 +169,58 @@ class EventRules:
             try:
                 if self._has_extras:
                     self._read_extras(event, features, fields, record)
-                for name in self._ignore:
-                    features.pop(name, None)
                 if not is_shallow and not CONTAINERS.isdisjoint(map(type, features.values())):
-                    name = next(name for name in features if type(features[name]) in CONTAINERS)
-                    detail = f"feature {name[:80]!r} is an object or a list"
-                    raise Rejected("nested_feature", detail)
-                if size > MAX_NAME_LENGTH:
+                    features = event.features = flatten(features, self._ignore)
+                else:
+                    for name in self._ignore:
+                        features.pop(name, None)
+                if self._renames:
+                    self._rename(features)
+                # JSON needs a byte for each letter of a name. A schema has the names itself.
+                if not is_json or len(record.value or b"") > MAX_NAME_LENGTH:
                     _check_names(features)
-            except Rejected as error:
+            except (Rejected, NestingError) as error:
                 event.problem = error.reason, str(error)
         return event
+
+    def key_of(self, record: RecordLike) -> Any:
+        return read_key(record.key or b"", record.headers, self._readers)
+
+    def _has_no_features(self, fields: dict[str, Any]) -> bool:
+        paths = self._no_features
+        return has_only(fields, paths) if self._has_paths else paths.issuperset(fields)
 
     def _read_extras(
         self, event: Event, features: dict[str, Any], fields: dict[str, Any], record: RecordLike
     ) -> None:
         """The time and the weight may stand among the features, or beside them."""
-        if self._time and self._time in fields:
-            features[self._time] = fields[self._time]
+        pop, written = self._pop, None
+        if self._time:
+            inner = pop(features, self._time, None)
+            if (written := pop(fields, self._time, None)) is None:
+                written = inner
+            if type(written) in CONTAINERS:
+                written = None
+            if written is not None:
+                features[self._time] = written
         if self._weight:
-            inner = features.pop(self._weight, None)
-            event.weight = read_weight(fields.get(self._weight, inner))
+            inner, outer = pop(features, self._weight, None), pop(fields, self._weight, None)
+            event.weight = read_weight(inner if outer is None else outer)
         if self._needs_time:
             event.partition = record.partition
-            event.time = _TIME_ZERO + self._milliseconds(features, record)
+            event.time = _TIME_ZERO + self._milliseconds(written, record)
 
-    def _milliseconds(self, features: dict[str, Any], record: RecordLike) -> int:
+    def _rename(self, features: dict[str, Any]) -> None:
+        for short, name in self._renames.items():
+            if short in features:
+                features[name] = features.pop(short)
+
+    def _milliseconds(self, written: object, record: RecordLike) -> int:
         if not self._time:
             if record.timestamp is None:
                 raise InputError("--label-timeout needs --time, since a file has no timestamps")
             return min(max(record.timestamp, 0), _TIME_ZERO)
-        if (written := features.get(self._time)) is None:
+        if written is None:
             raise Rejected("bad_time", f"it has no time in {self._time!r}")
         try:
             return round(1000 * instant(written, self._day_first))

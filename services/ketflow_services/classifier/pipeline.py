@@ -25,10 +25,12 @@ from ketflow_services.classifier.decode import RecordDecoder, Topics
 from ketflow_services.classifier.events import Event, Record, RecordLike, source_of
 from ketflow_services.classifier.field_notes import FieldNotes
 from ketflow_services.classifier.join import LabelJoin
+from ketflow_services.classifier.keys import id_in_key, read_key
 from ketflow_services.classifier.models import model_from_bytes, open_model
 from ketflow_services.classifier.pairing import Pairing
 from ketflow_services.classifier.predictions import Predictions
 from ketflow_services.classifier.results import Alert, BatchResult, Counts
+from ketflow_services.formats.schemas import Schemas
 from ketflow_services.saved.snapshot import (
     SNAPSHOT,
     SavedArrivals,
@@ -65,6 +67,7 @@ class Pipeline:
         self.scores = LiveScores()
         self.field_notes = FieldNotes()
         self._topics = Topics(label_topic, prediction_topic)
+        self.schemas = Schemas()
         self._adopt(rules_of(settings), Store())
 
     def process(self, records: Sequence[RecordLike]) -> BatchResult:
@@ -114,6 +117,7 @@ class Pipeline:
         )
         pipeline.counts.update({(kind, outcome): n for kind, outcome, n in stored.counts})
         pipeline.scores = recast(stored.scores, LiveScores)
+        pipeline.schemas = Schemas(stored.schemas)
         pipeline._adopt(stored.rules, Store(disk, stored.store), stored.join, stored.pairing)
         pipeline._store_arrivals(stored.arrivals)
         return pipeline
@@ -130,6 +134,7 @@ class Pipeline:
                 sorted((kind, outcome, n) for (kind, outcome), n in self.counts.items()),
                 self.store.changes(),
                 SavedArrivals([], {}),
+                self.schemas.by_frame,
             )
         )
 
@@ -149,6 +154,8 @@ class Pipeline:
     def replace_model(self, model: HybridQuantumClassifier) -> None:
         """Pending events stay, and their labels are scored against what was emitted for them."""
         self.model = model
+        if self._declared != tuple(model.fields or ()):
+            self._make_decoder()
 
     @property
     def frozen(self) -> bool:
@@ -253,18 +260,30 @@ class Pipeline:
         join: SavedJoin | None = None,
         pairing: SavedPairing | None = None,
     ) -> None:
-        self._rules, self._decoder = rules, RecordDecoder(rules, self._topics)
+        self._rules = rules
+        self._make_decoder()
         self.store, self.join = store, LabelJoin(rules, store, join)
         self._pairing = Pairing(store, self.join.waiting, pairing)
+
+    def _make_decoder(self) -> None:
+        self._declared = tuple(self.model.fields or ())
+        self._decoder = RecordDecoder(self._rules, self._topics, self._declared, self.schemas)
 
     def _store_arrivals(self, arrivals: SavedArrivals) -> None:
         for each in arrivals.events:
             event = SavedWaiting(msgspec.Raw(each.features), each.baseline, each.origin, 1.0, None)
-            self.join.waiting.add(each.id.encode(), 0, event, each.prediction)
+            if self.join.waiting.table.get(key := self._as_key(each.id)):
+                continue
+            self.join.waiting.add(key, 0, event, each.prediction)
             if each.origin and not each.prediction:
                 self._pairing.expect(each.origin)
         for id, label in arrivals.labels.items():
-            self.join.early.add(id.encode(), label)
+            if (key := self._as_key(id)) not in self.join.early:
+                self.join.early.add(key, label)
+
+    def _as_key(self, id: str) -> bytes:
+        """Format 1 took the whole text of a record's key for its id, even that of a struct."""
+        return str(id and id_in_key(read_key(id.encode(), None, None), self._rules.id)).encode()
 
 
 def _without_labels(

@@ -26,6 +26,7 @@ RECORD_OUTCOMES = (
     ("prediction", "read"),  # a scorer's, by the learner
     ("prediction", "skipped"),  # on the scorers' topic, and not theirs
     ("tombstone", "skipped"),
+    ("change", "skipped"),  # Debezium's, that is neither a new row nor a label
     ("invalid", "dead_letter"),
 )
 """Each record counts under exactly one of these."""

@@ -22,7 +22,8 @@ _NO_ID = b"\xff"
 
 _encode = msgspec.msgpack.Encoder().encode
 decode_waiting = msgspec.msgpack.Decoder(SavedWaiting).decode
-decode_features = msgspec.msgpack.Decoder(dict[str, Any]).decode
+_Feature = bool | int | float | str | tuple[str, ...] | None
+decode_features = msgspec.msgpack.Decoder(dict[str, _Feature]).decode
 
 
 def pack_features(features: dict[str, Any]) -> msgspec.Raw:

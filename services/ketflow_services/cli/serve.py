@@ -13,13 +13,23 @@ log = logging.getLogger(__name__)
 
 
 @with_settings(
-    "kafka", "topics", "service", "events", "model", "decisions", "backend", "limits", "http"
+    "kafka",
+    "registry",
+    "topics",
+    "service",
+    "events",
+    "model",
+    "decisions",
+    "backend",
+    "limits",
+    "http",
 )
 def serve(settings: Settings) -> None:
     """Answer the events on a Kafka topic exactly once, and learn from their labels."""
     stop = _stop_on_signal()
     from ketflow_services.classifier.pipeline import Pipeline
     from ketflow_services.cli.compilation import load_kernels_quietly
+    from ketflow_services.kafka.registry import Registry
     from ketflow_services.kafka.topics import ApplicationNames
     from ketflow_services.monitoring.server import serve_http
     from ketflow_services.monitoring.telemetry import Telemetry
@@ -30,6 +40,8 @@ def serve(settings: Settings) -> None:
     names = ApplicationNames.of(settings)
     Pipeline(settings).join.check_rules()
     start_timestamp(settings)
+    if settings.schema_registry:
+        Registry(settings)
     start_logging(settings)
     telemetry = Telemetry(settings.role)
     with serve_http(telemetry, settings.http_host, settings.http_port) as url:

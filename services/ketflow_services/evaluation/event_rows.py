@@ -1,7 +1,7 @@
 """JSON Lines events as rows, each with the label that the file gives it sooner or later."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -41,10 +41,11 @@ class EventRows:
     The learners still get its label no sooner than `run` would learn it.
     """
 
-    def __init__(self, settings: Settings, notes: Notes) -> None:
+    def __init__(self, settings: Settings, notes: Notes, declared: Collection[str]) -> None:
         self.n_unusable = 0
         self._notes, self._store, rules = notes, Store(), rules_of(settings)
-        self._decoder, self._join = RecordDecoder(rules, Topics()), LabelJoin(rules, self._store)
+        self._decoder = RecordDecoder(rules, Topics(), declared)
+        self._join = LabelJoin(rules, self._store)
         self.default_label = self._join.default
         self._counts: Counts = Counter()
         self._n_lines = self._n_rows = self._n_given = 0

@@ -20,7 +20,7 @@ class FileStream:
         self.done: float | None = None
         self._path, self._options = path, options
         self.notes = Notes(path)
-        self._events = EventRows(settings, self.notes)
+        self._events = EventRows(settings, self.notes, [*settings.field, *options.known_features])
 
     @property
     def n_unusable(self) -> int:

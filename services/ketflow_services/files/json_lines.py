@@ -10,6 +10,7 @@ import msgspec
 from ketflow.data.values import read_number
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import CutLine
+from ketflow_services.classifier.paths import within_row
 from ketflow_services.files.batches import LineBatch
 from ketflow_services.files.chunks import LineChunk
 from ketflow_services.files.notes import NEARLY_A_NUMBER, Notes, listed, quoted
@@ -60,7 +61,13 @@ def _note_first_events(start: bytes, options: ReadOptions, notes: Notes) -> None
             notes.add(name, f"{quoted(text)} in {quoted(name)} is text, and is read as a category")
 
 
-def _mentions(data: bytes, field: str) -> bool:
+def _mentions(data: bytes, path: str) -> bool:
+    """By its whole name, or by each step but the places in a list."""
+    steps = [step for step in within_row(path).split(".") if not step.isdigit()]
+    return _has_name(data, path) or (bool(steps) and all(_has_name(data, each) for each in steps))
+
+
+def _has_name(data: bytes, field: str) -> bool:
     spellings = (json.dumps(field, ensure_ascii=escaped) for escaped in (False, True))
     return any(spelling.encode(errors="replace") in data for spelling in spellings)
 

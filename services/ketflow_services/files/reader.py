@@ -58,6 +58,11 @@ def _read_any(
             raise InputError(f"the file is {what}")
     if source.starts_with(b"PAR1\x15"):
         yield from _read_parquet(source, path, options, notes)
+    elif source.starts_with(b"Obj\x01"):
+        from ketflow_services.files.avro import avro_as_lines
+
+        for lines in read_json_lines(avro_as_lines(source.stream), options, notes):
+            yield replace(lines, done=source.done)
     else:
         for batch in _read_text(source, path, options, notes):
             yield replace(batch, done=source.done)

@@ -5,7 +5,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 InstanceState = Literal[
-    "starting", "restoring", "waiting_for_model", "standby", "active", "disconnected", "stopping"
+    "starting",
+    "restoring",
+    "waiting_for_model",
+    "waiting_for_registry",
+    "standby",
+    "active",
+    "disconnected",
+    "stopping",
 ]
 
 STALL_SECONDS = 120.0

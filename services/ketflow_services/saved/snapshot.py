@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from ketflow.saved.container import Format
+from ketflow_services.saved.schema import SavedSchema
 from ketflow_services.saved.store import SavedChanges
 
 _Label = bool | int | float | str
@@ -111,6 +112,8 @@ class SavedSnapshot(Struct):
     """What the store's disk lacks."""
     arrivals: SavedArrivals
     """Only a migration leaves any."""
+    schemas: dict[bytes, SavedSchema]
+    """By the frame that names each."""
 
 
 SNAPSHOT = Format("snapshot", 2, SavedSnapshot)

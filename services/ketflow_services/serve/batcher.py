@@ -18,6 +18,7 @@ from ketflow_services.kafka.topics import topic_ids
 from ketflow_services.serve.context import Every, ServiceContext
 from ketflow_services.serve.merge import MergedConsumer
 from ketflow_services.serve.positions import is_recreated, starting_positions
+from ketflow_services.serve.schema_source import fetch_schemas
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,8 @@ class Batcher:
         ends = context.cluster.end_offsets(partitions)
         self.positions = starting_positions(context, ends, stored, topic_ids)
         """Past everything that `take` has returned."""
+        self.has_new_schemas = False
+        """Whether the last batch that was processed has brought any."""
         self._context, self._topic_ids = context, topic_ids
         self._limit, self._most = _SMALLEST_LIMIT, context.settings.batch_size
         self._closed_at = time.monotonic()
@@ -71,6 +74,7 @@ class Batcher:
     def process(self, pipeline: Pipeline, records: Sequence[ConsumerRecord]) -> BatchResult:
         if not records:
             return BatchResult()
+        self.has_new_schemas = fetch_schemas(self._context, records, pipeline.schemas)
         started = time.monotonic()
         with self._context.computing():
             batch = pipeline.process(records)

@@ -13,6 +13,7 @@ import numpy as np
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.kafka.limits import TopicLimits, read_limits
 from ketflow_services.kafka.port import Cluster, ConsumerRecord
+from ketflow_services.kafka.registry import Registry
 from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.logs import fields
 from ketflow_services.monitoring.health import InstanceState
@@ -56,6 +57,10 @@ class ServiceContext:
     def limits(self) -> dict[str, TopicLimits]:
         """Of the topics that answers go to."""
         return {topic: read_limits(self.cluster, topic) for topic in self.names.outputs}
+
+    @cached_property
+    def registry(self) -> Registry | None:
+        return Registry(self.settings) if self.settings.schema_registry else None
 
     def enter(self, state: InstanceState) -> None:
         if self.telemetry.health.state != state:

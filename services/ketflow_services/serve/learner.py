@@ -133,6 +133,7 @@ class _Leader:
         if frozen != pipeline.frozen:
             log.info("learning frozen" if frozen else "learning resumed")
         pipeline.reconfigure(replace(context.settings, freeze=frozen))
+        pipeline.schemas.by_frame = {}  # This may be another registry, with other ids.
         refusal = ""
         if control.rollback_id not in (b"", self._state.rollback_id):
             refusal = self._roll_back(control)
@@ -209,6 +210,8 @@ class _Leader:
 
     def _can_replay(self, batch: BatchResult) -> bool:
         """Jobs on another backend may cost time or money, and a device never repeats a result."""
+        if self._batcher.has_new_schemas:  # A replay has only those of its snapshot.
+            return False
         native = self._context.settings.backend == "native"
         return native and not self._compacted and not any(t.failure for t in batch.trainings)
 

@@ -12,6 +12,7 @@ import numpy as np
 from ketflow.arrays import Doubles, Ints
 from ketflow.compiled.jit import kernel
 from ketflow.data.columns import Kind
+from ketflow.data.nesting import LISTS
 from ketflow.data.times import read_clock, read_time, wall_clock
 from ketflow.data.values import is_code, read_number
 from ketflow.data.words import split_words
@@ -20,8 +21,12 @@ from ketflow.hashing import text_hash
 
 _CACHE_BYTES = 24 << 20
 _BYTES_PER_ENTRY = 150
-_CONTAINERS = (Mapping, list, tuple, set, frozenset, np.ndarray)
+_CONTAINERS = (Mapping, *LISTS)
 _pack_one = Struct("3d").pack
+
+
+class Nested(Exception):
+    """A value is an object or a list, so its row must be flattened first."""
 
 
 class _Cache(dict[Any, bytes]):
@@ -30,13 +35,17 @@ class _Cache(dict[Any, bytes]):
     n_bytes = 0
 
     def __missing__(self, value: Any) -> bytes:
-        if not isinstance(value, str):
+        if isinstance(value, str):
+            packed, size = _read_text(value.strip()), len(value)
+        elif _is_set(value):
+            packed, size = _read_set(value), sum(map(len, value)) + _BYTES_PER_ENTRY * len(value)
+        else:
             return _read_other(value)
         if self.n_bytes > _CACHE_BYTES:
             self.clear()
             self.n_bytes = 0
-        self[value] = packed = _read_text(value.strip())
-        self.n_bytes += len(value) + len(packed) + _BYTES_PER_ENTRY
+        self[value] = packed
+        self.n_bytes += size + len(packed) + _BYTES_PER_ENTRY
         return packed
 
 
@@ -52,10 +61,13 @@ def pack_values(values: Iterable[Any], names: Iterable[Hashable]) -> bytes:
         return b"".join(map(_cached, values))
     except TypeError:
         for name, value in zip(names, values, strict=False):
-            if isinstance(value, _CONTAINERS) or not isinstance(value, Hashable):
+            if isinstance(value, _CONTAINERS):
+                if not _is_set(value):
+                    raise Nested from None
+            elif not isinstance(value, Hashable):
                 raise InputError(
                     f"feature {str(name)!r} holds a {type(value).__name__}; "
-                    "features are numbers, booleans, text, times or missing"
+                    "features are numbers, booleans, text, times, objects, lists or missing"
                 ) from None
         raise
 
@@ -65,6 +77,31 @@ def pack_numbers(numbers: Any) -> bytes:
     packed = np.empty((len(numbers), 3))
     packed[:, :2], packed[:, 2] = (1, Kind.NUMBER), numbers
     return packed.tobytes()
+
+
+def members_and_words(members: Iterable[str]) -> list[str]:
+    """What a set has cells for, in an order that does not depend on its own.
+
+    >>> members_and_words(["web", "Gift card", "web", " "])
+    ['Gift card', 'card', 'gift', 'web']
+    """
+    found = set(map(str.strip, members)) - {""}
+    for member in [each for each in found if " " in each or not each.isascii()]:
+        if len(words := split_words(member)) > 1:
+            found.update(words)
+    return sorted(found)
+
+
+def _is_set(value: object) -> bool:
+    return type(value) is tuple and all(type(each) is str for each in value)
+
+
+def _read_set(members: tuple[str, ...]) -> bytes:
+    """Words alone: no cell stands for the whole set."""
+    hashes = list(map(text_hash, members_and_words(members)))
+    cells = [float(Kind.WORD)] * (2 * len(hashes))
+    cells[1::2] = hashes
+    return array("d", [len(hashes), *cells]).tobytes()
 
 
 def _read_other(value: object) -> bytes:

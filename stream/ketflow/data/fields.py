@@ -56,7 +56,9 @@ def inferred_types(rows: Table) -> dict[str, tuple[str, str]]:
         for kind in counts.keys() & _TYPE_OF_KIND:
             totals[_TYPE_OF_KIND[kind]] += counts[kind]
         commonest = max(totals, key=totals.__getitem__)
-        if commonest == "category" and counts.get(Kind.WORD, 0) > 2 * totals[commonest]:
+        if not totals[commonest] and Kind.WORD in counts:
+            commonest = "set"
+        elif commonest == "category" and counts.get(Kind.WORD, 0) > 2 * totals[commonest]:
             commonest = "text"
         found[name] = commonest, AMBIGUOUS if Kind.DAY_FIRST in counts else ""
     return found
@@ -99,13 +101,17 @@ class Fields:
 
 
 @inline
-def _converted(declared: int, kind: int, value: float, is_first: bool) -> tuple[int, float]:
+def _converted(
+    declared: int, kind: int, value: float, is_first: bool, is_set: bool
+) -> tuple[int, float]:
     """The cell's new kind and value. The kind is -1 if it goes."""
     if declared == _NUMBER:
         return Kind.NUMBER.value if kind in (Kind.NUMBER.value, Kind.DIGITS.value) else -1, value
     if declared < _TIME:
         if kind == Kind.NUMBER:
             return Kind.CATEGORY.value, float(mixed(np.float64(value + 0.0).view(np.int64)))
+        if is_set:
+            return kind, value
         if is_first:
             return Kind.CATEGORY.value, value
         is_word = declared == _TEXT and kind in (Kind.WORD.value, Kind.ALIAS.value)
@@ -126,13 +132,14 @@ def _convert(
     """In place, for a compact table."""
     index, n = build_index(fields, len(fields)), 0
     for row in range(len(spans)):
-        start, before = spans[row, 0], 1
+        start, before, is_set = spans[row, 0], 1, False
         spans[row, 0] = n
         for cell in range(start, spans[row, 1]):
             field, kind, value = keys[cell] & ~KIND_MASK, keys[cell] & KIND_MASK, values[cell]
             at = index[probe(index, fields, field)]
             if at >= 0:
-                kind, value = _converted(types[at], kind, value, field != before)
+                is_set = kind == Kind.WORD and (is_set or field != before)
+                kind, value = _converted(types[at], kind, value, field != before, is_set)
             keys[n], values[n], before = field | kind, value, field
             n += kind >= 0
         spans[row, 1] = n

@@ -31,6 +31,10 @@ def frame_kind(value: object) -> str | None:
     return None
 
 
+def frame_rows(frame: Any) -> list[dict[Any, Any]]:
+    return list(frame.to_dict("records") if frame_kind(frame) == "pandas" else frame.to_dicts())
+
+
 def label_list(labels: Any) -> Sequence[Any]:
     """Plain values from a list, an array or a series."""
     if isinstance(labels, Sequence) and not isinstance(labels, str):

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ketflow.arrays import Ints
-from ketflow.data.cells import pack_numbers, pack_values, unpack
+from ketflow.data.cells import Nested, pack_numbers, pack_values, unpack
 from ketflow.data.columns import MAX_FEATURES, name_order, plain_name
-from ketflow.data.frames import Frame, frame_kind
+from ketflow.data.frames import Frame, frame_kind, frame_rows
+from ketflow.data.nesting import flatten
 from ketflow.data.table import Table
 from ketflow.errors import InputError
 from ketflow.hashing import field_key
@@ -58,7 +59,10 @@ def read_row(row: Row) -> Table:
         # For one row, `hypot` is quicker than numpy.
         if math.isfinite(math.hypot(*values)) and _NUMPY_TIMES.isdisjoint(map(type, values)):
             return Table(layout.names, layout.whole_row, layout.fields, numbers)
-    packed = np.frombuffer(pack_values(values, layout.labels))
+    try:
+        packed = np.frombuffer(pack_values(values, layout.labels))
+    except Nested:
+        return read_row(flatten(row))
     return Table(layout.names, *unpack(packed, layout.fields, layout.whole_row[0, 1:], False))
 
 
@@ -67,7 +71,10 @@ def read_rows(rows: RowsLike) -> list[Table]:
     if isinstance(rows, Table):
         return [rows]
     if not isinstance(rows, Sequence):
-        return [_read_frame(rows)]
+        try:
+            return [_read_frame(rows)]
+        except Nested:
+            return read_rows(frame_rows(rows))
     items: Sequence[Any] = rows
     kinds = set(map(type, items))
     if kinds == {Table}:
@@ -100,6 +107,13 @@ class TableBuilder:
 
 
 def _read_mappings(rows: Sequence[Row], are_plain: bool) -> Table:
+    try:
+        return _read_flat(rows, are_plain)
+    except Nested:
+        return _read_flat(list(map(flatten, rows)), True)
+
+
+def _read_flat(rows: Sequence[Row], are_plain: bool) -> Table:
     """Only a plain dict is sure to raise `KeyError` for a key that it lacks."""
     if len(rows) == 1:
         return read_row(rows[0])

@@ -15,6 +15,7 @@ _MAIN_KINDS = {
     "number": Kind.NUMBER,
     "category": Kind.CATEGORY,
     "text": Kind.CATEGORY,
+    "set": Kind.WORD,
     "time": Kind.TIME,
 }
 
@@ -29,7 +30,7 @@ def field_uses(sample: Table, network: Network) -> list[FieldUse]:
         (kind, note), unused = types[column.name], ""
         if kind == "number":
             unused = _CONSTANT if column in quantities and column not in scaled else ""
-        elif (values == values[0]).all():
+        elif kind != "set" and (values == values[0]).all():
             unused = _CONSTANT
         elif kind != "time" and column.name not in recurring:
             unused = "" if Column(column.name, Kind.NUMBER) in scaled else _UNIQUE

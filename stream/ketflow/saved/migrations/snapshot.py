@@ -40,4 +40,5 @@ def snapshot_from_1(body: dict[str, Any]) -> dict[str, Any]:
         | {"weights": [1] * len(truths), "first_classes": list(dict.fromkeys(truths))[:2]},
         "store": {"number": 0, "deletes": [], "puts": {}, "prefixes": [], "totals": {}},
         "arrivals": {"events": events, "labels": labels},
+        "schemas": {},
     }

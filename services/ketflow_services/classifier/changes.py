@@ -1,0 +1,59 @@
+"""Debezium's changes: a new row is an event, and an update that gives it a label is that label."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ketflow_services.classifier.events import Event, EventRules, RecordLike
+from ketflow_services.classifier.keys import id_in_key
+from ketflow_services.classifier.paths import get_path, pop_path
+from ketflow_services.formats.errors import Rejected
+from ketflow_services.formats.json import read_json
+
+# Create, snapshot read, update, delete, truncate and message.
+_OPERATIONS = ("c", "r", "u", "d", "t", "m")
+# In place of a large column that an update has not changed.
+_UNCHANGED = "__debezium_unavailable_value"
+
+
+def is_change(fields: dict[str, Any]) -> bool:
+    if fields.get("op") not in _OPERATIONS:
+        return False
+    return any(type(fields.get(name)) is dict for name in ("after", "before")) or (
+        type(source := fields.get("source")) is dict and "connector" in source
+    )
+
+
+@dataclass
+class ChangeRules:
+    row_rules: EventRules
+
+    def read(self, change: dict[str, Any], record: RecordLike, is_label: bool) -> Event | None:
+        """None for a change that is neither an event nor a label."""
+        rules, operation = self.row_rules, change["op"]
+        if operation not in "cru":
+            return None
+        row, before = _row(change.pop("after", None)), _row(change.pop("before", None))
+        if row is None:
+            raise Rejected("empty_event", "it is a Debezium change with no row in 'after'")
+        for path in rules.paths:  # Such as source.ts_ms for the time.
+            if (value := get_path(change, path)) is not None and get_path(row, path) is None:
+                row[path] = value
+        if is_label := is_label or operation == "u":
+            label = get_path(row, rules.label)
+            if label in (None, "", _UNCHANGED) or (
+                operation == "u" and before and get_path(before, rules.label) == label
+            ):
+                return None
+        key = rules.key_of(record) if record.key else None
+        if type(key) is dict and (rules.id in key or get_path(row, rules.id) is None):
+            # The key is the row's primary key. A column called id may be only a part of it.
+            if len(key) == 1:
+                pop_path(row, next(iter(key)))
+            row[rules.id] = id_in_key(key)
+        return rules.read(row, record, False, is_label)
+
+
+def _row(value: Any) -> dict[str, Any] | None:
+    """MongoDB's connector sends a document as text."""
+    row = read_json(value.encode()) if value and type(value) is str else value
+    return row if type(row) is dict else None
