@@ -2,11 +2,17 @@
 
 import ssl
 import threading
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tools.kafka.broker import HOST, missing_program
 from tools.kafka.registry import SchemaRegistry
@@ -66,3 +72,17 @@ class _Forward(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def write_certificate(folder):
+    """Self-signed, for loopback. Returns its file and its key's."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=registry")
+    dates = now - timedelta(days=1), now + timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *dates)
+    host = x509.SubjectAlternativeName([x509.IPAddress(ip_address(HOST))])
+    certificate = builder.add_extension(host, critical=False).sign(key, SHA256())
+    paths = folder / "certificate.pem", folder / "key.pem"
+    paths[0].write_bytes(certificate.public_bytes(Encoding.PEM))
+    paths[1].write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    return paths

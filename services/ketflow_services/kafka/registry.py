@@ -102,11 +102,12 @@ class Registry:
             _check_size(schema.n_bytes)
 
     def _get(self, path: str) -> _Schema | None:
-        found = self._ask(path, _Schema)
-        # A proxy, or a wrong URL, says "not found" to everything.
-        if found is None and self._ask("/schemas/types", list[str]) is None:
+        if found := self._ask(path, _Schema):
+            return found
+        # A proxy with no registry behind it, or a wrong URL, says "not found" to everything.
+        if self._ask("/schemas/types", list[str]) is None:
             raise self._down("nothing there has the registry's API; check the URL's path")
-        return found
+        return self._ask(path, _Schema)  # It may only just have come back.
 
     def _ask(self, path: str, answer: type[T], body: object = None) -> T | None:
         """None for status 404. Each URL is tried in turn, and the one that answers stays first."""

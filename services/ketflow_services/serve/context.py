@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -51,6 +51,8 @@ class ServiceContext:
     instance: str
     """Unique to this run of the service, and the same with each of its connections."""
     is_computing: bool = False
+    as_output: Callable[[bytes], bytes] | None = None
+    """Turns a prediction into the output's format, where that is not JSON."""
     _probe: Every = field(default_factory=lambda: Every(2))
 
     @cached_property

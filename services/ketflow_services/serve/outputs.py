@@ -1,7 +1,7 @@
 """A batch's predictions, dead letters and alerts as messages that their topics will accept."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
 
 import msgspec
@@ -9,6 +9,7 @@ import msgspec
 from ketflow_services.classifier.events import SOURCE_HEADER, source_of
 from ketflow_services.classifier.predictions import decode_prediction
 from ketflow_services.classifier.results import BatchResult
+from ketflow_services.formats.framing import VALUE_HEADER
 from ketflow_services.kafka.limits import TopicLimits, envelope_bytes
 from ketflow_services.kafka.port import ConsumerRecord, Message, Partition
 from ketflow_services.logs import fields
@@ -42,7 +43,8 @@ def outputs_of(
     if answered:
         pairs = [pair for pair in pairs if not is_answered(pair[0])]
     topic = limits[names.predictions]
-    predictions = [_answer(record, value, topic, is_prediction=True) for record, value in pairs]
+    as_output = context.as_output or bytes
+    predictions = [_answer(record, value, topic, as_output) for record, value in pairs]
     if name_sources:
         predictions = [
             (key, value, [*headers, (SOURCE_HEADER, source_of(record).encode())])
@@ -63,17 +65,32 @@ def outputs_of(
 
 
 def _answer(
-    record: ConsumerRecord, value: bytes, topic: TopicLimits, is_prediction: bool = False
+    record: ConsumerRecord,
+    value: bytes,
+    topic: TopicLimits,
+    as_output: Callable[[bytes], bytes] | None = None,
 ) -> Message:
+    """`as_output` is for a prediction."""
     key, headers = record.key, record.headers
+    if headers and as_output:  # The event's schema is not that of its prediction.
+        headers = [each for each in headers if each[0] != VALUE_HEADER]
     copied = envelope_bytes(key, headers)
     if copied > _MAX_COPIED_BYTES:
         log.warning("key and headers are too large to carry over", extra=_place(record))
         key, headers, copied = None, (), 0
-    if copied + len(value) > topic.max_bytes and is_prediction:
+    written = as_output(value) if as_output else value
+    if copied + len(written) > topic.max_bytes and as_output:
         log.warning("a prediction lists only the classes that fit its topic", extra=_place(record))
-        value = _with_likeliest_classes(value, topic.max_bytes - copied)
-    return _own_key(record, topic) if key is None else key, value, headers
+        written = _shortened(value, as_output, topic.max_bytes - copied)
+    return _own_key(record, topic) if key is None else key, written, headers
+
+
+def _shortened(message: bytes, as_output: Callable[[bytes], bytes], max_bytes: int) -> bytes:
+    while (excess := len(written := as_output(message)) - max_bytes) > 0:
+        if (shorter := _with_likeliest_classes(message, len(message) - excess)) == message:
+            break
+        message = shorter
+    return written
 
 
 def _own_key(record: ConsumerRecord, topic: TopicLimits) -> bytes | None:

@@ -1,4 +1,4 @@
-"""Fetches the schemas that a batch names, and waits for as long as the registry is down."""
+"""The service's requests to the schema registry, which is waited for as long as it is down."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -29,7 +29,7 @@ def fetch_schemas(
     needed, fetched = _frames(records), {}
     for frame in needed - schemas.by_frame.keys():
         context.on_wait()
-        if schema := when_registry_answers(context, partial(registry.fetch, schema_id(frame))):
+        if schema := _once_it_answers(context, partial(registry.fetch, schema_id(frame))):
             log.info("schema", extra=fields(id=str(schema_id(frame)), type=schema.type))
             fetched[frame] = schema
     if fetched:
@@ -37,7 +37,16 @@ def fetch_schemas(
     return bool(fetched)
 
 
-def when_registry_answers(context: ServiceContext, request: Callable[[], T]) -> T:
+def register_output(context: ServiceContext) -> None:
+    settings = context.settings
+    if context.registry and settings.output_format == "avro" and settings.role != "learner":
+        from ketflow_services.serve.avro_output import AvroOutput
+
+        register = partial(AvroOutput, context.registry, context.names.predictions)
+        context.as_output = _once_it_answers(context, register)
+
+
+def _once_it_answers(context: ServiceContext, request: Callable[[], T]) -> T:
     state, reminder = context.telemetry.health.state, None
     while True:
         try:

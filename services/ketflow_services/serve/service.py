@@ -16,6 +16,7 @@ from ketflow_services.logs import fields
 from ketflow_services.monitoring.telemetry import Telemetry
 from ketflow_services.serve.context import ServiceContext, Stopped
 from ketflow_services.serve.learner import run_learner
+from ketflow_services.serve.schema_source import register_output
 from ketflow_services.serve.scorer import run_scorer
 from ketflow_services.serve.start import ensure_start
 from ketflow_services.settings import Settings
@@ -42,6 +43,7 @@ def run_service(settings: Settings, telemetry: Telemetry, stop: threading.Event)
                     is_checked = True
                 context = ServiceContext(settings, names, cluster, telemetry, stop, instance)
                 ensure_start(context)
+                register_output(context)
                 run_role(context)
         # A stray BrokenPipeError would otherwise end the process silently, as it should `run`.
         except (RetriableError, ConnectionError, BackendError) as error:
