@@ -20,6 +20,7 @@ BENCHMARKS = (
     "interfaces",
     "monitoring",
     "kafka_speed",
+    "formats",
     "kafka_faults",
     "kafka_memory",
     "late_speed",

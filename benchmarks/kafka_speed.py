@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -29,7 +29,7 @@ from tools.kafka.harness import Instance, Topics, wait_until
 
 COMMIT_INTERVAL = "0.1"
 PEER = "Quix Streams + ARF"
-PEER_PACKAGES = ["quixstreams==3.28.1", "river==0.28.0"]
+PEER_PACKAGES = ["quixstreams[avro,protobuf]==3.28.1", "river==0.28.0"]
 CLIENTS = ["confluent", "kafka-python"]
 WARM_UP = 4000
 
@@ -42,12 +42,14 @@ class Bench:
         self._servers, self._data, self._folder = servers, data, folder
         self._peer_python = peer_python
         self._topics = Topics(servers)
+        self.recode: Callable[[bytes], bytes] = bytes
+        """Turns an event's JSON into the format of a backlog."""
 
     @contextmanager
-    def peer(self, name: str, mode: str = "plain") -> Iterator[list[int]]:
+    def peer(self, name: str, mode: Sequence[str] = ()) -> Iterator[list[int]]:
         script = POM.with_name("quix_arf.py")
         process = subprocess.Popen(
-            [self._peer_python, "-Wignore", script, self._servers, name, COMMIT_INTERVAL, mode]
+            [self._peer_python, "-Wignore", script, self._servers, name, COMMIT_INTERVAL, *mode]
         )
         try:
             yield [process.pid]
@@ -56,8 +58,10 @@ class Bench:
             process.wait()
 
     @contextmanager
-    def ketflow(self, client: str, name: str, scorers: int = 0) -> Iterator[list[int]]:
-        flags = ["--bootstrap-servers", self._servers, "--application-id", name]
+    def ketflow(
+        self, client: str, name: str, scorers: int = 0, flags: Sequence[str] = ()
+    ) -> Iterator[list[int]]:
+        flags = [*flags, "--bootstrap-servers", self._servers, "--application-id", name]
         flags += ["--client", client, "--commit-interval", COMMIT_INTERVAL]
         if scorers:
             with Instance([*flags, "--role", "learner"], self._folder) as learner:
@@ -84,7 +88,7 @@ class Bench:
             producer.begin_transaction()
             for id, (features, label) in enumerate(islice(rows, count), WARM_UP):
                 value = event(id, features, label) if labelled else event(id, features)
-                producer.produce(f"{name}-events", value, partition=id % partitions)
+                producer.produce(f"{name}-events", self.recode(value), partition=id % partitions)
             producer.flush()
             cpu = cpu_seconds(processes)
             producer.commit_transaction()
@@ -137,7 +141,7 @@ class Bench:
         name, rows = f"speed-{uuid.uuid4().hex[:8]}", elec2_rows(self._data)
         self._topics.create(f"{name}-events", partitions)
         self._topics.create(f"{name}-predictions")
-        first = [event(id, *row) for id, row in enumerate(islice(rows, WARM_UP))]
+        first = [self.recode(event(id, *row)) for id, row in enumerate(islice(rows, WARM_UP))]
         self._topics.write(f"{name}-events", first)
         with start(name) as processes:
             self._topics.read(f"{name}-predictions", WARM_UP)
@@ -152,7 +156,9 @@ def peer_environment() -> Path:
     folder = CACHE / "peer"
     if not folder.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    subprocess.run([folder / "bin/pip", "install", "--quiet", *PEER_PACKAGES], check=True)
+    subprocess.run(
+        [folder / "bin/python", "-m", "pip", "install", "--quiet", *PEER_PACKAGES], check=True
+    )
     return folder / "bin/python"
 
 

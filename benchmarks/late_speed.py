@@ -37,7 +37,7 @@ def main() -> None:
     delay, count = (100_000, 50_000) if arguments.quick else (1_000_000, 200_000)
 
     def rows(servers: str, bench: Bench):
-        services: dict[str, Start] = {"Quix Streams + ARF": partial(bench.peer, mode="join")}
+        services: dict[str, Start] = {"Quix Streams + ARF": partial(bench.peer, mode=["join"])}
         for client in arguments.client or CLIENTS:
             services[f"ketflow, {client}"] = partial(bench.ketflow, client)
         peer = None

@@ -135,7 +135,7 @@ class EventRules:
         `is_label` says that they come from the label topic. `is_shallow`, where the decoder has
         found objects at most one deep and no list, only saves checks.
         """
-        pop, is_json = self._pop, is_shallow
+        pop = self._pop
         label = pop(fields, self.label, None)
         if label is not None and (type(label) in CONTAINERS or label not in self._good_labels):
             label = self._check_label(label)
@@ -177,7 +177,8 @@ class EventRules:
                 if self._renames:
                     self._rename(features)
                 # JSON needs a byte for each letter of a name. A schema has the names itself.
-                if not is_json or len(record.value or b"") > MAX_NAME_LENGTH:
+                value = record.value or b""
+                if len(value) > MAX_NAME_LENGTH or value[:1] != b"{" or record.headers:
                     _check_names(features)
             except (Rejected, NestingError) as error:
                 event.problem = error.reason, str(error)

@@ -17,6 +17,7 @@ LISTS = (list, tuple, set, frozenset, np.ndarray)
 _PLAIN_NUMBERS = frozenset({float, int, bool, type(None)})
 _PLAIN = _PLAIN_NUMBERS | {str}
 _TEXT = {str}
+_MOST_NAMES = 256
 
 Flat = dict[str, Any]
 
@@ -49,20 +50,38 @@ def _add_object(
 ) -> None:
     if depth > MAX_DEPTH or len(prefix) > MAX_NAME_LENGTH:
         raise _past_limit(prefix, depth)
+    names = _names_under(prefix)
     for key, value in fields.items():
-        if (name := f"{prefix}{key}") in skip:
+        name, kind = names[key], type(value)
+        if skip and name in skip:
             continue
-        if (kind := type(value)) not in _PLAIN:
+        if kind not in _PLAIN:
             if kind is dict or (kind is not list and isinstance(value, Mapping)):
                 _add_object(flat, value, name + ".", skip, depth + 1)
                 continue
-            if isinstance(value, LISTS) and not (
-                value := _add_list(flat, value, name, skip, depth)
-            ):
-                continue
+            if isinstance(value, LISTS):
+                value = _add_list(flat, value, name, skip, depth)
+                if not value:
+                    continue
         if name in flat:
             raise _clash(name)
         flat[name] = value
+
+
+class _Names(dict[Any, str]):
+    """A name that is used again has its hash already, for every later lookup too."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+
+    def __missing__(self, key: object) -> str:
+        name = f"{self._prefix}{key}"
+        if type(key) is str and len(self) < _MOST_NAMES and len(name) < _MOST_NAMES:
+            self[key] = name
+        return name
+
+
+_names_under = lru_cache(maxsize=256)(_Names)
 
 
 def _add_list(
