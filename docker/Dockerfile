@@ -17,7 +17,7 @@ ENV NUMBA_CPU_NAME=generic \
 
 # hadolint ignore=DL3006
 FROM base-${TARGETARCH} AS build
-ARG EXTRAS=confluent,zarr
+ARG EXTRAS=confluent,registry,zarr
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY stream stream
