@@ -142,8 +142,12 @@ class EventSettings(Group):
 
 @group("files")
 class FileSettings(Group):
-    """What a CSV file's own cells can leave in doubt."""
+    """What a table's own cells can leave in doubt."""
 
+    header: bool = setting(
+        True, "Whether a CSV file or a worksheet has a header. If not, its columns are 1, 2, 3, ..."
+    )
+    worksheet: str | None = setting(None, "The sheet to read, of a workbook that has several.")
     decimal: Literal["point", "comma"] | None = setting(
         None, "The decimal mark of a CSV file whose numbers leave it in doubt."
     )
@@ -266,11 +270,23 @@ class KafkaSettings(Group):
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = setting(
         "PLAINTEXT", "How to connect to the brokers."
     )
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = setting(
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = setting(
         "PLAIN", "How to log in. The password comes from KETFLOW_SASL_PASSWORD."
     )
     sasl_username: str | None = setting(None, "The name to log in with.")
     sasl_password: str | None = setting(None, "The password to log in with.", secret=True)
+    oauth_token_url: str | None = setting(None, "The token endpoint, for OAUTHBEARER.")
+    oauth_client_id: str | None = setting(
+        None, "The client's id there. Its secret comes from KETFLOW_OAUTH_CLIENT_SECRET."
+    )
+    oauth_client_secret: str | None = setting(None, "The client's secret.", secret=True)
+    oauth_scope: str | None = setting(None, "The scopes to ask for, with blanks between them.")
+    oauth_extension: dict[str, str] = setting(
+        {}, "A SASL extension for the brokers, such as logicalCluster=lkc-1. May be repeated."
+    )
+    oauth_ca_file: Path | None = setting(
+        None, "Certificates to trust at the token endpoint, in PEM. Default: the system's."
+    )
     ssl_ca_file: Path | None = setting(None, "Certificates to trust, in PEM.")
     ssl_cert_file: Path | None = setting(None, "This client's certificate, in PEM.")
     ssl_key_file: Path | None = setting(None, "This client's private key, in PEM.")
@@ -284,6 +300,10 @@ class KafkaSettings(Group):
     request_timeout: float = setting(
         15.0, "Seconds to wait for a broker's answer.", low=0.1, high=300
     )
+
+    @property
+    def uses_oauth(self) -> bool:
+        return self.sasl_mechanism == "OAUTHBEARER"
 
 
 @group("registry")

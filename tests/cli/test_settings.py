@@ -134,7 +134,8 @@ def row_of(setting):
     meaning = setting.metadata["help"] + " Secret." * setting.metadata["secret"]
     if get_origin(kind) is Literal:
         meaning += f" One of {', '.join(f'`{choice}`' for choice in get_args(kind))}."
-    return f"| `{setting.name}` | {shown.lower() if default is False else shown} | {meaning} |"
+    shown = shown.lower() if isinstance(default, bool) else shown
+    return f"| `{setting.name}` | {shown} | {meaning} |"
 
 
 def test_the_manual_has_a_true_table_for_each_group():

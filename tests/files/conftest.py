@@ -2,8 +2,12 @@ import json
 
 import pytest
 
+from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.cli.options import read_options
+from ketflow_services.files.process import process_file
 from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.reader import read_batches
+from ketflow_services.settings import Settings
 
 
 @pytest.fixture
@@ -17,3 +21,18 @@ def read(tmp_path):
         return [json.loads(event) for batch in batches for event in batch.events()]
 
     return read
+
+
+@pytest.fixture
+def predict(tmp_path):
+    """Write a file and return what `ketflow run` would print for it."""
+
+    def predict(content, name="data", **chosen):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        settings = Settings(**chosen, given=frozenset(chosen))
+        pipeline = Pipeline(settings)
+        batches = process_file(path, pipeline, read_options(settings, pipeline.model))
+        return [line for batch, _ in batches for line in batch.predictions.messages()]
+
+    return predict

@@ -5,7 +5,11 @@ import gzip
 import io
 import json
 import os
+import select
+import subprocess
+import sys
 from decimal import Decimal
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -13,6 +17,7 @@ import pytest
 from ketflow.errors import InputError
 from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.reader import read_batches
+from tests.support.command import KETFLOW
 
 
 def parquet(frame):
@@ -126,3 +131,20 @@ def test_a_live_pipe_yields_each_row_while_it_is_still_open(tmp_path, start, row
             writer.write(row)
             assert len(next(batches)) == 1
         batches.close()
+
+
+def test_a_pipe_is_read_without_select_which_windows_has_only_for_sockets(monkeypatch):
+    monkeypatch.delattr(select, "select")
+    n_rows = 400_000  # more than is read ahead
+    writer = [sys.executable, "-c", f"print('x,label\\n' + '12345,a\\n' * {n_rows})"]
+    with subprocess.Popen(writer, stdout=subprocess.PIPE) as process:
+        monkeypatch.setattr(sys, "stdin", process.stdout)
+        assert sum(map(len, read_batches(Path("-"), ReadOptions()))) == n_rows
+
+
+def test_a_command_that_fails_exits_while_its_pipe_is_still_open():
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([*KETFLOW, "run", "-"], **pipes) as process:
+        process.stdin.write(b"x,x,label\n")
+        assert process.wait(60) == 1
+        assert len(process.stderr.readlines()) == 1

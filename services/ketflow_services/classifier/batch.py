@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import msgspec
 
@@ -22,6 +22,9 @@ from ketflow_services.formats.errors import Rejected
 
 if TYPE_CHECKING:
     import polars as pl
+
+Features: TypeAlias = "pl.DataFrame | list[dict[str, Any]]"
+"""The rows of a table."""
 
 
 class Waited(msgspec.Struct, gc=False):
@@ -64,7 +67,7 @@ class EventBatch:
     @classmethod
     def of_frame(
         cls,
-        features: "pl.DataFrame",
+        features: Features,
         ids: Sequence[Id],
         labels: Sequence[Any],
         offset: int = 0,
@@ -73,7 +76,10 @@ class EventBatch:
         """`offset` is the position of the first row in its file. `weight` names a column."""
 
         def record_of(row: int) -> Record:
-            cells = features.row(row, named=True) if features.width else {}
+            if isinstance(features, list):
+                cells = features[row]
+            else:
+                cells = features.row(row, named=True) if features.width else {}
             return as_record(Event(ids[row], cells, labels[row]), offset + row)
 
         plain = list(map({each: read_label(each) for each in dict.fromkeys(labels)}.get, labels))
@@ -86,21 +92,28 @@ class EventBatch:
                 DeadLetter(row, "bad_weight", why, record_of(row)) for row, why in problems.items()
             ]
         batch.is_event = [True] * len(batch.ids)
-        batch.rows = read_rows(frame) if frame.width else [empty_table(len(batch.ids))]
+        has_cells = isinstance(frame, list) or frame.width
+        batch.rows = read_rows(frame) if has_cells else [empty_table(len(batch.ids))]
         return batch
 
 
-def split_weights(
-    frame: "pl.DataFrame", name: str
-) -> tuple["pl.DataFrame", dict[int, float], dict[int, str]]:
+def split_weights(rows: Features, name: str) -> tuple[Features, dict[int, float], dict[int, str]]:
     """The features and the weights of the rows whose weight is good, and why the others' is not."""
-    column, weights, problems = spelling_in(frame.columns, name), {}, {}
-    for row, cell in enumerate(frame[column].to_list()):
+    weights, problems = {}, {}
+    if isinstance(rows, list):
+        rows = list(map(dict, rows))
+        cells = [row.pop(name if name in row else spelling_in([*row], name), None) for row in rows]
+    else:
+        column = spelling_in(rows.columns, name)
+        cells = rows[column].to_list()
+    for row, cell in enumerate(cells):
         try:
             weights[row] = read_weight(cell)
         except Rejected as error:
             problems[row] = str(error)
-    return (frame[list(weights)] if problems else frame).drop(column), weights, problems
+    if isinstance(rows, list):
+        return [rows[row] for row in weights], weights, problems
+    return (rows[list(weights)] if problems else rows).drop(column), weights, problems
 
 
 def as_record(event: Event, offset: int) -> Record:

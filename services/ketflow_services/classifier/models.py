@@ -1,6 +1,6 @@
 """Makes or loads the model that the settings ask for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 from ketflow.backends.base import Backend
@@ -42,12 +42,18 @@ def model_from_bytes(data: bytes, settings: Settings) -> HybridQuantumClassifier
     return _check_agrees(model, settings, "the stored model")
 
 
-def match_fields(model: HybridQuantumClassifier, columns: Sequence[str]) -> None:
-    """Give declared fields a table's spelling, which is the one that later events will have."""
-    if model.fields:
-        model.declare_fields(
-            {spelling_in(columns, name): kind for name, kind in model.fields.items()}
-        )
+def match_fields(
+    model: HybridQuantumClassifier, columns: Sequence[str], types: Mapping[str, str]
+) -> None:
+    """Give declared fields a table's spelling, which is the one that later events will have.
+
+    The table's own `types` apply to the fields that the model has not learned in another way.
+    """
+    learned = set(model.feature_names)
+    declared = {name: kind for name, kind in types.items() if name not in learned}
+    declared |= {spelling_in(columns, name): kind for name, kind in (model.fields or {}).items()}
+    if declared:
+        model.declare_fields(declared)
 
 
 def _backend(settings: Settings) -> Backend:

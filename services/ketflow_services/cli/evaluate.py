@@ -76,8 +76,8 @@ def evaluate(
     stream = FileStream(file, options, settings)
     parts = iter(stream)
     first = list(islice(parts, 1))  # a table's header spells the declared fields
-    if first and not isinstance(first[0].features, list):
-        match_fields(model, first[0].features.columns)
+    if stream.table:
+        match_fields(model, stream.table.columns, stream.table.types)
     contenders: dict[str, Contender] = {"ketflow": ketflow}
     for name in baselines.lower().replace(",", " ").split():
         if name != "none":

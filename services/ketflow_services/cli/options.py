@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 InputFile = Annotated[
-    Path, typer.Argument(help="CSV, JSON Lines or Parquet, gzipped or not; - for standard input.")
+    Path,
+    typer.Argument(help="CSV, JSON Lines, Parquet, ARFF, LIBSVM or .xlsx; - for standard input."),
 ]
 
 _CONFIG = Annotated[
@@ -87,6 +88,8 @@ def read_options(settings: Settings, model: "HybridQuantumClassifier | None" = N
         types,
         settings.time,
         settings.weight,
+        settings.header,
+        settings.worksheet,
     )
 
 

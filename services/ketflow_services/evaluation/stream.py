@@ -18,6 +18,8 @@ class FileStream:
 
     def __init__(self, path: Path, options: ReadOptions, settings: Settings) -> None:
         self.done: float | None = None
+        self.table: TableBatch | None = None
+        """The latest rows, if the file is a table."""
         self._path, self._options = path, options
         self.notes = Notes(path)
         self._events = EventRows(settings, self.notes, [*settings.field, *options.known_features])
@@ -34,6 +36,7 @@ class FileStream:
                 if batch.done is not None:
                     self.done = before + (batch.done - before) * (start + len(part)) / len(batch)
                 if isinstance(part, TableBatch):
+                    self.table = part
                     yield self._rows_of(part)
                 else:
                     yield from self._events.add(part)
@@ -45,7 +48,7 @@ class FileStream:
         if default is not None:
             labels = [default if each is None else each for each in labels]
         if self._options.weight is None:
-            return Rows(table.features, labels)
+            return Rows(table.features, labels, weights=table.weights)
         features, weights, problems = split_weights(table.features, self._options.weight)
         for row, problem in problems.items():
             self._events.leave_out(table.lines[row], problem)

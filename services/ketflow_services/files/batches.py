@@ -1,23 +1,23 @@
 """What the reader yields, and the one way in which rows become events."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
 from ketflow.data.values import Label
+from ketflow_services.classifier.batch import Features
 
-if TYPE_CHECKING:
-    import polars as pl
+WEIGHT_FIELD = "weight"
 
 
 @dataclass(frozen=True)
 class TableBatch:
-    """Rows of a CSV or Parquet file."""
+    """Rows of a table, in any format."""
 
-    features: "pl.DataFrame"
-    """Float64 columns, and String ones where these rows hold some text."""
+    features: Features
+    """Float64 columns, and String ones where these rows hold some text. Rows that are sparse, or
+    that held lists, are flat dictionaries instead."""
     ids: list[str | int]
     """As written. A row without one has its position in the file, from 0."""
     labels: list[Label | None]
@@ -25,24 +25,45 @@ class TableBatch:
     """Where each row is in the file, from 1."""
     done: float | None = None
     """The share of the file read so far. A pipe has none."""
+    weights: list[float] | None = None
+    """Where the format has weights apart from its columns, and one of these rows has one."""
+    types: Mapping[str, str] = field(default_factory=dict)
+    """Types that the file declares and the values do not show, under any from --field."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def columns(self) -> list[str]:
+        """Of dictionaries, only those with a declared type."""
+        return list(self.types) if isinstance(self.features, list) else self.features.columns
+
     def slice(self, start: int, stop: int) -> "TableBatch":
         rows = slice(start, stop)
-        return TableBatch(
-            self.features[rows], self.ids[rows], self.labels[rows], self.lines[rows], self.done
+        return replace(
+            self,
+            features=self.features[rows],
+            ids=self.ids[rows],
+            labels=self.labels[rows],
+            lines=self.lines[rows],
+            weights=self.weights and self.weights[rows],
         )
 
     def events(self) -> list[bytes]:
         """One JSON event a row, which the classifier reads exactly as it reads the row."""
-        encode = msgspec.json.Encoder().encode
-        objects = self.features.write_ndjson().encode().splitlines()
-        return [
-            encode({"id": row_id, "features": msgspec.Raw(features), "label": label})
+        objects: Sequence[object] = (
+            self.features
+            if isinstance(self.features, list)
+            else list(map(msgspec.Raw, self.features.write_ndjson().encode().splitlines()))
+        )
+        events = [
+            {"id": row_id, "features": features, "label": label}
             for row_id, features, label in zip(self.ids, objects, self.labels, strict=True)
         ]
+        for event, weight in zip(events, self.weights or (), strict=False):
+            if weight != 1:
+                event[WEIGHT_FIELD] = weight
+        return list(map(msgspec.json.Encoder().encode, events))
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,17 @@ import gzip
 import hashlib
 import io
 import os
-import select
 import stat
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import CutLine
+from ketflow_services.files.pipes import Pipe
 
 MAX_LINE_BYTES = 16 * 2**20
 CHUNK_BYTES = 2**20
@@ -24,8 +23,6 @@ CHUNK_BYTES = 2**20
 # Each batch has a cost per column, so very wide rows come in larger chunks.
 _FEW_LINES, _WIDE_CHUNK_BYTES = 500, 2**23
 _GZIP_MAGIC = b"\x1f\x8b"
-# A pipe holds little, so a fast writer gets this long to fill a batch that is worth its overhead.
-_GATHER_SECONDS = 0.01
 
 
 class LineChunk(NamedTuple):
@@ -46,6 +43,7 @@ class ChunkReader:
         self.stream = gzip.GzipFile(fileobj=file) if self.is_compressed else file
         self.cuts_long_lines = self.starts_with(b"{")
         """Otherwise a line over the limit is an error at once."""
+        self._pipe: Pipe | None = None
 
     @property
     def is_pipe(self) -> bool:
@@ -89,22 +87,23 @@ class ChunkReader:
     def _read(self) -> bytes:
         if self.is_compressed or not self.is_pipe:
             return self.stream.read(self._chunk_bytes)
-        blocks = [self._file.read1(self._chunk_bytes)]
-        room, deadline = self._chunk_bytes - len(blocks[0]), time.monotonic() + _GATHER_SECONDS
-        while blocks[-1] and room and (wait := deadline - time.monotonic()) > 0:
-            if self._file.isatty() or not select.select([self._file], [], [], wait)[0]:
-                break
-            blocks.append(self._file.read1(room))
-            room -= len(blocks[-1])
-        return b"".join(blocks)
+        self._pipe = self._pipe or Pipe(self._file)
+        return self._pipe.read(self._chunk_bytes)
+
+    def close(self) -> None:
+        if self._pipe:
+            self._pipe.close()
 
 
 @contextmanager
 def open_chunks(path: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[ChunkReader]:
     """Open a path, or standard input for `-`."""
     is_stdin = str(path) == "-"
-    with open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin) as file:
-        yield ChunkReader(file, chunk_bytes)
+    with (
+        open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin) as file,
+        closing(ChunkReader(file, chunk_bytes)) as reader,
+    ):
+        yield reader
 
 
 def _cut_line(start: bytes, blocks: Iterator[bytes]) -> tuple[CutLine, bytes]:

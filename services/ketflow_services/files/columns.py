@@ -22,10 +22,21 @@ class ColumnRoles:
     """The declared types, by position among the features."""
 
 
-def assign_roles(header: Sequence[str], options: ReadOptions, notes: Notes) -> ColumnRoles:
+def assign_roles(
+    header: Sequence[str],
+    options: ReadOptions,
+    notes: Notes,
+    *,
+    label_is_last: bool = False,
+    is_sparse: bool = False,
+) -> ColumnRoles:
+    """`label_is_last` applies where no column is called `label`, and the user names none."""
     names = [tidy(name) or f"column {at + 1}" for at, name in enumerate(header)]
     ignored = {at for name in options.ignore for at in _find(names, name, "--ignore")}
-    label = _find_one(names, options.label, "label", ignored)
+    if label_is_last and options.label in (None, "label") and not matches(names, "label"):
+        label = _last_as_label(names, options, notes)
+    else:
+        label = _find_one(names, options.label, "label", ignored)
     row_id = _find_one(names, options.id, "id", ignored | {label})
     if label is not None and label == row_id:
         raise InputError(f"column {quoted(names[label])} cannot be both the label and the id")
@@ -49,7 +60,7 @@ def assign_roles(header: Sequence[str], options: ReadOptions, notes: Notes) -> C
             raise _duplicate(name, positions[name], at)
     if not positions:
         raise InputError(f"no column is left as a feature; the columns are {listed(names)}")
-    if len(positions) > MAX_FEATURES:
+    if len(positions) > MAX_FEATURES and not is_sparse:
         raise InputError(f"there are {len(positions)} features; the limit is {MAX_FEATURES}")
     if not tidy(header[0]) and 0 in positions.values():  # pandas and R write row numbers there
         message = "is read as a feature; if it numbers the rows, pass --id 'column 1'"
@@ -59,6 +70,18 @@ def assign_roles(header: Sequence[str], options: ReadOptions, notes: Notes) -> C
         notes.add("absent", message)
     features = {at: name for name, at in positions.items()}
     return ColumnRoles(features, label, row_id, _declared_types(list(positions), options))
+
+
+def _last_as_label(names: list[str], options: ReadOptions, notes: Notes) -> int | None:
+    """Unless it has another part, as in a file of unlabelled rows for a loaded model."""
+    last = len(names) - 1
+    taken = [options.id or "id", options.time, options.weight, *options.ignore]
+    if fold(names[last]) in {fold(name) for name in (*taken, *options.known_features) if name}:
+        return None
+    if fold(names[last]) != "class":
+        message = f"the label is the last column, {quoted(names[last])}; --label names another"
+        notes.add("last", message)
+    return last
 
 
 def _declared_types(features: list[str], options: ReadOptions) -> dict[int, str]:

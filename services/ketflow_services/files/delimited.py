@@ -9,12 +9,13 @@ from ketflow.errors import InputError
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.cells import Cells, read_cells
 from ketflow_services.files.chunks import LineChunk
-from ketflow_services.files.columns import assign_roles
+from ketflow_services.files.columns import ColumnRoles, assign_roles
 from ketflow_services.files.date_order import DateOrderFinder
 from ketflow_services.files.decimal_mark import DecimalMarkFinder
 from ketflow_services.files.feature_columns import FeatureBuilder
 from ketflow_services.files.header import HeaderLine, find_header
 from ketflow_services.files.ids_and_labels import IdLabelReader
+from ketflow_services.files.lines import decode
 from ketflow_services.files.notes import Notes, quoted
 from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.splitter import SplitRows, Splitter
@@ -40,7 +41,7 @@ def read_delimited(
 def _split(
     chunks: Iterator[LineChunk], options: ReadOptions, notes: Notes
 ) -> tuple[HeaderLine, Iterator[SplitRows]]:
-    texts = _decode(chunks)
+    texts = decode(chunks)
     head: list[str] = []
 
     def head_lines() -> Iterator[str]:
@@ -50,25 +51,22 @@ def _split(
             yield from lines
 
     header = find_header(head_lines(), options)
-    if title := "".join(head[: header.first_line - 1]).strip():
+    if options.header and (title := "".join(head[: header.first_line - 1]).strip()):
         message = f"the header is on line {header.first_line}; skipped {quoted(title)} above it"
         notes.add("title", message)
     below = chain(["".join(head[header.last_line :])], texts)
     return header, Splitter(header, notes).split(below)
 
 
-def _decode(chunks: Iterator[LineChunk]) -> Iterator[str]:
-    for data, first_line in chunks:
-        try:
-            yield data.decode()
-        except UnicodeDecodeError as error:
-            good = data[: data.rfind(b"\n", 0, error.start) + 1]
-            yield good.decode()
-            line = first_line + good.count(b"\n")
-            raise InputError(
-                f"line {line} is not UTF-8 text (byte 0x{data[error.start]:02x}); "
-                'save the file as UTF-8, which Excel calls "CSV UTF-8"'
-            ) from None
+def _roles(header: HeaderLine, options: ReadOptions, notes: Notes) -> ColumnRoles:
+    try:
+        return assign_roles(header.names, options, notes, label_is_last=header.is_data)
+    except InputError as error:
+        names, by_position = header.names, (options.label or "").isdigit()
+        if options.header and (header.has_number or by_position or len(set(names)) < len(names)):
+            hint = f"if line {header.first_line} is data, pass --no-header"
+            raise InputError(f"{error}; {hint}") from None
+        raise
 
 
 class _RowReader:
@@ -82,7 +80,7 @@ class _RowReader:
         whole_file: Callable[[], Iterator[SplitRows]] | None,
     ) -> None:
         self._notes = notes
-        self._roles = assign_roles(header.names, options, notes)
+        self._roles = _roles(header, options, notes)
         self._marks = DecimalMarkFinder(options.decimal, header.separator)
         all_cells = (lambda: map(self._cells, whole_file())) if whole_file else None
         self._dates = DateOrderFinder(self._roles.types, all_cells)

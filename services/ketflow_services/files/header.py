@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from ketflow.errors import InputError
@@ -19,6 +19,8 @@ SEPARATORS = "\t;|,"
 _DECIMAL = re.compile(r"[+-]?\d*[.,]\d+")
 _WHOLE = re.compile(r"[+-]?\d{1,30}")
 _EXCEL_HINT = re.compile(r'"?sep=."?\s*', re.IGNORECASE)
+_NUMBER = r"[+-]?\d*[.,]?\d+(?:[eE][+-]?\d+)?"
+_BLANK_SEPARATED = re.compile(rf" *(?:(?:{_NUMBER}|\?) +){{2}}{_NUMBER}\s")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class HeaderLine:
     separator: str
     first_line: int
     last_line: int
+    is_data: bool = False
+    """Then the names are made up, and `last_line` is the line before."""
 
     @property
     def width(self) -> int:
@@ -57,6 +61,8 @@ def find_header(lines: Iterator[str], options: ReadOptions) -> HeaderLine:
     This takes no more lines than it needs, so that a live pipe gets its first answer at once.
     """
     label, known = {fold(options.label or "label")}, set(map(fold, options.known_features))
+    if not options.header:
+        return _first_row(lines)
     seen: list[HeaderLine] = []
     for line in _candidates(lines, label):
         # A wrong --label may be the name of a class, so a row of a table does not count.
@@ -77,16 +83,45 @@ def find_header(lines: Iterator[str], options: ReadOptions) -> HeaderLine:
     if not header.has_any(known) and (value := _data_among(header.names)):
         raise InputError(
             f"line {header.first_line} holds data such as {quoted(value)}, not column names; "
-            "add a header line"
+            "pass --no-header, or add a header line"
         )
     return header
 
 
 def _data_among(names: list[str]) -> str | None:
-    """Whole numbers are names only where they count up, as 0, 1, 2 or years do."""
-    if all(map(_WHOLE.fullmatch, names)) and any(int(b) - int(a) != 1 for a, b in pairwise(names)):
-        return names[0]
+    """Whole numbers are names only where they count up, as 0, 1, 2 or years do.
+
+    Among words they only need to be in order, as wavelengths are.
+    """
+    if len(names) == 1 and _BLANK_SEPARATED.match(names[0] + " "):
+        return names[0].split()[0]
+    if len(names) == 1 and _DECIMAL.fullmatch(first := names[0].partition(" ")[0]):
+        return first
+    wholes = list(filter(_WHOLE.fullmatch, names))
+    steps = [int(b) - int(a) for a, b in pairwise(wholes)]
+    if (wholes == names and set(steps) - {1}) or (steps and min(steps) < 0 < max(steps)):
+        return wholes[0]
     return next(filter(_DECIMAL.fullmatch, names), None)
+
+
+def _first_row(lines: Iterator[str]) -> HeaderLine:
+    """The first line of a file that has no header. A blank as its separator means any run."""
+    if (line := next(_candidates(lines, set()), None)) is None:
+        raise InputError("the file is empty")
+    bare = re.sub(r'"[^"]*"', '""', line.text)
+    if _BLANK_SEPARATED.match(bare) or set(SEPARATORS).isdisjoint(bare):
+        separator, width = " ", len(bare.split())
+    else:
+        # Here commas are in text or are decimal marks, however many there are.
+        has_decimals = ";" in bare and all(
+            _DECIMAL.fullmatch(cell) for cell in _split(bare, ";") if "," in cell
+        )
+        separator = "\t" if "\t" in bare else ";" if has_decimals else line.separator
+        width = len(_split(line.text, separator))
+    names = [str(at + 1) for at in range(width)]
+    return replace(
+        line, names=names, separator=separator, last_line=line.first_line - 1, is_data=True
+    )
 
 
 def _candidates(lines: Iterator[str], label: set[str]) -> Iterator[HeaderLine]:

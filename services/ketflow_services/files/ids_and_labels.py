@@ -1,7 +1,8 @@
 """Ids and labels of a table's rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import polars as pl
 
@@ -15,8 +16,10 @@ from ketflow.data.values import (
     read_label,
 )
 from ketflow.errors import InputError
+from ketflow_services.classifier.batch import Features
 from ketflow_services.classifier.events import MAX_ID_LENGTH
 from ketflow_services.classifier.names import tidy
+from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.notes import Notes, quoted
 from ketflow_services.files.read_options import ReadOptions
 
@@ -26,13 +29,32 @@ _CHOOSE = "pass --na-label class or --na-label missing"
 class IdLabelReader:
     """Reads the id and label columns, batch after batch. Parquet's are typed, and CSV's are not."""
 
-    def __init__(self, options: ReadOptions, notes: Notes, *, is_typed: bool) -> None:
+    def __init__(
+        self, options: ReadOptions, notes: Notes, *, is_typed: bool, has_nulls: bool = False
+    ) -> None:
+        """`has_nulls` says that text such as `null` is a class, although the cells are untyped."""
         self._notes, self._is_typed = notes, is_typed
-        self._na_label = options.na_label or ("class" if is_typed else None)
+        self._has_nulls = is_typed or has_nulls
+        self._na_label = options.na_label or ("class" if self._has_nulls else None)
         self._n_read = 0
         # The first label like NA and the first class in text, each with its line.
         self._na = self._text = ""
         self._has_number = False
+
+    def batch(
+        self,
+        features: Features,
+        ids: pl.Series | None,
+        labels: pl.Series | None,
+        lines: Sequence[int],
+        **more: Any,
+    ) -> Iterator[TableBatch]:
+        """Yield the rows before the first bad one, and then raise what is wrong with that."""
+        row_ids, row_labels, error = self.read(ids, labels, lines)
+        if row_ids:
+            yield TableBatch(features, row_ids, row_labels, lines, **more).slice(0, len(row_ids))
+        if error:
+            raise error
 
     def read(
         self, ids: pl.Series | None, labels: pl.Series | None, lines: Sequence[int]
@@ -83,7 +105,7 @@ class IdLabelReader:
         """NA is missing among numbers and booleans. Beside a class in text, the user must say."""
         label = read_label(cell if self._is_typed or cell is None else _typed(str(cell)))
         folded, where = str(label).strip().lower(), f"{quoted(str(label))} (line {line})"
-        has_no_null = not self._is_typed or self._na_label == "missing"
+        has_no_null = not self._has_nulls or self._na_label == "missing"
         if label is None or (folded in NO_LABEL and has_no_null):
             return None
         if folded in MISSING_OR_CLASS and self._na_label != "class":

@@ -25,15 +25,16 @@ def process_file(
     position, notes = 0, Notes(path)
     for chunk in read_batches(path, options):
         if isinstance(chunk, TableBatch) and not position:
-            match_fields(pipeline.model, chunk.features.columns)
+            match_fields(pipeline.model, chunk.columns, chunk.types)
         for start in range(0, len(chunk), _MAX_ROWS):
             rows = chunk.slice(start, start + _MAX_ROWS)
             if isinstance(rows, TableBatch):
-                batch = pipeline.process_batch(
-                    EventBatch.of_frame(
-                        rows.features, rows.ids, rows.labels, position, options.weight
-                    )
+                events = EventBatch.of_frame(
+                    rows.features, rows.ids, rows.labels, position, options.weight
                 )
+                if rows.weights:
+                    events.weights = dict(enumerate(rows.weights))
+                batch = pipeline.process_batch(events)
             else:
                 records = map(
                     Record, rows.raw, repeat(None), repeat(""), repeat(0), count(position)

@@ -26,3 +26,6 @@ class ReadOptions:
     time: str | None = None
     weight: str | None = None
     """Columns that must exist. Both are read among the features."""
+    header: bool = True
+    """Without one, the columns of a CSV file or a worksheet are called 1, 2, 3 and so on."""
+    worksheet: str | None = None

@@ -1,30 +1,26 @@
 """Opens whatever file the user names, and reads it in batches."""
 
 import gzip
-import re
 import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 from ketflow.errors import InputError
 from ketflow_services.files.batches import FileBatch
 from ketflow_services.files.chunks import CHUNK_BYTES, ChunkReader, LineChunk, open_chunks
+from ketflow_services.files.detection import detect
 from ketflow_services.files.json_lines import read_json_lines
 from ketflow_services.files.notes import Notes, name_of
 from ketflow_services.files.read_options import ReadOptions
 
 _GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
-_JSON_LINES_SUFFIXES = {".jsonl", ".ndjson"}
-_JSON_DOCUMENT = re.compile(rb'\s*(\[\s*(\{|$)|\{[ \t]*\n(\s*"|$))')
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an old or locked Excel workbook; save it as .xlsx or CSV",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; pipe it in with zstdcat",
     b"\xfd7zXZ": "compressed with xz; pipe it in with xzcat",
     b"BZh91AY": "compressed with bzip2; pipe it in with bzcat",
@@ -34,7 +30,7 @@ _OTHER_FORMATS = {
 def read_batches(
     path: Path, options: ReadOptions, *, chunk_bytes: int = CHUNK_BYTES
 ) -> Iterator[FileBatch]:
-    """The rows of a CSV, JSON Lines or Parquet file, gzipped or not, or of standard input (`-`).
+    """The rows of a file in any format, gzipped or not, or of standard input (`-`).
 
     A fault in the file raises InputError, after the rows before it have been yielded.
     """
@@ -57,7 +53,15 @@ def _read_any(
         if source.starts_with(magic):
             raise InputError(f"the file is {what}")
     if source.starts_with(b"PAR1\x15"):
-        yield from _read_parquet(source, path, options, notes)
+        from ketflow_services.files.parquet import read_parquet
+
+        with _on_disk(source, path) as copy:
+            yield from read_parquet(copy, options, notes)
+    elif source.starts_with(b"PK\x03\x04"):
+        from ketflow_services.files.excel import read_excel
+
+        with _on_disk(source, path) as copy:
+            yield from read_excel(copy, options, notes)
     elif source.starts_with(b"Obj\x01"):
         from ketflow_services.files.avro import avro_as_lines
 
@@ -71,28 +75,23 @@ def _read_any(
 def _read_text(
     source: ChunkReader, path: Path, options: ReadOptions, notes: Notes
 ) -> Iterator[FileBatch]:
-    chunks, n_blank = source.chunks(), 0
-    for first in chunks:
-        if not first.data.isspace():
-            break
-        n_blank += first.data.count(b"\n")
-    else:
-        raise InputError("the file is empty")
-    if _JSON_DOCUMENT.match(first.data):
-        raise InputError(
-            "the file is one JSON document, not JSON Lines; put each event on a line of its own, "
-            "as jq -c does"
-        )
-    is_named_so = not _JSON_LINES_SUFFIXES.isdisjoint(map(str.lower, path.suffixes[-2:]))
-    if is_named_so or first.data.lstrip().startswith(b"{"):
+    kind, chunks = detect(source.chunks(), path)
+    if kind == "json_lines":
         source.cuts_long_lines = True
-        return read_json_lines(chain([first], chunks), options, notes)
+        return read_json_lines(chunks, options, notes)
+    # The other readers import polars, which is slow.
+    if kind == "arff":
+        from ketflow_services.files.arff.reader import read_arff
 
+        return read_arff(chunks, options, notes)
+    if kind == "libsvm":
+        from ketflow_services.files.libsvm import read_libsvm
+
+        return read_libsvm(chunks, options, notes)
     from ketflow_services.files.delimited import read_delimited
 
-    whole = first._replace(data=b"\n" * n_blank + first.data, first_line=1)
     again = None if source.is_pipe or str(path) == "-" else partial(_chunks_of, path)
-    return read_delimited(chain([whole], chunks), options, notes, again)
+    return read_delimited(chunks, options, notes, again)
 
 
 def _chunks_of(path: Path) -> Iterator[LineChunk]:
@@ -101,16 +100,14 @@ def _chunks_of(path: Path) -> Iterator[LineChunk]:
         yield from source.chunks()
 
 
-def _read_parquet(
-    source: ChunkReader, path: Path, options: ReadOptions, notes: Notes
-) -> Iterator[FileBatch]:
-    from ketflow_services.files.parquet import read_parquet
-
+@contextmanager
+def _on_disk(source: ChunkReader, path: Path) -> Iterator[Path]:
+    """For the formats that keep their index at the end, and so cannot be read as they stream."""
     if not (source.is_pipe or source.is_compressed or str(path) == "-"):
-        yield from read_parquet(path, options, notes)
+        yield path
         return
-    # Parquet keeps its index at the end, so it cannot be read as it streams.
-    with tempfile.NamedTemporaryFile(prefix="ketflow-", suffix=".parquet") as copy:
-        shutil.copyfileobj(source.stream, copy)
-        copy.flush()
-        yield from read_parquet(Path(copy.name), options, notes)
+    # Windows cannot open a NamedTemporaryFile a second time.
+    with tempfile.TemporaryDirectory(prefix="ketflow-", ignore_cleanup_errors=True) as folder:
+        with (copy := Path(folder, "input")).open("wb") as file:
+            shutil.copyfileobj(source.stream, file)
+        yield copy

@@ -8,7 +8,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -41,6 +41,8 @@ class Splitter:
     """Splits the text below the header, run by run."""
 
     def __init__(self, header: HeaderLine, notes: Notes) -> None:
+        self._has_blanks = header.separator == " "
+        header = replace(header, separator="\t") if self._has_blanks else header
         self._header, self._notes = header, notes
         self._names = header.names
         self._schema = pl.Schema({str(at): pl.String for at in range(len(self._names))})
@@ -52,11 +54,13 @@ class Splitter:
         self._well_quoted = f"\\A(?:{cell}[{mark}\\n])*\\z"
         first_name = re.escape(self._names[0]) or mark + "?"
         repeated_header = f'[ "]*{first_name}[ "{mark}]*{re.escape("".join(self._names[1:2]))}'
-        self._not_a_row = f'(?m)^(?:[\\s"{mark}]*\\n|\ufeff|{repeated_header})'
+        others = "\ufeff" if header.is_data else f"\ufeff|{repeated_header}"
+        self._not_a_row = f'(?m)^(?:[\\s"{mark}]*\\n|{others})'
 
     def split(self, texts: Iterable[str]) -> Iterator[SplitRows]:
         """The rows that end in each text. A bad row raises after the rows before it."""
         for text in filter(None, texts):
+            text = _with_tabs(text) if self._has_blanks else text
             text, self._open_record = self._open_record + text, ""
             if (cells := self._split_with_polars(text)) is None:
                 yield from self._split_with_csv(text)
@@ -113,7 +117,8 @@ class Splitter:
             raise error
 
     def _is_data(self, row: list[str]) -> bool:
-        if row and row[0].strip() == self._names[0] and list(map(str.strip, row)) == self._names:
+        may_repeat = row and not self._header.is_data and row[0].strip() == self._names[0]
+        if may_repeat and list(map(str.strip, row)) == self._names:
             self._notes.add("header", f"line {self._line} repeats the header and was skipped")
             return False
         return bool("".join(row).strip())
@@ -123,13 +128,15 @@ class Splitter:
         if len(row) == width:
             return row
         if len(row) < self._header.width or "".join(row[width:]).strip():
+            separator = " " if self._has_blanks else self._header.separator
             fix = (
                 "give every column a cell, even an empty one"
                 if len(row) < width
-                else f"put quotes around a cell that holds {self._header.separator!r}"
+                else f"put quotes around a cell that holds {separator!r}"
             )
+            first = "the first row" if self._header.is_data else "the header"
             raise InputError(
-                f"line {self._line} has {len(row)} cell{'s' * (len(row) > 1)}, but the header on "
+                f"line {self._line} has {len(row)} cell{'s' * (len(row) > 1)}, but {first} on "
                 f"line {self._header.first_line} has {width}; {fix}"
             )
         return (row + [""] * width)[:width]
@@ -139,3 +146,9 @@ class Splitter:
             f"line {self._line} opens a quote that does not close at the end of its cell; "
             'inside quotes, write a quote as ""'
         )
+
+
+def _with_tabs(text: str) -> str:
+    """One tab for each run of blanks between cells."""
+    cells = pl.Series(text.split("\n")).str.extract_all(r'(?:"[^"]*"?|[^\s"])+')
+    return str(cells.list.join("\t").str.join("\n").item())

@@ -1,0 +1,127 @@
+"""Excel workbooks. openpyxl streams a sheet's rows, which are then read as a CSV file's are."""
+
+import datetime
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import openpyxl
+
+from ketflow.errors import InputError
+from ketflow_services.classifier.names import matches
+from ketflow_services.files.batches import TableBatch
+from ketflow_services.files.chunks import CHUNK_BYTES, MAX_LINE_BYTES, LineChunk
+from ketflow_services.files.delimited import read_delimited
+from ketflow_services.files.notes import Notes, listed, quoted
+from ketflow_services.files.read_options import ReadOptions
+
+T = TypeVar("T")
+
+MAX_ROWS = 2**20
+"""Excel's own limit."""
+MAX_INFLATION = 100
+"""Apache POI's limit. Excel's own files unpack to about ten times their size."""
+_ALWAYS_UNPACKED = 16 << 20
+_ESCAPES = str.maketrans({'"': '""', "\n": " ", "\r": " "})
+
+# It warns of each thing that it would drop if the workbook were saved, and nothing is.
+warnings.filterwarnings("ignore", module="openpyxl")
+
+
+def read_excel(path: Path, options: ReadOptions, notes: Notes) -> Iterator[TableBatch]:
+    with path.open("rb") as file:  # given a path, openpyxl goes by its suffix
+        _check_archive(_reading(partial(zipfile.ZipFile, file)), path.stat().st_size)
+        load = partial(openpyxl.load_workbook, read_only=True, data_only=True, keep_links=False)
+        with closing(_reading(partial(load, file))) as book:
+            sheet = _choose(book.worksheets, options.worksheet)
+            chunks = partial(_chunks, sheet, "," if options.decimal == "comma" else ".")
+            yield from read_delimited(chunks(), options, notes, chunks)
+
+
+def _reading(step: Callable[[], T]) -> T:
+    """Damage comes out of zipfile, the XML parser and openpyxl as errors of every kind."""
+    try:
+        return step()
+    except MemoryError:
+        raise
+    except Exception as error:
+        reason = quoted(str(error).partition("\n")[0] or type(error).__name__, 120)
+        raise InputError(f"the zip archive or Excel workbook is damaged ({reason})") from None
+
+
+def _check_archive(archive: zipfile.ZipFile, size: int) -> None:
+    """zipfile unpacks no part beyond its stated size."""
+    names = archive.namelist()
+    if not any(name.startswith("xl/") for name in names) or "xl/workbook.bin" in names:
+        raise InputError("the file is a zip archive, but not .xlsx; unpack it, or save it as CSV")
+    unpacked = sum(part.file_size for part in archive.infolist())
+    if unpacked > max(_ALWAYS_UNPACKED, MAX_INFLATION * size):
+        raise InputError(
+            f"the Excel workbook unpacks to {unpacked >> 20:,} MiB, over the limit of "
+            f"{MAX_INFLATION} times its size; save the sheet as CSV"
+        )
+
+
+def _choose(sheets: list[Any], wanted: str | None) -> Any:
+    if wanted is not None:
+        names = [sheet.title for sheet in sheets]
+        for at in matches(names, wanted):
+            return sheets[at]
+        raise InputError(f"--worksheet {quoted(wanted)} is not among the sheets, {listed(names)}")
+    filled = [each for each in sheets if each.sheet_state == "visible" and any(_rows(each))]
+    if len(filled) > 1:
+        names = [sheet.title for sheet in filled]
+        raise InputError(f"the workbook has the sheets {listed(names)}; name one with --worksheet")
+    if not filled:
+        raise InputError("the workbook is empty")
+    return filled[0]
+
+
+def _rows(sheet: Any) -> Iterator[Sequence[object]]:
+    """Without their last cells where those are empty, as they are in a formatted row."""
+    sheet.reset_dimensions()  # Some programs state too small a range, and rows would be lost.
+    rows = sheet.iter_rows(values_only=True)
+    for row in islice(iter(partial(_reading, partial(next, rows, None)), None), MAX_ROWS):
+        width = len(row)
+        while width and row[width - 1] is None:
+            width -= 1
+        yield row[:width]
+    if _reading(partial(next, rows, None)) is not None:
+        raise InputError(f"the sheet has over {MAX_ROWS:,} rows, which is Excel's limit")
+
+
+def _chunks(sheet: Any, decimal_mark: str) -> Iterator[LineChunk]:
+    """A line for each row, so that messages give the sheet's own row numbers."""
+    lines: list[str] = []
+    first, size, width = 1, 0, 0
+    try:
+        for row in _rows(sheet):
+            width = max(width, len(row))
+            cells = (_spell(cell, decimal_mark) for cell in row)
+            line = "\t".join(chain(cells, [""] * (width - len(row)))) if row else ""
+            if len(line) > MAX_LINE_BYTES:
+                limit = f"{MAX_LINE_BYTES >> 20} MiB"
+                raise InputError(f"line {first + len(lines)} is over the limit of {limit}")
+            lines.append(line + "\n")
+            if (size := size + len(line) + 1) >= CHUNK_BYTES:
+                yield LineChunk("".join(lines).encode(), first)
+                first, size, lines = first + len(lines), 0, []
+    except InputError:
+        yield LineChunk("".join(lines).encode(), first)
+        raise
+    yield LineChunk("".join(lines).encode(), first)
+
+
+def _spell(cell: object, decimal_mark: str) -> str:
+    if isinstance(cell, datetime.timedelta):
+        cell = cell.total_seconds()
+    if isinstance(cell, int | float):
+        return str(cell).replace(".", decimal_mark)
+    if isinstance(cell, datetime.datetime):
+        return cell.isoformat().removesuffix("T00:00:00")
+    return "" if cell is None else f'"{str(cell).translate(_ESCAPES)}"'

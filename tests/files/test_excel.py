@@ -1,0 +1,96 @@
+import datetime
+import gzip
+import io
+import random
+import zipfile
+
+import openpyxl
+import pytest
+
+from ketflow.errors import InputError
+
+SHEET = "xl/worksheets/sheet1.xml"
+SMALL = [["x", "label"], [1, "a"], [2, "b"]]
+
+
+def workbook(hidden=(), **sheets):
+    book, data = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name in hidden else "visible"
+        for row in rows:
+            sheet.append(row)
+    book.save(data)
+    return data.getvalue()
+
+
+def edited(data, part, change):
+    copy = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(copy, "w", 8) as new:
+        for name in old.namelist():
+            new.writestr(name, change(old.read(name)) if name == part else old.read(name))
+    return copy.getvalue()
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_types_a_title_and_empty_rows(read, pack, caplog):
+    day, wait = datetime.datetime(2026, 4, 3), datetime.timedelta(seconds=90)
+    rows = [
+        ["Payments, by day"],
+        [],
+        ["id", "net; gross", "at", "wait", "ok", "note", "label"],
+        [7, 1.234e-13, day, wait, True, 'a\t"b"\nc', 1],
+        [],
+        [8, "#DIV/0!", day.replace(hour=9), datetime.time(8, 30)],
+    ]
+    first, second = read(pack(workbook(Data=rows)))
+    assert (first["id"], first["label"], second["label"]) == ("7", 1, None)
+    assert [*first["features"].values()] == [1.234e-13, "2026-04-03", "90.0", 1, 'a\t"b" c']
+    assert [*second["features"].values()] == [None, "2026-04-03T09:00:00", "08:30:00", None, None]
+    assert "the header is on line 3" in caplog.text
+
+
+def test_a_sheet_gives_the_predictions_of_csv(predict):
+    chance = random.Random(0)
+    rows = [[x := round(chance.gauss(0, 1), 9), "pq"[x > 1], int(x > 0)] for _ in range(300)]
+    rows.insert(0, ["x", "kind", "label"])
+    expected = predict("\n".join(",".join(map(str, row)) for row in rows))
+    assert predict(workbook(Data=rows)) == predict(workbook(Data=rows), decimal="comma") == expected
+
+
+def test_one_sheet_of_several_must_be_named(read):
+    sheets = {"Empty": [], "Lists": [["z"], [1]], "Data": SMALL}
+    assert len(read(workbook(hidden=["Lists"], **sheets))) == 2
+    with pytest.raises(InputError, match="sheets 'Lists', 'Data'; name one with --worksheet"):
+        read(workbook(**sheets))
+    assert len(read(workbook(**sheets), worksheet="data")) == 2
+    with pytest.raises(InputError, match="'Date' is not among the sheets, 'Empty', 'Lists'"):
+        read(workbook(**sheets), worksheet="Date")
+
+
+def test_a_sheet_without_a_header_or_with_too_small_a_stated_range(read):
+    assert [each["label"] for each in read(workbook(Data=SMALL[1:]), header=False)] == ["a", "b"]
+    understated = edited(workbook(Data=SMALL), SHEET, lambda xml: xml.replace(b"A1:B3", b"A1:A1"))
+    assert len(read(understated)) == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda xml: xml + b" " * 20_000_000, "unpacks to 19 MiB, over the limit of 100 times"),
+        (lambda xml: xml.replace(b'<row r="3"', b'<row r="4000000000"'), "over 1,048,576 rows"),
+        (lambda xml: xml.replace(b'r="B3"', b'r="XFD3"'), "line 3 has 16384 cells"),
+        (lambda xml: xml[:-200], "workbook is damaged"),
+    ],
+)
+def test_a_bad_workbook_is_refused(read, change, message):
+    with pytest.raises(InputError, match=message):
+        read(edited(workbook(Data=SMALL), SHEET, change))
+
+
+def test_another_zip_archive_is_refused(read):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        archive.writestr("data.csv", "x\n1\n")
+    with pytest.raises(InputError, match="unpack it"):
+        read(data.getvalue())
