@@ -15,8 +15,11 @@ from confluent_kafka import Producer
 from kafka.record import default_records
 
 from ketflow import HybridQuantumClassifier
+from ketflow_services.kafka.clients.connection import connect
 from ketflow_services.kafka.consuming import read_until
-from ketflow_services.kafka.port import Partition
+from ketflow_services.kafka.port import FatalError, Partition
+from ketflow_services.kafka.transaction import commit
+from tests.support.service import logged
 
 
 def event(id, **more):
@@ -99,6 +102,79 @@ def test_a_batch_that_cannot_be_decompressed_becomes_dead_letters(app, monkeypat
         consumer.assign({(partition := Partition(app.names.events, 0)): 2})
         found = read_until(app.cluster, consumer, {partition: 9})
         assert [each.offset for each in found] == [*range(2, 9)]
+
+
+def in_members(monkeypatch, app, ids, cut):
+    """One gzip batch of two members, the second from the position that `cut` finds."""
+
+    def compress(data):
+        at = cut(bytes(data))
+        return gzip.compress(data[:at]) + gzip.compress(data[at:])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(default_records, "gzip_encode", compress)
+        write(app, [event(id, pad=" " * 500) for id in ids], "gzip", partition=0)
+
+
+CUTS = {
+    "in a record": lambda data: len(data) // 2,
+    "between records": lambda data: len(data) // 3,
+    "at the start": lambda data: 0,
+}
+
+
+@pytest.mark.parametrize(
+    ("cut", "is_last"), [*((cut, False) for cut in CUTS), ("between records", True)]
+)
+def test_a_gzip_batch_of_several_members_is_answered(app, monkeypatch, caplog, cut, is_last):
+    app.create_topics(partitions=2)
+    write(app, [event(0)], partition=0)
+    write(app, [event("other")], partition=1)
+    in_members(monkeypatch, app, (1, 2, 3), CUTS[cut])
+    expected = [0, 1, 2, 3] if is_last else [0, 1, 2, 3, 4]
+    write(app, map(event, expected[4:]), partition=0)
+    service = app.serve()
+    ids = [each["id"] for each in app.predictions(len(expected) + 1)]
+    ids.remove("other")
+    assert ids == expected
+    service.stop()
+    assert not app.topics.read(app.names.dead_letters)
+    assert bool(logged(caplog, "reading on with")) == (app.settings.client == "confluent")
+
+
+def test_a_stall_is_named_where_kafka_python_could_not_log_in(default_app, monkeypatch):
+    app = default_app
+    app.create_topics()
+    in_members(monkeypatch, app, (1, 2, 3), CUTS["in a record"])
+    settings = app.with_settings(client="confluent", client_option={"sasl.mechanism": "PLAIN"})
+    with closing(connect(settings)) as cluster, closing(cluster.consumer()) as consumer:
+        consumer.assign({(partition := Partition(app.names.events, 0)): 0})
+        with pytest.raises(FatalError, match=r"\[0\] at offset 1; pass --client kafka-python"):
+            list(read_until(cluster, consumer, {partition: 3}))
+
+
+def test_transactions_and_a_backlog_are_left_to_confluent_kafka(default_app, caplog):
+    """Markers leave gaps, an open transaction holds readers up, and full fetches cut batches."""
+    app, topic = default_app, default_app.names.events
+    app.create_topics()
+    options = {"max.partition.fetch.bytes": "3000"}
+    with (
+        closing(connect(app.with_settings(client="confluent", client_option=options))) as cluster,
+        closing(cluster.producer(topic)) as producer,
+        closing(cluster.consumer()) as consumer,
+    ):
+        values = [os.urandom(2000) for _ in range(40)]
+        for value in values[:-1]:
+            commit(producer, {topic: [(None, value, ())]})
+        producer.begin_transaction()
+        producer.send(topic, [(None, values[-1], ())])
+        producer.flush()
+        consumer.assign({(partition := Partition(topic, 0)): 0})
+        found = [each for _ in range(7) for each in consumer.poll(100, 0.5)]
+        producer.commit_transaction()
+        found += read_until(cluster, consumer, cluster.end_offsets([partition]))
+    assert [each.value for each in found] == values
+    assert not logged(caplog, "reading on with")
 
 
 def test_what_one_client_cannot_read_the_other_can_send_again(default_app, monkeypatch):

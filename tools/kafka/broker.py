@@ -5,6 +5,7 @@ Needs Java 17 or later and Maven, which fetches the jars named in pom.xml the fi
 
 import argparse
 import hashlib
+import json
 import os
 import shutil
 import signal
@@ -25,6 +26,7 @@ HOST = "127.0.0.1"
 USERNAME = "ketflow"
 GUEST = "guest"
 PASSWORD = "loopback-only"
+ISSUER, AUDIENCE = "ketflow-tests", "kafka"
 
 _CLUSTER_ID = "a2V0Zmxvdy1sb2NhbC0wMQ"
 _START_SECONDS = 180
@@ -78,6 +80,9 @@ class Broker:
         self.folder = folder
         self.certificate = folder / "certificate.pem"
         self.keys = folder / "keys.p12"
+        self.signing_key = folder / "signing-key.pem"
+        """It takes the OAUTHBEARER tokens that this key has signed: see oauth.py."""
+        self._token_keys = folder / "jwks.json"
         self._secured = secured
         # The first-tier compiler starts in half the time. Benchmarks want the optimising one.
         self._compiler = ["-XX:TieredStopAtLevel=1"] if quick else []
@@ -145,6 +150,7 @@ class Broker:
         return [
             *("java", "-Xmx512m", "-XX:+UseSerialGC", *self._compiler, "-cp", classpath),
             *(f"{logs}defaultLogLevel=warn", f"{logs}log.kafka.server.KafkaRaftServer=info"),
+            f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={self._token_keys.as_uri()}",
         ]
 
     def _properties(self) -> dict[str, object]:
@@ -167,11 +173,20 @@ class Broker:
         plain = f"{modules}.plain.PlainLoginModule required {users};"
         scram = f"{modules}.scram.ScramLoginModule required;"
         logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram}
+        logins["oauthbearer"] = f"{modules}.oauthbearer.OAuthBearerLoginModule required;"
+        validator = f"{modules}.oauthbearer.OAuthBearerValidatorCallbackHandler"
         for listener in ("sasl_plaintext", "sasl_ssl"):
+            oauth = f"listener.name.{listener}.oauthbearer"
+            settings[f"{oauth}.sasl.server.callback.handler.class"] = validator
+            settings[f"{oauth}.connections.max.reauth.ms"] = 3_600_000  # or until the token ends
             for mechanism, login in logins.items():
                 settings[f"listener.name.{listener}.{mechanism}.sasl.jaas.config"] = login
         return settings | {
             "sasl.enabled.mechanisms": ",".join(logins).upper(),
+            "sasl.oauthbearer.jwks.endpoint.url": self._token_keys.as_uri(),
+            "sasl.oauthbearer.expected.audience": AUDIENCE,
+            "sasl.oauthbearer.expected.issuer": ISSUER,
+            "sasl.oauthbearer.clock.skew.seconds": 0,
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": f"User:ANONYMOUS;User:{USERNAME};User:CN=ketflow",
             "create.topic.policy.class.name": POLICY.stem,
@@ -196,7 +211,20 @@ class Broker:
             # Debian's runtime has the compiler's module, though not its command.
             javac = ["java", "-m", "jdk.compiler/com.sun.tools.javac.Main", "-cp", _classpath()]
             _run([*javac, "-d", str(self.folder / "classes"), str(POLICY)])
+            self._write_token_keys()
         _run(command)
+
+    def _write_token_keys(self) -> None:
+        # Only tests have these packages, and only they ask for a secured node.
+        from cryptography.hazmat.primitives import serialization as pem
+        from cryptography.hazmat.primitives.asymmetric import rsa
+        from jwt.algorithms import RSAAlgorithm
+
+        key = rsa.generate_private_key(65537, 2048)
+        form = pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()
+        self.signing_key.write_bytes(key.private_bytes(*form))
+        public = RSAAlgorithm.to_jwk(key.public_key(), as_dict=True)
+        self._token_keys.write_text(json.dumps({"keys": [public]}))
 
 
 class Brokers:

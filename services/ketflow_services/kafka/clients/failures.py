@@ -4,6 +4,10 @@ from ketflow_services.kafka.port import FatalError, RetriableError, TooLargeErro
 from ketflow_services.settings import Settings
 
 
+class RefusedTokenError(RetriableError):
+    """It may only have run out. Connecting again shows whether a new one is refused too."""
+
+
 def unreachable(settings: Settings, cause: object) -> RetriableError:
     return RetriableError(
         f"cannot reach Kafka at {settings.bootstrap_servers} "
@@ -11,7 +15,11 @@ def unreachable(settings: Settings, cause: object) -> RetriableError:
     )
 
 
-def login_refused(settings: Settings, cause: object) -> FatalError:
+def login_refused(settings: Settings, cause: object) -> Exception:
+    if settings.uses_oauth:
+        return RefusedTokenError(
+            f"Kafka refused the token of {settings.oauth_client_id!r}: {cause}"
+        )
     return FatalError(
         f"Kafka refused the {settings.sasl_mechanism} login of {settings.sasl_username!r}; "
         f"check the user name, password and mechanism: {cause}"

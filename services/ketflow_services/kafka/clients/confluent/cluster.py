@@ -28,6 +28,7 @@ from ketflow_services.kafka.clients.confluent.endpoints import (
     ConfluentProducer,
 )
 from ketflow_services.kafka.clients.confluent.factory import ConfluentFactory
+from ketflow_services.kafka.clients.confluent.handover import HandoverConsumer
 from ketflow_services.kafka.port import (
     Partition,
     Positions,
@@ -35,6 +36,7 @@ from ketflow_services.kafka.port import (
     Subscription,
     TopicDescription,
 )
+from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.settings import Settings
 
 
@@ -42,6 +44,8 @@ class ConfluentCluster:
     def __init__(self, settings: Settings) -> None:
         self._factory = ConfluentFactory(settings)
         self._timeout = settings.request_timeout
+        names = ApplicationNames.of(settings)
+        self._gapless = {*filter(None, (names.events, names.labels))}  # Others write only these.
         self._last_error: KafkaError | None = None
         self._admin = self._factory.make(AdminClient, {"error_cb": self._on_error})
         try:
@@ -143,12 +147,12 @@ class ConfluentCluster:
             return {key: future.result() for key, future in futures.items()}
 
     def group_metadata(self, group: str) -> object:
-        with closing(ConfluentConsumer(self._factory, group)) as consumer:
+        with closing(ConfluentConsumer(self._factory, group, {})) as consumer:
             return consumer.group_metadata
 
-    def consumer(self) -> ConfluentConsumer:
+    def consumer(self) -> HandoverConsumer:
         # This client needs a group even though it joins none, and the right to read that group.
-        return ConfluentConsumer(self._factory, self._factory.settings.application_id)
+        return HandoverConsumer(self._factory, self._factory.settings.application_id, self._gapless)
 
     def producer(self, transactional_id: str | None = None) -> ConfluentProducer:
         return ConfluentProducer(self._factory, transactional_id)

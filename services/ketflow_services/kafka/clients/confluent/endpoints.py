@@ -16,6 +16,7 @@ from ketflow_services.kafka.clients.deadline import within
 from ketflow_services.kafka.clients.properties import (
     CONSUMER,
     MAX_RECORD_BYTES,
+    Config,
     member_config,
     producer_config,
 )
@@ -35,7 +36,7 @@ _headers_of = methodcaller("headers")
 
 
 class ConfluentConsumer:
-    def __init__(self, factory: ConfluentFactory, group: str) -> None:
+    def __init__(self, factory: ConfluentFactory, group: str, more: Config) -> None:
         self._factory = factory
         self._starts: Positions = {}
         self._rewound: set[Partition] = set()
@@ -53,7 +54,7 @@ class ConfluentConsumer:
             # Unused without a subscription, but checked against a max.poll.interval.ms.
             "session.timeout.ms": int(factory.settings.session_timeout * 1000),
         }
-        self._consumer = factory.make(Consumer, config)
+        self._consumer = factory.make(Consumer, config | more)
         self.group_metadata: object = self._consumer.consumer_group_metadata()
 
     def assign(self, positions: Positions) -> None:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
@@ -10,6 +11,7 @@ from confluent_kafka import KafkaError, KafkaException
 from ketflow.errors import InputError
 from ketflow_services.kafka.clients import failures
 from ketflow_services.kafka.clients.properties import COMMON, Config
+from ketflow_services.kafka.oauth import TokenSource, token_source
 from ketflow_services.kafka.port import FatalError, RefusedTopicError, RetriableError
 from ketflow_services.settings import Settings
 
@@ -53,14 +55,23 @@ class ConfluentFactory:
             "ssl.key.password": settings.ssl_key_password,
             "socket.nagle.disable": True,
         }
+        self._tokens = token_source(settings) if settings.uses_oauth else None
+        if self._tokens:
+            # The binding calls it from a thread of its own, so an idle client renews its token too.
+            give = partial(_give_token, self._tokens, settings.oauth_extension)
+            self._common |= {"sasl.mechanism": "OAUTHBEARER", "oauth_cb": give}
 
     def make(self, kind: Any, config: Config, client_id: str | None = None) -> Any:
         """The user's options override `config`, but not `client_id`."""
         config = {**self._common, **config, **self.settings.client_option, "logger": _LOG}
         config["client.id"] = client_id or config["client.id"]
+        if self._tokens:
+            self._tokens.token()  # The client would not tell why it has none.
         try:
             return kind({name: value for name, value in config.items() if value is not None})
         except KafkaException as error:
+            if error.args[0].code() == KafkaError.SASL_AUTHENTICATION_FAILED:
+                raise failures.login_refused(self.settings, error.args[0].str()) from None
             cause = error.args[0].str()
             raise InputError(f"confluent-kafka refused its settings: {cause}") from None
 
@@ -85,3 +96,10 @@ class ConfluentFactory:
         if error.code() in _REFUSED_TOPIC:
             return RefusedTopicError(cause)
         return FatalError(cause) if error.code() in _FATAL else RetriableError(cause)
+
+
+def _give_token(
+    tokens: TokenSource, extensions: dict[str, str], _: str
+) -> tuple[str, float, str, dict[str, str]]:
+    token = tokens.token()
+    return token.value, token.expires_at, "", extensions

@@ -11,11 +11,13 @@ import kafka
 import msgspec
 from kafka import errors
 from kafka.net.compat import KafkaNetClient
+from kafka.net.sasl.oauth import AbstractTokenProvider
 
-from ketflow.errors import InputError
+from ketflow.errors import InputError, KetflowError
 from ketflow_services.kafka.clients import failures
 from ketflow_services.kafka.clients.deadline import within
 from ketflow_services.kafka.clients.properties import COMMON, Config
+from ketflow_services.kafka.oauth import TokenSource, token_source
 from ketflow_services.kafka.port import FatalError, RefusedTopicError, RetriableError
 from ketflow_services.settings import Settings
 
@@ -57,10 +59,16 @@ class PythonFactory:
             "bootstrap_timeout_ms": min(5000, int(settings.request_timeout * 1000)),
             "metrics_enabled": False,
         }
+        self._tokens = token_source(settings) if settings.uses_oauth else None
+        if self._tokens:
+            provider = _TokenProvider(self._tokens, settings.oauth_extension)
+            self._common["sasl_oauth_token_provider"] = provider
         self._options = dict(_typed_option(*each) for each in settings.client_option.items())
 
     def make(self, kind: Any, config: Config, client_id: str | None = None) -> Any:
         """The user's options override `config`, but not `client_id`."""
+        if self._tokens:
+            self._tokens.token()  # The client would take a refusal for a lost connection.
         networks: list[Any] = []
 
         def open_network(**config: object) -> Any:
@@ -111,6 +119,22 @@ class PythonFactory:
         if len({id(cause) for cause in causes if _came_during_login(cause)}) > 1:
             return failures.login_refused(self.settings, "the broker hangs up on every attempt")
         return failures.unreachable(self.settings, causes[-1] if causes else "no answer")
+
+
+class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
+    """Asked for each new connection, and before the session of an open one ends."""
+
+    def __init__(self, tokens: TokenSource, extensions: dict[str, str]) -> None:
+        self._tokens, self._extensions = tokens, extensions
+
+    def token(self) -> str:
+        try:
+            return self._tokens.token().value
+        except KetflowError as error:
+            raise errors.KafkaConnectionError(str(error)) from None
+
+    def extensions(self) -> dict[str, str]:
+        return self._extensions
 
 
 def port_error(error: Exception | str) -> Exception:
