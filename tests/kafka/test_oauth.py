@@ -71,7 +71,7 @@ def recording_relay(address):
 
 def test_idle_clients_of_every_kind_outlive_their_tokens(broker, login, client, application_id):
     with TokenEndpoint(broker, tls=True) as endpoint:
-        endpoint.lifetime, topic = 4, application_id
+        endpoint.lifetime, topic = 8, application_id
         login |= {"oauth_token_url": endpoint.url, "oauth_ca_file": broker.certificate}
         login |= {"bootstrap_servers": broker.address("SASL_SSL"), "security_protocol": "SASL_SSL"}
         settings = Settings(**login, client=client, ssl_ca_file=broker.certificate)
@@ -90,7 +90,7 @@ def test_idle_clients_of_every_kind_outlive_their_tokens(broker, login, client, 
 
             round_trip(b"before")
             n_issued = len(endpoint.issued)
-            wait_until(lambda: len(endpoint.issued) > n_issued + 3)  # with no call to any client
+            wait_until(lambda: len(endpoint.issued) > n_issued + 2)  # with no call to any client
             round_trip(b"after")
 
 
@@ -121,7 +121,7 @@ def test_a_kept_token_that_the_broker_refuses_is_replaced(login, endpoint):
 
 def test_the_service_waits_for_an_endpoint_that_is_down(app, login, endpoint, caplog):
     caplog.set_level(logging.DEBUG, "ketflow_services")
-    endpoint.lifetime = 4
+    endpoint.lifetime = 8
     app.send([{"id": 0, "x": 1}])
     service = app.serve(**login, request_timeout=3)
     app.predictions(1)

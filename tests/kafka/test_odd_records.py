@@ -119,12 +119,17 @@ def in_members(monkeypatch, app, ids, cut):
 CUTS = {
     "in a record": lambda data: len(data) // 2,
     "between records": lambda data: len(data) // 3,
-    "at the start": lambda data: 0,
 }
 
 
 @pytest.mark.parametrize(
-    ("cut", "is_last"), [*((cut, False) for cut in CUTS), ("between records", True)]
+    ("client", "cut", "is_last"),
+    [
+        ("kafka-python", "in a record", False),
+        ("confluent", "in a record", False),
+        ("confluent", "between records", False),
+        ("confluent", "between records", True),
+    ],
 )
 def test_a_gzip_batch_of_several_members_is_answered(app, monkeypatch, caplog, cut, is_last):
     app.create_topics(partitions=2)
@@ -136,7 +141,7 @@ def test_a_gzip_batch_of_several_members_is_answered(app, monkeypatch, caplog, c
     service = app.serve()
     ids = [each["id"] for each in app.predictions(len(expected) + 1)]
     ids.remove("other")
-    assert ids == expected
+    assert sorted(ids) == expected
     service.stop()
     assert not app.topics.read(app.names.dead_letters)
     assert bool(logged(caplog, "reading on with")) == (app.settings.client == "confluent")

@@ -1,6 +1,7 @@
 """The settings and the failures of confluent-kafka, in ketflow's terms."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -102,4 +103,7 @@ def _give_token(
     tokens: TokenSource, extensions: dict[str, str], _: str
 ) -> tuple[str, float, str, dict[str, str]]:
     token = tokens.token()
-    return token.value, token.expires_at, "", extensions
+    # The client asks again after 80% of the life that it is told, and a broker ends a session with
+    # its token. Telling it less leaves time to renew the token before the session.
+    early = (token.renew_at + token.expires_at) / 2
+    return token.value, early if time.time() < token.renew_at else token.expires_at, "", extensions

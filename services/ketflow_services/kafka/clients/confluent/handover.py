@@ -52,8 +52,9 @@ class HandoverConsumer:
         self._following: Positions = {}
         self._standstills: dict[Partition, _Standstill] = {}
         self._reports: list[str] = []
-        statistics = {"statistics.interval.ms": 1000, "stats_cb": self._reports.append}
-        self._consumer: Consumer = ConfluentConsumer(factory, group, statistics)
+        config = {"statistics.interval.ms": 1000, "stats_cb": self._reports.append}
+        config["fetch.error.backoff.ms"] = 50  # A stall is known by the number of its fetches.
+        self._consumer: Consumer = ConfluentConsumer(factory, group, config)
 
     def assign(self, positions: Positions) -> None:
         self._following, self._standstills = dict(positions), {}
