@@ -7,11 +7,14 @@ file. Polars alone is the lower bound: it checks nothing that ketflow checks.
 import csv
 import multiprocessing
 import tempfile
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import polars as pl
 
 from benchmarks.common import argument_parser, cpu_seconds, print_table
@@ -58,22 +61,91 @@ def results(path: Path, scale: int) -> Iterator[list[object]]:
         yield [name, f"{len(table):,}", ours, polars, plain, f"{ours / polars:.1f}x"]
 
 
-def peak_megabytes(path: Path) -> float:
+def write_formats(
+    folder: Path, table: pl.DataFrame, n_copies: int = 1
+) -> Iterator[tuple[str, Path]]:
+    """The table of numbers and a label, as each kind of file in turn."""
+    names, path = table.columns[:-1], folder / "table"
+    numbered = [pl.format(f"{at + 1}:{{}}", name) for at, name in enumerate(names)]
+    indexed = [pl.format(f"{at} {{}}", name) for at, name in enumerate(table.columns)]
+    sign = pl.col("label").replace({"up": "+1", "down": "-1"})
+    attributes = "".join(f"@attribute {name} numeric\n" for name in names)
+    arff = f"@relation table\n{attributes}@attribute label {{up,down}}\n@data\n"
+    for name, head, line in [
+        ("CSV", ",".join(table.columns) + "\n", pl.concat_str(pl.all(), separator=",")),
+        ("No header, blanks", "", pl.concat_str(pl.all(), separator="  ")),
+        ("ARFF", arff, pl.concat_str(pl.all(), separator=",")),
+        ("ARFF, sparse", arff, "{" + pl.concat_str(indexed, separator=", ") + "}"),
+        ("LIBSVM", "", pl.concat_str(sign, *numbered, separator=" ")),
+        ("LIBSVM, 10^6 wide", "", pl.concat_str(sign, *_scattered(names), separator=" ")),
+    ]:
+        lines = table.select(line).to_series().str.join("\n").item() + "\n"
+        with path.open("w") as file:
+            file.writelines([head, *[lines] * n_copies])
+        yield name, path
+    for name, nest in [
+        ("Parquet", names),
+        ("Parquet, a struct", [pl.struct(names)]),
+        ("Parquet, a list", [pl.concat_list(names)]),
+    ]:
+        pl.concat([table.lazy().select(*nest, "label")] * n_copies).sink_parquet(path)
+        yield name, path
+
+
+def _scattered(names: list[str]) -> Iterator[pl.Expr]:
+    for at, name in enumerate(names):
+        index = pl.col(name).hash() % (10**6 // len(names)) * len(names) + at + 1
+        yield pl.format("{}:{}", index, name)
+
+
+def write_workbook(path: Path, table: pl.DataFrame) -> tuple[str, Path]:
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+    for row in chain([table.columns], table.iter_rows()):
+        sheet.append(row)
+    book.save(path)
+    return "Excel", path
+
+
+def read_all(name: str, path: Path) -> None:
+    options = ReadOptions(header=False, label="9") if "No header" in name else ReadOptions()
+    deque(read_batches(path, options), maxlen=0)
+
+
+def formats(folder: Path, scale: int) -> Iterator[list[object]]:
+    table = make_table(10 * scale, 8)
+    table.write_csv(folder / "peer.csv")
+
+    def timed(name: str, path: Path, n_rows: int) -> list[object]:
+        ours = cpu_seconds(partial(read_all, name, path), 2) / n_rows
+        peer = cpu_seconds(partial(read_all, "CSV", folder / "peer.csv"), 2) / len(table)
+        return [name, 1e6 * ours, f"{ours / peer:.1f}x"]
+
+    for name, path in write_formats(folder, table):
+        yield timed(name, path, len(table))
+    yield timed(*write_workbook(folder / "table.xlsx", table[:scale]), scale)
+
+
+def peak_megabytes(name: str, path: Path) -> float:
     """Run in a new process. Linux only: `ru_maxrss` would start from the parent's size."""
-    deque(read_batches(path, ReadOptions()), maxlen=0)
+    read_all(name, path)
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def memory(folder: Path, scale: int) -> Iterator[list[object]]:
     piece = make_table(10 * scale, 8)
-    for kind in ("csv", "ndjson", "parquet"):
-        for n_pieces in (10, 100):
-            path = folder / f"table.{kind}"
-            getattr(pl.concat([piece.lazy()] * n_pieces), f"sink_{kind}")(path)
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                peak = pool.apply(peak_megabytes, [path])
-            yield [kind, f"{len(piece) * n_pieces:,}", path.stat().st_size / 2**20, peak]
-            path.unlink()
+
+    def files(n_pieces: int) -> Iterator[tuple[str, Path]]:
+        yield from write_formats(folder, piece, n_pieces)
+        pl.concat([piece.lazy()] * n_pieces).sink_ndjson(folder / "table")
+        yield "JSON Lines", folder / "table"
+        yield write_workbook(folder / "table.xlsx", make_table(n_pieces * scale // 2, 8))
+
+    peaks = defaultdict(list)
+    for name, path in chain(files(10), files(40)):
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            peaks[name] += [path.stat().st_size / 2**20, pool.apply(peak_megabytes, [name, path])]
+    return ([name, *figures] for name, figures in peaks.items())
 
 
 def main() -> None:
@@ -81,9 +153,9 @@ def main() -> None:
     header = ["Columns", "Rows", "ketflow, us/row", "polars", "csv.DictReader", "ketflow / polars"]
     with tempfile.TemporaryDirectory() as folder:
         print_table(header, results(Path(folder, "table.csv"), scale))
-        print_table(
-            ["Format", "Rows", "File, MiB", "Peak memory, MiB"], memory(Path(folder), scale)
-        )
+        print_table(["Format", "us/row", "Against CSV"], formats(Path(folder), scale))
+        header = ["Format", "File, MiB", "Peak, MiB", "4 times the rows: file", "Peak"]
+        print_table(header, memory(Path(folder), scale))
 
 
 if __name__ == "__main__":

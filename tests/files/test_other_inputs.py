@@ -80,8 +80,8 @@ def test_numbers_left_as_text_in_events_are_noted(read, caplog):
 
 
 def test_bad_parquet_is_refused(read):
-    data = parquet(pl.DataFrame({"x": [1], "tags": [["a"]]}))
-    with pytest.raises(InputError, match=r"column 'tags' holds List values.*--ignore"):
+    data = parquet(pl.DataFrame({"x": [1], "blob": [b"a"]}))
+    with pytest.raises(InputError, match=r"column 'blob' holds Binary values.*--ignore"):
         read(data)
     with pytest.raises(InputError, match="damaged or cut short"):
         read(data[:-20])

@@ -90,6 +90,7 @@ def read_options(settings: Settings, model: "HybridQuantumClassifier | None" = N
         settings.weight,
         settings.header,
         settings.worksheet,
+        settings.features,
     )
 
 

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from ketflow_services.files.batches import FileBatch
 
 
-@with_settings("kafka", "input_topic", "partitions", "label", "id", "ignore", "field", "files")
+@with_settings(
+    "kafka", "input_topic", "partitions", "label", "id", "features", "ignore", "field", "files"
+)
 def send(
     file: InputFile,
     settings: Settings,

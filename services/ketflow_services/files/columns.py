@@ -1,6 +1,6 @@
 """Which column of a table is the label, which the id, and which are features."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from ketflow.data.columns import MAX_FEATURES
@@ -29,15 +29,18 @@ def assign_roles(
     *,
     label_is_last: bool = False,
     is_sparse: bool = False,
+    only_features: Set[int] = frozenset(),
 ) -> ColumnRoles:
     """`label_is_last` applies where no column is called `label`, and the user names none."""
     names = [tidy(name) or f"column {at + 1}" for at, name in enumerate(header)]
     ignored = {at for name in options.ignore for at in _find(names, name, "--ignore")}
+    # These stand in an object of features, where `id` and `label` mean nothing special.
+    outer = [f"{options.features}.{n}" if at in only_features else n for at, n in enumerate(names)]
     if label_is_last and options.label in (None, "label") and not matches(names, "label"):
         label = _last_as_label(names, options, notes)
     else:
-        label = _find_one(names, options.label, "label", ignored)
-    row_id = _find_one(names, options.id, "id", ignored | {label})
+        label = _find_one(outer, options.label, "label", ignored)
+    row_id = _find_one(outer, options.id, "id", ignored | {label})
     if label is not None and label == row_id:
         raise InputError(f"column {quoted(names[label])} cannot be both the label and the id")
 

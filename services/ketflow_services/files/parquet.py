@@ -6,15 +6,17 @@ from pathlib import Path
 import polars as pl
 
 from ketflow.errors import InputError
+from ketflow_services.classifier.batch import Features
 from ketflow_services.files.batches import TableBatch
-from ketflow_services.files.columns import assign_roles
 from ketflow_services.files.ids_and_labels import IdLabelReader
+from ketflow_services.files.nested_columns import Leaf, NestedColumns, scalar_type, unreadable
 from ketflow_services.files.notes import NEARLY_A_NUMBER, Notes, quoted
 from ketflow_services.files.numbers import count_wordy
 from ketflow_services.files.read_options import ReadOptions
 
 _CELLS_PER_BATCH = 2**18
 _CELLS_PER_READ = 2**23
+_SAMPLE_ROWS = 1024
 _PANDAS_INDEX = "__index_level_0__"
 
 
@@ -27,31 +29,47 @@ def read_parquet(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Tab
 
 
 def _read(table: pl.LazyFrame, options: ReadOptions, notes: Notes) -> Iterator[TableBatch]:
-    schema = table.collect_schema()
-    names, types = schema.names(), schema.dtypes()
-    roles = assign_roles(names, options, notes)
+    columns = NestedColumns(table.collect_schema(), options, notes)
+    roles, leaves = columns.roles, columns.leaves
     features = {at: name for at, name in roles.features.items() if name != _PANDAS_INDEX}
-    columns = [_as_feature(_plain(at, names[at], types[at]), types[at]) for at in features]
-    extras = [_plain(at, names[at], types[at]) for at in (roles.label, roles.id) if at is not None]
+    wanted = {str(at): _as_feature(leaves[at], columns) for at in features}
+    wanted |= {str(at): _plain(leaves[at]) for at in (roles.label, roles.id) if at is not None}
+    has_lists = any(leaves[at].dtype.is_nested() for at in features)
     n_rows = table.select(pl.len()).collect().item()
+    table, width = table.select(**wanted), len(wanted)
+    if has_lists and n_rows:
+        sample = table.head(_SAMPLE_ROWS).collect()
+        width = max(width, int(sample.estimated_size()) // 8 // len(sample))
     reader = IdLabelReader(options, notes, is_typed=True)
     feature_names = list(roles.features.values())
-    declared = [feature_names[at] for at, kind in roles.types.items() if kind != "number"]
+    types = {feature_names[at]: kind for at, kind in roles.types.items()}
     first = 0
-    for frame in _frames(table.select(*columns, *extras), n_rows, len(columns) + len(extras)):
-        rows = range(first + 1, first + len(frame) + 1)
-        ids, labels = (None if at is None else frame[names[at]] for at in (roles.id, roles.label))
-        row_ids, row_labels, error = reader.read(ids, labels, rows)
+    for frame in _frames(table, n_rows, width):
         values = frame[:, : len(features)]
         values.columns = list(features.values())
         if not first:
-            _note_numbers_in_text([each for each in values if each.name not in declared], notes)
-        first += len(frame)
-        if row_ids:
-            batch = TableBatch(values, row_ids, row_labels, rows, first / n_rows)
-            yield batch.slice(0, len(row_ids))
-        if error:
-            raise error
+            undeclared = [each for each in values if types.get(each.name, "number") == "number"]
+            _note_numbers_in_text(undeclared, notes)
+        rows, fault = _flattened(values, columns, first) if has_lists else (values, None)
+        frame = frame[: len(rows)] if fault else frame
+        ids, labels = (None if at is None else frame[str(at)] for at in (roles.id, roles.label))
+        numbers, first = range(first + 1, first + len(frame) + 1), first + len(frame)
+        yield from reader.batch(rows, ids, labels, numbers, done=first / n_rows, types=types)
+        if fault:
+            raise fault
+
+
+def _flattened(
+    frame: pl.DataFrame, columns: NestedColumns, first: int
+) -> tuple[Features, InputError | None]:
+    """The rows before the first bad one, and what is wrong with that."""
+    rows = []
+    for row in frame.iter_rows(named=True):
+        try:
+            rows.append(columns.flatten(row))
+        except InputError as error:
+            return rows, InputError(f"row {first + len(rows) + 1}: {error}")
+    return rows, None
 
 
 def _note_numbers_in_text(features: list[pl.Series], notes: Notes) -> None:
@@ -67,29 +85,26 @@ def _note_numbers_in_text(features: list[pl.Series], notes: Notes) -> None:
 
 def _frames(table: pl.LazyFrame, n_rows: int, width: int) -> Iterator[pl.DataFrame]:
     """Slices keep memory bounded however slowly the rows are taken."""
-    step = _CELLS_PER_READ // width
+    step, size = max(1, _CELLS_PER_READ // width), max(1, _CELLS_PER_BATCH // width)
     for start in range(0, n_rows, step):
-        yield from table.slice(start, step).collect().iter_slices(_CELLS_PER_BATCH // width)
+        yield from table.slice(start, step).collect().iter_slices(size)
 
 
-def _plain(at: int, name: str, dtype: pl.DataType) -> pl.Expr:
+def _plain(leaf: Leaf) -> pl.Expr:
     """The column as booleans, numbers or text."""
+    path, values, dtype = leaf
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
-        raise InputError(
-            f"column {quoted(name)} holds {dtype.base_type()} values, not numbers, booleans or "
-            "text; --ignore it"
-        )
+        raise unreadable(path, dtype)
     if dtype == pl.Duration:
-        return pl.nth(at).dt.total_seconds(fractional=True)
+        return values.dt.total_seconds(fractional=True)
     if dtype == pl.Time:  # as Python writes it, since a time of day is also a category
-        return pl.nth(at).dt.to_string("%T%.6f").str.strip_suffix(".000000")
-    if isinstance(dtype, pl.Decimal):
-        # Databases export whole numbers so, and a long id does not fit in a double.
-        return pl.nth(at).cast(pl.Float64 if dtype.scale else pl.Int128)
-    return pl.nth(at) if dtype.is_numeric() or dtype == pl.Boolean else pl.nth(at).cast(pl.String)
+        return values.dt.to_string("%T%.6f").str.strip_suffix(".000000")
+    return values.cast(scalar_type(dtype))
 
 
-def _as_feature(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+def _as_feature(leaf: Leaf, columns: NestedColumns) -> pl.Expr:
+    if leaf.dtype.is_nested():
+        return leaf.values.cast(columns.plain_type(leaf.path, leaf.dtype))
     # A Float32 written as JSON would come back as another double.
-    is_number = dtype.is_numeric() or dtype == pl.Boolean
-    return column.cast(pl.Float64) if is_number else column
+    is_number = leaf.dtype.is_numeric() or leaf.dtype == pl.Boolean
+    return _plain(leaf).cast(pl.Float64) if is_number else _plain(leaf)

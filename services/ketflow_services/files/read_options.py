@@ -29,3 +29,5 @@ class ReadOptions:
     header: bool = True
     """Without one, the columns of a CSV file or a worksheet are called 1, 2, 3 and so on."""
     worksheet: str | None = None
+    features: str = "features"
+    """The struct or map of a Parquet file that holds its features, if it has one of this name."""
