@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import time
+from contextlib import nullcontext
 from copy import deepcopy
 from itertools import count
 from pathlib import Path
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 FIRST_PART, LAST_PART = 1, 2
 """The bits of a record's first byte. The rest is its part of a segment."""
 
+# Reading these takes about as long as opening the disk twice.
+_FEW_RECORDS = 200
 _STATE_KEY = b"\0state"
 _ADVICE = "free some space there, or name another folder with --state-dir; Kafka has every event"
 
@@ -128,11 +131,13 @@ class LocalCopy:
     def _read_to_end(self) -> None:
         cluster, consumer = self._context.cluster, self._reader()
         end, self.stray_keys = cluster.end_offsets([self._partition]), []
-        for record in read_until(cluster, consumer, end, self._context.on_wait):
-            self._context.on_wait()
-            self._take(record)
-            if record.key and record.value:
-                self.stray_keys.append(record.key)
+        n_records = end[self._partition] - consumer.position(self._partition)
+        with self.disk.loading() if n_records > _FEW_RECORDS else nullcontext():
+            for record in read_until(cluster, consumer, end, self._context.on_wait):
+                self._context.on_wait()
+                self._take(record)
+                if record.key and record.value:
+                    self.stray_keys.append(record.key)
 
     def _take(self, record: ConsumerRecord) -> None:
         value, number = record.value, int.from_bytes(record.key or b"")

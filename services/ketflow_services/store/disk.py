@@ -41,6 +41,7 @@ class Disk:
         """`advice` ends the message of a `DiskError`."""
         self.folder, self._advice = folder, advice
         self._db: Any = None
+        self._is_loading = False
         self._delete: Callable[[], object] = lambda: None
         self._open()
 
@@ -101,16 +102,31 @@ class Disk:
         shutil.rmtree(self.folder, ignore_errors=True)
         self._open()
 
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """For many writes and no reads. Another thread sorts the keys, and compaction waits."""
+        self._reopen(is_loading=True)
+        try:
+            yield
+        finally:
+            self._reopen(is_loading=False)
+
     def close(self) -> None:
         # Closing flushes, and a failure there costs no more than a crash would.
         with suppress(Exception):
             self._db.close()
         self._delete()
 
+    def _reopen(self, is_loading: bool) -> None:
+        with self._explaining():
+            self._db.close()
+        self._is_loading = is_loading
+        self._open()
+
     def _open(self) -> None:
         with self._explaining():
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            self._db = rocksdict.Rdict(str(self.folder), _options())
+            self._db = rocksdict.Rdict(str(self.folder), _options(self._is_loading))
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -129,7 +145,7 @@ class Disk:
         return DiskError(f"cannot keep waiting events in {self.folder} ({cause}); {self._advice}")
 
 
-def _options() -> rocksdict.Options:
+def _options(is_loading: bool) -> rocksdict.Options:
     tables = rocksdict.BlockBasedOptions()
     tables.set_block_cache(rocksdict.Cache(_CACHE_BYTES))
     tables.set_bloom_filter(10, False)
@@ -139,12 +155,15 @@ def _options() -> rocksdict.Options:
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
     options.set_max_write_buffer_number(3)
-    options.set_level_zero_file_num_compaction_trigger(8)
+    options.set_level_zero_file_num_compaction_trigger(150 if is_loading else 8)
     # Compaction that falls behind, as in a rebuild, slows lookups but does not stall writes.
     options.set_level_zero_slowdown_writes_trigger(200)
     options.set_level_zero_stop_writes_trigger(300)
-    options.set_memtable_prefix_bloom_ratio(0.02)
-    options.set_memtable_whole_key_filtering(True)
+    if is_loading:
+        options.set_memtable_factory(rocksdict.MemtableFactory.vector())
+    else:
+        options.set_memtable_prefix_bloom_ratio(0.02)
+        options.set_memtable_whole_key_filtering(True)
     options.set_allow_concurrent_memtable_write(False)
     options.set_keep_log_file_num(2)
     return options
