@@ -96,7 +96,7 @@ def test_decoded_events_give_what_records_give():
 
 
 def test_the_stream_goes_on_after_bad_records():
-    bad = [b"{", b"\xff", b"[]", b'{"a": {"b": 1}}', b'{"a": "' + b"x" * 2**20 + b'"}']
+    bad = [b"{", b"\xff", b"[]", b'{"features": 1}', b'{"a": "' + b"x" * 2**20 + b'"}']
     batch = Pipeline(Settings()).process(as_records([*bad, None, {"id": "next", "a": 1}]))
     assert [letter.source for letter in batch.dead_letters] == [0, 1, 2, 3, 4]
     assert [read_original(letter.encode()) for letter in batch.dead_letters] == [*bad[:4], None]

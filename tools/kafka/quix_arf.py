@@ -3,9 +3,10 @@
 It runs in an environment of its own, and does the job of `ketflow serve` on the same events.
 Arguments: bootstrap servers, application id, commit interval in seconds, and a mode. `join` is for
 labels that come late, keyed by their event's id, which are then joined in its state store. `avro`,
-`protobuf` and `json-schema` are followed by a registry's URL, and by a compiled .proto file.
+`protobuf` and `json-schema` are followed by a registry's URL, and the last two by their schema.
 """
 
+import json
 import sys
 import tempfile
 
@@ -35,7 +36,7 @@ def join(record, state):
     return None
 
 
-def deserializer(kind="plain", url=None, compiled=None):
+def deserializer(kind="plain", url=None, schema=None):
     if url is None:
         return "json"
     from quixstreams.models import JSONDeserializer, SchemaRegistryClientConfig
@@ -43,11 +44,13 @@ def deserializer(kind="plain", url=None, compiled=None):
     from quixstreams.models.serializers.protobuf import ProtobufDeserializer
 
     registry = {"schema_registry_client_config": SchemaRegistryClientConfig(url=url)}
-    if kind != "protobuf":
-        return (AvroDeserializer if kind == "avro" else JSONDeserializer)(**registry)
+    if kind == "avro":
+        return AvroDeserializer(**registry)
+    if kind == "json-schema":
+        return JSONDeserializer(schema=json.loads(schema), **registry)
     from google.protobuf import descriptor_pb2, message_factory
 
-    file = descriptor_pb2.FileDescriptorProto.FromString(bytes.fromhex(compiled))
+    file = descriptor_pb2.FileDescriptorProto.FromString(bytes.fromhex(schema))
     return ProtobufDeserializer(message_factory.GetMessages([file])["Event"], **registry)
 
 
