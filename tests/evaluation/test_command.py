@@ -6,7 +6,6 @@ from itertools import pairwise
 import pytest
 
 from ketflow import HybridQuantumClassifier
-from tests.support.browser import browser as browser
 from tests.support.command import error_of, ketflow
 
 MARKUP = "</script><img src=x onerror=document.title=1><b>[bold]"
@@ -27,7 +26,7 @@ def table(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def summary(table):
-    result = ketflow("evaluate", table, "--json", "--report", table.with_suffix(".html"))
+    result = ketflow("evaluate", table, "--json")
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -54,6 +53,10 @@ def test_a_spreadsheets_copy_on_standard_input_gives_the_same_table(table, summa
     ours = summary["models"]["ketflow"]
     assert line.split()[1:4] == [f"{ours[key]:.3f}" for key in ("accuracy", "macro_f1", "log_loss")]
     assert "forest" not in result.stdout
+    assert f"Class {MARKUP.replace('.', ',')!r}: " in result.stdout
+    scores = summary["by_class"][0]["models"]["ketflow"]
+    assert f"{scores['average_precision']['value']:.3f} (" in result.stdout
+    assert "Result: ketflow wins by 0.4" in result.stdout
 
 
 @pytest.mark.parametrize("command", [["run"], ["evaluate", "--baselines", "none"]])
@@ -101,38 +104,6 @@ def test_labels_that_a_loaded_model_lacks_are_named(labels, flags, status, messa
     assert ("not the model's" in result.stderr) == bool(message)
 
 
-def test_the_report_draws_its_charts_and_keeps_text_as_text(table, summary, browser):
-    browser.get_log("browser")
-    browser.get(table.with_suffix(".html").as_uri())
-
-    def ask(expression):
-        return browser.execute_script(f"return {expression}")
-
-    def texts(selector):
-        return ask(f"[...document.querySelectorAll({selector!r})].map((node) => node.textContent)")
-
-    assert browser.title == "ketflow on <i>table.csv"
-    assert texts("img, b") == []
-    assert MARKUP in texts("#confusion bdi")
-    assert MARKUP in texts("#alarms bdi")
-    counts = texts("#confusion .right, #confusion .wrong")
-    assert sum(int(count.replace(",", "")) for count in counts) == summary["scored_rows"]
-    assert len(texts("#rolling .legendtext")) == 5
-    for chart in ("rolling", "sse", "page-hinkley"):
-        marks = ask(f"document.getElementById('{chart}').data.at(-1).x")
-        assert marks[::3] == [alarm["row"] for alarm in summary["alarms"]]
-        assert len(texts(f"#{chart} .js-line")) > len(summary["alarms"])
-    browser.execute_script("document.querySelector('[value=log_loss]').click()")
-    assert len(texts("#rolling .legendtext")) == 4  # no-change has no log loss
-    browser.execute_script(
-        "return Plotly.relayout('sse', {'xaxis.range': [10, 900]}).then(() => 0)"
-    )
-    assert ask("document.getElementById('rolling').layout.xaxis.range") == [10, 900]
-    assert "q_0" in texts("pre")[0]
-    assert ask("performance.getEntriesByType('resource').length") == 0
-    assert browser.get_log("browser") == []
-
-
 @pytest.mark.parametrize(
     ("content", "arguments", "message"),
     [
@@ -172,3 +143,11 @@ def test_a_file_of_reports_alone_is_scored_only_with_a_default_label():
         0.9, abs=0.01
     )
     assert "had not passed by the end: 10" in result.stderr
+
+
+def test_the_classes_are_the_files_even_where_their_labels_are_withheld():
+    content = "x,label\n" + "".join(f"{row},c{row % 30}\n" for row in range(100))
+    flags = ["--labelled-share=0.1", "--baselines=none", "--recipe=default", "--json"]
+    summary = json.loads(ketflow("evaluate", "-", *flags, input=content).stdout)
+    assert summary["classes"] == [f"c{row}" for row in range(30)]
+    assert summary["setup"]["flags"] == ["--recipe default"]

@@ -8,22 +8,20 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from river import datasets, evaluate, forest, metrics
-from sklearn.metrics import f1_score, log_loss
+from river import datasets, evaluate, forest, metrics, tree
 
 from ketflow import HybridQuantumClassifier
 from ketflow.drift.reading import Reading, Trace
 from ketflow_services.classifier.pipeline import Pipeline
-from ketflow_services.evaluation.baselines import make_baseline
+from ketflow_services.evaluation.baselines import RiverContender, make_baseline
 from ketflow_services.evaluation.contender import PipelineContender
+from ketflow_services.evaluation.decision_rule import DecisionRule
 from ketflow_services.evaluation.drift_log import MAX_POINTS, DriftLog
 from ketflow_services.evaluation.evaluation import score
 from ketflow_services.evaluation.features import MAX_LEVELS, N_BUCKETS, FeatureCleaner
 from ketflow_services.evaluation.protocol import LabelSchedule, Protocol, Rows
 from ketflow_services.evaluation.stream import FileStream
 from ketflow_services.files.read_options import ReadOptions
-from ketflow_services.scoring.scores import Scored
-from ketflow_services.scoring.timeline import MAX_TALLIES, Timeline
 from ketflow_services.settings import Settings
 
 PHISHING = list(datasets.Phishing().take(700))
@@ -90,22 +88,6 @@ def test_scores_equal_rivers_progressive_validation(delay):
         both = metrics.Accuracy() + metrics.MacroF1()
         evaluate.progressive_val_score(PHISHING, model, both, delay=delay or None)
         assert [results[name].accuracy, results[name].macro_f1] == pytest.approx(both.get())
-
-
-def test_timeline_agrees_with_scikit_learn_and_stays_small():
-    chance = random.Random(0)
-    truths = chance.choices([0, 1, 2], k=30_000)
-    shares = [chance.choice([[0.7, 0.2, 0.1], [0.25, 0.5, 0.25], [0.1, 0.1, 0.8]]) for _ in truths]
-    predicted = [row.index(max(row)) for row in shares]
-    given = [row[truth] for row, truth in zip(shares, truths, strict=True)]
-    timeline = Timeline()
-    for at in range(0, len(truths), 777):
-        rows = slice(at, at + 777)
-        timeline.add(at, Scored(truths[rows], predicted[rows], given[rows]))
-    assert timeline.total().macro_f1 == pytest.approx(f1_score(truths, predicted, average="macro"))
-    assert timeline.total().log_loss == pytest.approx(log_loss(truths, shares))
-    assert len(timeline.tallies) <= MAX_TALLIES
-    assert {tally.n for tally in timeline.tallies[:-1]} == {timeline.width}
 
 
 def test_drift_log_stays_small_and_keeps_the_peak():
@@ -205,3 +187,56 @@ def test_late_labels_in_a_file_come_no_sooner_than_it_gives_them(tmp_path):
     steps = [(step.position, step.label) for round in rounds for step in round.steps]
     assert steps == [(0, None), (1, None), (2, None), (0, "y"), (2, "z"), (3, "y")]
     assert stream.n_unusable == 1
+
+
+@pytest.mark.parametrize("name", ["linear", "arf"])
+def test_baselines_learn_from_sets_and_vectors(name):
+    chance = random.Random(0)
+    features, labels = [], chance.choices(["gift", "far", "plain"], k=1500)
+    for label in labels:
+        tags = [f"t{chance.randrange(30)}" for _ in range(chance.randrange(3))]
+        place = [chance.random(), chance.random() + 3 * (label == "far")]
+        features.append({"order": {"tags": tags + ["gift"] * (label == "gift"), "at": place}})
+    results = score(
+        [Rows(features, labels)], {name: make_baseline(name, 0)}, Protocol(warm_up=1000)
+    )
+    assert results[name].accuracy > 0.95
+
+
+@pytest.mark.parametrize("delay", [0, 30])
+@pytest.mark.parametrize("name", ["majority", "linear", "arf", "tree"])
+def test_baselines_get_the_sample_weights(name, delay):
+    """Most rows say "a", and most of the weight says "b"."""
+    chance = random.Random(0)
+    labels = chance.choices("ab", [4, 1], k=800)
+    features = [{"x": 0.5}] * len(labels)
+    for heavy, accuracy in ((None, 0.8), (40_000, 0.2)):
+        weights = heavy and [heavy if label == "b" else 1000 for label in labels]
+        own = RiverContender(tree.HoeffdingTreeClassifier(leaf_prediction="mc"))
+        contender = own if name == "tree" else make_baseline(name, 0)
+        rows, protocol = Rows(features, labels, weights=weights), Protocol(delay, warm_up=400)
+        result = score([rows], {name: contender}, protocol)[name]
+        assert result.accuracy == pytest.approx(accuracy, abs=0.1)
+
+
+@pytest.mark.parametrize("rule", [{"threshold": 0.2}, {"flag_share": 0.1}])
+def test_another_model_is_given_the_rule_that_ketflow_decides_by(rule):
+    ours = PipelineContender(Pipeline(Settings(positive="true", **rule)))
+    other = RiverContender(HybridQuantumClassifier())
+    other.rule, schedule = DecisionRule.of(ours.pipeline.model), LabelSchedule(Protocol())
+    for rows in pieces(PHISHING, 256):
+        round = schedule.next_round(rows)
+        forecast = other.play(round)
+        assert forecast.scored.predicted == ours.play(round).scored.predicted
+    likeliest = [forecast.classes[at] for at in forecast.probabilities.argmax(axis=1)]
+    assert forecast.scored.predicted != likeliest
+
+
+@pytest.mark.parametrize(
+    ("signals", "n_tests"), [("s", 0), ("u", 0), ("us", 0), ("su", 1), ("sss", 2)]
+)
+def test_a_block_that_is_only_the_reference_is_no_drift_test(signals, n_tests):
+    log = DriftLog()
+    for row, signal in enumerate(signals, 1):
+        log.add(row, Reading(row, (Trace({"s": "sse", "u": "unlabelled_sse"}[signal], 1, 0, 4),)))
+    assert log.n_tests == n_tests

@@ -60,9 +60,7 @@ class Predictions:
 
     def against(self, truths: list[Label | None]) -> Scored:
         keys = score_keys(self.classes)
-        scored = Scored.of(truths, keys, self.probabilities, self.n_classes)
-        scored.predicted = self._decided(keys)
-        return scored
+        return Scored.of(truths, keys, self.probabilities, self._decided(keys))
 
     def lines(self) -> bytes:
         """JSON Lines."""

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from ketflow_services.evaluation.evaluation import Evaluation
     from ketflow_services.evaluation.protocol import Rows
     from ketflow_services.evaluation.stream import FileStream
-    from ketflow_services.evaluation.summary import Summary
 
 
 @with_settings("events", "files", "model", "decisions", "backend", "limits")
@@ -57,12 +56,16 @@ def evaluate(
     import msgspec
 
     from ketflow.saved.container import atomic_write
+    from ketflow_services.classifier.decisions import unknown_positive
     from ketflow_services.classifier.models import match_fields
     from ketflow_services.classifier.pipeline import Pipeline
+    from ketflow_services.cli.score_tables import print_summary
     from ketflow_services.evaluation.baselines import make_baseline
     from ketflow_services.evaluation.contender import PipelineContender
+    from ketflow_services.evaluation.decision_rule import DecisionRule
     from ketflow_services.evaluation.evaluation import Contender, Evaluation
     from ketflow_services.evaluation.protocol import Protocol
+    from ketflow_services.evaluation.run_setup import RunSetup
     from ketflow_services.evaluation.stream import FileStream
     from ketflow_services.evaluation.summary import Summary
     from ketflow_services.files.notes import name_of
@@ -71,7 +74,7 @@ def evaluate(
     # The stream gives the default labels, so that every learner gets the same.
     ketflow = PipelineContender(Pipeline(replace(settings, label_timeout=None, default_label=None)))
     model = ketflow.pipeline.model
-    known_classes = model.classes
+    known_classes, setup = model.classes, RunSetup.of(settings, model)
     options = replace(read_options(settings, model), label=settings.label)
     stream = FileStream(file, options, settings)
     parts = iter(stream)
@@ -81,20 +84,25 @@ def evaluate(
     contenders: dict[str, Contender] = {"ketflow": ketflow}
     for name in baselines.lower().replace(",", " ").split():
         if name != "none":
-            contenders[name] = make_baseline(name, settings.seed, model.fields)
+            contenders[name] = baseline = make_baseline(name, settings.seed, model.fields)
+            baseline.rule = DecisionRule.of(model)
     protocol = Protocol(label_delay, label_batch, labelled_share, warm_up, settings.seed)
-    evaluation = Evaluation(contenders, protocol, has_trained_model=bool(model.classes))
+    evaluation = Evaluation(
+        contenders, protocol, known_classes=known_classes, positive=model.positive
+    )
 
     _feed(stream, chain(first, parts), evaluation, ketflow.pipeline.field_notes)
     _require_scores(evaluation, settings, model.classes)
     if known_classes:
         _compare_labels(evaluation, known_classes, is_frozen=settings.freeze)
+    if problem := unknown_positive(model):
+        note(problem)
     name = printable(name_of(Path(file.name)))
-    summary = Summary.of(name, evaluation, ketflow, stream.n_unusable)
+    summary = Summary.of(name, setup, evaluation, ketflow, stream.n_unusable)
     if as_json:
         sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
     else:
-        _print_table(summary)
+        print_summary(summary)
     if report:
         from ketflow_services.evaluation.report import render_report
 
@@ -152,9 +160,8 @@ def _require_scores(
             f"none of the {evaluation.n_rows:,} rows is scored: scoring starts once a label has "
             f"been given, and the protocol is {evaluation.describe()}"
         )
-    truths = {truth for truth, _ in evaluation.timelines["ketflow"].confusion}
-    if len(truths | set(score_keys(classes))) == 1:
-        raise InputError(one_class(*truths))
+    if len({*evaluation.supports, *score_keys(classes)}) == 1:
+        raise InputError(one_class(*evaluation.supports))
 
 
 def _compare_labels(
@@ -164,10 +171,10 @@ def _compare_labels(
     from ketflow_services.files.notes import listed
     from ketflow_services.scoring.classes import class_name, score_keys
 
-    known, confusion = set(score_keys(classes)), evaluation.timelines["ketflow"].confusion
-    unknown = [(label, n) for (label, _), n in confusion.items() if label not in known]
+    known = set(score_keys(classes))
+    unknown = [(label, n) for label, n in evaluation.supports.items() if label not in known]
     n_rows = sum(n for _, n in unknown)
-    theirs = listed(sorted({class_name(label) for label, _ in unknown if label is not None}), 20)
+    theirs = listed(sorted({class_name(label) for label, _ in unknown}), 20)
     ours = listed(list(map(class_name, classes)), 20)
     message = f"the file's labels {theirs} are not the model's, which are {ours}"
     if n_rows == evaluation.n_scored and is_frozen:
@@ -176,19 +183,3 @@ def _compare_labels(
         note(f"{message}, so they are learned as new classes")
     elif n_rows and is_frozen:
         note(f"{message}, so these rows count as wrong: {n_rows:,}")
-
-
-def _print_table(summary: "Summary") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    from ketflow_services.evaluation.summary import COLUMNS, TITLES
-
-    columns = (Column(title, justify="right", overflow="fold") for title in COLUMNS.values())
-    table = Table("Model", *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name, cells in summary.table().items():
-        table.add_row(TITLES[name], *(Text(text, "bold green" * best) for text, best in cells))
-    typer.echo(f"{summary.headline()}\nProtocol: {summary.protocol['description']}\n")
-    Console().print(table)

@@ -1,13 +1,19 @@
 """River's learners, given features in the form that suits each."""
 
+import inspect
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+from river import compose, dummy
+
 from ketflow.data.values import Label
 from ketflow.errors import InputError
+from ketflow_services.evaluation.decision_rule import DecisionRule
 from ketflow_services.evaluation.features import MAX_LEVELS, Cleaned, FeatureCleaner
 from ketflow_services.evaluation.protocol import Features, Forecast, Round
 from ketflow_services.scoring.classes import score_key
@@ -20,7 +26,10 @@ _ROWS_THAT_CHOOSE_WORDS = (20, 200, _ROWS_THAT_CHOOSE_TREES)
 
 
 class RiverContender:
-    """Any River classifier. It gets features as they are, or as `prepare` gives them, untimed."""
+    """Any River classifier. It gets features as they are, or as `prepare` gives them, untimed.
+
+    It gets sample weights if it takes them, and predicts its likeliest class unless `rule` is set.
+    """
 
     def __init__(
         self,
@@ -31,49 +40,89 @@ class RiverContender:
     ) -> None:
         self._model, self.has_probabilities = model, has_probabilities
         self._prepare = prepare
+        self.rule: DecisionRule | None = None
+        # A pipeline hands `w` to those of its steps that take it.
+        self._takes_weights = (
+            isinstance(model, compose.Pipeline)
+            or "w" in inspect.signature(model.learn_one).parameters
+        )
         # Learners sort their classes, which text beside numbers does not allow.
         self._codes: dict[Label | None, int] = {}
 
     def play(self, round: Round) -> Forecast:
         model, codes = self._model, self._codes
-        steps = [
-            (
-                self._prepare(step.features),
-                None if step.label is None else codes.setdefault(score_key(step.label), len(codes)),
-                step.is_late,
-            )
-            for step in round.steps
-        ]
+        steps, n_known = [], []
+        for _, features, label, is_late, weight in round.steps:
+            if not is_late:
+                n_known.append(len(codes))
+            y = None if label is None else codes.setdefault(score_key(label), len(codes))
+            steps.append((self._prepare(features), y, is_late, weight))
         answers: list[dict[int, float]] = []
         started = time.process_time()
-        for x, y, is_late in steps:
+        for x, y, is_late, weight in steps:
             if not is_late:
                 answers.append(model.predict_proba_one(x))
-            if y is not None:
+            if y is None or not weight:
+                continue
+            if weight != 1 and self._takes_weights:
+                model.learn_one(x, y, w=weight)
+            else:
                 model.learn_one(x, y)
         seconds = time.process_time() - started
 
-        classes = list(codes)
-        predicted = [classes[max(each, key=each.__getitem__)] if each else None for each in answers]
-        pairs = zip(answers, round.truths, strict=True)
-        given = [answer.get(codes.get(truth, -1), 0.0) for answer, truth in pairs]
-        return Forecast(Scored(round.truths, predicted, given), seconds)
+        classes, shares = list(codes), np.zeros((len(answers), len(codes)))
+        rows = np.repeat(np.arange(len(answers)), list(map(len, answers)))
+        columns = np.array([code for each in answers for code in each], np.intp)
+        shares[rows, columns] = [share for each in answers for share in each.values()]
+        if self.rule and self.has_probabilities:
+            choices = self.rule.apply(classes, shares, n_known)
+        else:
+            choices = [max(each, key=each.__getitem__, default=-1) for each in answers]
+        predicted = [
+            classes[at] if each and at >= 0 else None
+            for at, each in zip(choices, answers, strict=True)
+        ]
+        return Forecast(
+            Scored.of(round.truths, classes, shares, predicted), classes, shares, seconds
+        )
 
 
 def make_baseline(name: str, seed: int, fields: Mapping[str, str] | None = None) -> RiverContender:
     if name == "majority":
-        from river.dummy import PriorClassifier
-
-        return RiverContender(PriorClassifier(), _no_features)
+        return RiverContender(_ClassShares(), _no_features)
     if name == "no-change":
-        from river.dummy import NoChangeClassifier
-
-        return RiverContender(NoChangeClassifier(), _no_features, has_probabilities=False)
+        return RiverContender(dummy.NoChangeClassifier(), _no_features, has_probabilities=False)
     if name == "linear":
         return RiverContender(_ScaledSoftmax(), FeatureCleaner(fields))
     if name == "arf":
         return RiverContender(_Forest(seed), FeatureCleaner(fields))
     raise InputError(f"{name!r} is not a baseline; choose from majority, no-change, linear, arf")
+
+
+class _ClassShares:
+    """River's `PriorClassifier`, with sample weights."""
+
+    def __init__(self) -> None:
+        self._weights: dict[int, float] = {}
+
+    def predict_proba_one(self, x: Features) -> dict[int, float]:
+        total = sum(self._weights.values())
+        return {y: weight / total for y, weight in self._weights.items()}
+
+    def learn_one(self, x: Features, y: int, w: float = 1.0) -> None:
+        self._weights[y] = self._weights.get(y, 0.0) + w
+
+
+class _RelativeWeights:
+    """Each weight over the mean so far, so that their unit sets neither speed nor step size."""
+
+    def __init__(self) -> None:
+        self._n, self._total = 0, 0.0
+
+    def __call__(self, weight: float) -> float:
+        self._n += 1
+        self._total += weight
+        return weight * self._n / self._total
 
 
 class _ScaledSoftmax:
@@ -84,13 +133,21 @@ class _ScaledSoftmax:
 
         self._scaler: Any = preprocessing.StandardScaler()
         self._softmax: Any = linear_model.SoftmaxRegression()
+        self._relative = _RelativeWeights()
 
     def predict_proba_one(self, row: Cleaned) -> Any:
         return self._softmax.predict_proba_one(self._inputs(row))
 
-    def learn_one(self, row: Cleaned, y: int) -> None:
+    def learn_one(self, row: Cleaned, y: int, w: float = 1.0) -> None:
         self._scaler.learn_one(row.numbers)
-        self._softmax.learn_one(self._inputs(row), y)
+        # One long step would overshoot, so a heavy row takes several of at most the usual length.
+        weight, inputs = self._relative(w), self._inputs(row)
+        n_steps = math.ceil(weight)
+        self._softmax.loss.class_weight = dict.fromkeys(
+            [*self._softmax.weights, y], weight / n_steps
+        )
+        for _ in range(n_steps):
+            self._softmax.learn_one(inputs, y)
 
     def _inputs(self, row: Cleaned) -> dict[str | int, float]:
         indicators = dict.fromkeys(row.indicators, 1.0)
@@ -111,21 +168,28 @@ class _Forest:
         from river.forest import ARFClassifier
 
         self._grow: Callable[..., Any] = partial(ARFClassifier, seed=seed)
-        self._forest = self._grow()
+        self._forest: Any = self._grow()
         self._nominal: list[str] = []
         self._words: dict[int, str] = {}
         self._seen: set[tuple[str, int]] = set()
-        self._first_rows: list[tuple[Cleaned, int]] = []
+        self._first_rows: list[tuple[Cleaned, int, float]] = []
+        self._relative, self._mean_draws = _RelativeWeights(), self._forest.lambda_value
 
     def predict_proba_one(self, row: Cleaned) -> Any:
         return self._forest.predict_proba_one(self._inputs(row))
 
-    def learn_one(self, row: Cleaned, y: int) -> None:
+    def learn_one(self, row: Cleaned, y: int, w: float = 1.0) -> None:
+        weight = self._relative(w)
         if len(self._first_rows) < _ROWS_THAT_CHOOSE_TREES:
             if self._choose_nominal(row) | self._choose_words():
                 self._regrow()
-            self._first_rows.append((row, y))
-        self._forest.learn_one(self._inputs(row), y)
+            self._first_rows.append((row, y, weight))
+        self._learn(self._inputs(row), y, weight)
+
+    def _learn(self, inputs: Features, y: int, weight: float) -> None:
+        """Each tree draws the row a Poisson number of times. The weight scales the mean of that."""
+        self._forest.lambda_value = self._mean_draws * weight
+        self._forest.learn_one(inputs, y)
 
     def _choose_nominal(self, row: Cleaned) -> bool:
         if self._nominal:
@@ -138,7 +202,7 @@ class _Forest:
     def _choose_words(self) -> bool:
         if len(self._first_rows) + 1 not in _ROWS_THAT_CHOOSE_WORDS:
             return False
-        counts = Counter(word for row, _ in self._first_rows for word in row.words)
+        counts = Counter(word for row, *_ in self._first_rows for word in row.words)
         before = self._words
         self._words = {word: f"\0{word}" for word, n in counts.most_common(FOREST_WORDS) if n > 1}
         return self._words != before
@@ -147,8 +211,8 @@ class _Forest:
         self._forest = self._grow(nominal_attributes=self._nominal or None)
         # A leaf picks its features from its first row, so these rows must have them all.
         absent = dict.fromkeys(self._nominal, "")
-        for row, y in self._first_rows:
-            self._forest.learn_one(absent | self._inputs(row), y)
+        for row, y, weight in self._first_rows:
+            self._learn(absent | self._inputs(row), y, weight)
 
     def _inputs(self, row: Cleaned) -> Features:
         if not (row.levels or row.calendar or self._words):

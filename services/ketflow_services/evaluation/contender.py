@@ -11,6 +11,7 @@ from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.evaluation.drift_log import DriftLog
 from ketflow_services.evaluation.protocol import Forecast, Round
+from ketflow_services.scoring.classes import score_keys
 
 
 class PipelineContender:
@@ -37,8 +38,8 @@ class PipelineContender:
                 for step in round.steps
             ]
             for event, step in zip(events, round.steps, strict=True):
-                if weights and not step.is_late:
-                    event.weight = weights[step.position - round.start]
+                if not step.is_late:
+                    event.weight = step.weight
             started = time.process_time()
             result = self.pipeline.process_events(events)
         seconds = time.process_time() - started
@@ -48,7 +49,9 @@ class PipelineContender:
             self.drift.add(round.start + rows_so_far[source], reading)
         self.n_trainings += len(result.trainings)
         self.n_failed_trainings += sum(each.failure is not None for each in result.trainings)
-        return Forecast(result.predictions.against(round.truths), seconds)
+        answers = result.predictions
+        scored, classes = answers.against(round.truths), score_keys(answers.classes)
+        return Forecast(scored, classes, answers.probabilities, seconds)
 
 
 def _refuse_lost_labels(result: BatchResult) -> None:

@@ -20,12 +20,17 @@ class DriftLog:
     """Rows count from 1 here. A long stream keeps the highest level in each stretch of rows."""
 
     def __init__(self) -> None:
-        self.n_alarms = 0
+        self.n_alarms = self.n_tests = 0
         self.alarms: deque[tuple[int, Alarm]] = deque(maxlen=MAX_ALARMS)
         self.points: dict[Signal, list[Point]] = {}
         self._stretch = 1
 
     def add(self, row: int, reading: Reading) -> None:
+        # The first block is only the reference. A labelled one serves for unlabelled rows too.
+        self.n_tests += any(
+            each.statistic or not self.points.keys().isdisjoint(("sse", each.signal))
+            for each in reading.traces
+        )
         if reading.alarm:
             self.n_alarms += 1
             self.alarms.append((row, reading.alarm))

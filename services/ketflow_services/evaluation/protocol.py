@@ -5,10 +5,12 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ketflow.arrays import Doubles
 from ketflow.data.values import Label
 from ketflow_services.scoring.classes import score_keys
 from ketflow_services.scoring.scores import Scored
@@ -59,7 +61,7 @@ class Rows:
     arrivals: Sequence[int] | None = None
     """For labels that came late in the file itself, the position of the last row before each."""
     weights: Sequence[float] | None = None
-    """For ketflow's learning alone."""
+    """For learning. Scores are not weighted."""
 
     @cached_property
     def dicts(self) -> list[Features]:
@@ -73,6 +75,7 @@ class Step(NamedTuple):
     features: Features
     label: Label | None
     is_late: bool = False
+    weight: float = 1.0
 
 
 @dataclass
@@ -93,13 +96,17 @@ class Round:
         if self.late_steps is not None:
             return self.late_steps
         positions = range(self.start, self.start + len(self.given))
-        return list(map(Step, positions, self.rows.dicts, self.given))
+        weights = self.rows.weights or repeat(1.0)
+        return list(map(Step, positions, self.rows.dicts, self.given, repeat(False), weights))
 
 
 class Forecast(NamedTuple):
     """A learner's answers for the new rows of a round."""
 
     scored: Scored
+    classes: Sequence[Label | None]
+    """The `score_key` of each column of `probabilities`."""
+    probabilities: Doubles
     seconds: float
     """CPU time spent predicting and learning."""
 
@@ -145,12 +152,14 @@ class LabelSchedule:
         for position, (features, label, time) in enumerate(
             zip(rows.dicts, given, due, strict=True), start
         ):
+            weight = rows.weights[position - start] if rows.weights else 1.0
             if time == position and not (waiting and waiting[0][0] <= position):
-                steps.append(Step(position, features, label))
+                steps.append(Step(position, features, label, False, weight))
                 continue
-            steps.append(Step(position, features, None))
+            steps.append(Step(position, features, None, False, weight))
             if label is not None:
-                heapq.heappush(waiting, (time, position, Step(position, features, label, True)))
+                late = Step(position, features, label, True, weight)
+                heapq.heappush(waiting, (time, position, late))
             while waiting and waiting[0][0] <= position:
                 steps.append(heapq.heappop(waiting)[2])
         return steps

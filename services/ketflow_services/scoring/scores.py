@@ -12,20 +12,10 @@ from typing import Self
 
 import numpy as np
 
-from ketflow.arrays import Doubles, Ints
+from ketflow.arrays import Doubles
 from ketflow.data.values import Label
 
 _SMALLEST_PROBABILITY = 1e-15
-
-
-def likeliest(
-    classes: Sequence[Label | None], probabilities: Doubles, n_classes: Ints
-) -> list[Label | None]:
-    """Each row's likeliest class, or None where it knew no class."""
-    if not classes:
-        return [None] * len(n_classes)
-    choices = np.array([*classes, None], object)
-    return list(choices.take(np.where(n_classes > 0, probabilities.argmax(axis=1), -1)).tolist())
 
 
 @dataclass
@@ -46,16 +36,16 @@ class Scored:
         truths: list[Label | None],
         classes: Sequence[Label | None],
         probabilities: Doubles,
-        n_classes: Ints,
+        predicted: list[Label | None],
     ) -> Self:
-        """From the arrays of an `Outcome`."""
+        """`classes` name the columns of `probabilities`."""
         given = [0.0] * len(truths)
         if classes:
             index_of = {key: index for index, key in enumerate(classes)}
             columns = np.fromiter(map(index_of.get, truths, repeat(-1)), np.intp, len(truths))
             picked = probabilities[np.arange(len(truths)), columns]
             given = np.where(columns >= 0, picked, 0.0).tolist()
-        return cls(truths, likeliest(classes, probabilities, n_classes), given)
+        return cls(truths, predicted, given)
 
     @property
     def hits(self) -> list[bool]:
@@ -106,6 +96,10 @@ class Tally:
     def __add__(self, other: "Tally") -> "Tally":
         hits, mentions = self.hits + other.hits, self.mentions + other.mentions
         return Tally(self.n + other.n, self.loss + other.loss, hits, mentions)
+
+    def __sub__(self, part: "Tally") -> "Tally":
+        hits, mentions = self.hits - part.hits, self.mentions - part.mentions
+        return Tally(self.n - part.n, self.loss - part.loss, hits, mentions)
 
     def repeated(self, times: int) -> "Tally":
         """As if each row had come this many times."""

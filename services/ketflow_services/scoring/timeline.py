@@ -1,41 +1,34 @@
-"""One learner's scores, overall and along the stream, in bounded memory."""
+"""Sums over equal stretches of a stream of any length, in bounded memory."""
 
-from collections import Counter
-
-from ketflow.data.values import Label
-from ketflow_services.scoring.scores import Scored, Tally
-
-MAX_TALLIES = 512
+from collections.abc import Callable
+from typing import Generic, Protocol, Self, TypeVar
 
 
-class Timeline:
-    """Tally `i` covers rows from `i * width`. As the stream grows, neighbours merge."""
+class _Summable(Protocol):
+    def __add__(self, other: Self, /) -> Self: ...
 
-    def __init__(self) -> None:
-        self.width = 5
-        self.tallies: list[Tally] = []
-        self.confusion: Counter[tuple[Label | None, Label | None]] = Counter()
 
-    def add(self, start: int, scored: Scored) -> None:
-        """`scored` holds every row from position `start` on, with or without a truth."""
-        end = start + len(scored.truths)
-        while end > self.width * MAX_TALLIES:
-            pairs = range(0, len(self.tallies), 2)
-            self.tallies = [sum(self.tallies[at : at + 2], Tally()) for at in pairs]
+_Sum = TypeVar("_Sum", bound=_Summable)
+
+
+class Timeline(Generic[_Sum]):
+    """Part `i` covers `width` rows from `i * width`. Past `most` parts, neighbours merge."""
+
+    def __init__(self, most: int) -> None:
+        self.width, self.n_rows, self._most = 5, 0, most
+        self.parts: list[_Sum] = []
+
+    def add(self, n_rows: int, sum_of: Callable[[slice], _Sum]) -> None:
+        """`sum_of` is given slices of these new rows."""
+        start, end = self.n_rows, self.n_rows + n_rows
+        while end > self.width * self._most:
+            pairs = (self.parts[at : at + 2] for at in range(0, len(self.parts), 2))
+            self.parts = [sum(pair[1:], pair[0]) for pair in pairs]
             self.width *= 2
-        for edge in range(start - start % self.width, end, self.width):
-            rows = scored[max(edge - start, 0) : edge + self.width - start]
-            rows = rows.having(rows.truths)
-            self.confusion.update(zip(rows.truths, rows.predicted, strict=True))
-            if edge // self.width == len(self.tallies):
-                self.tallies.append(Tally.of(rows))
+        for edge in range(start - start % self.width, end, self.width) if n_rows else ():
+            part = sum_of(slice(max(edge - start, 0), edge + self.width - start))
+            if edge < start:
+                self.parts[-1] += part
             else:
-                self.tallies[-1] += Tally.of(rows)
-
-    def total(self) -> Tally:
-        return sum(self.tallies, Tally())
-
-    def rolling(self, n_tallies: int) -> list[Tally]:
-        """For each tally, its sum with those just before it."""
-        ends = range(1, len(self.tallies) + 1)
-        return [sum(self.tallies[max(0, end - n_tallies) : end], Tally()) for end in ends]
+                self.parts.append(part)
+        self.n_rows = end
