@@ -194,7 +194,7 @@ class ModelSettings(Group):
 
 @group("decisions")
 class DecisionSettings(Group):
-    """What is predicted. Those left unset stay as a saved model or a stored state has them."""
+    """What is predicted. A saved model or a stored state keeps the first three, unless set."""
 
     positive: str | None = setting(
         None, "The class to flag. Other events get the likeliest other class."
@@ -205,6 +205,7 @@ class DecisionSettings(Group):
     flag_share: float | None = setting(
         None, "Or flag this share of events, the likeliest: 0.01 is 1%.", low=0.0001, high=1
     )
+    explain: int = setting(0, "Add up to this many reasons to each prediction.", low=0, high=10)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import msgspec
 
-from ketflow.data.rows import read_rows
+from ketflow.data.rows import Row, read_rows
 from ketflow.data.table import Table, empty_table
 from ketflow.data.values import Label, read_label
 from ketflow_services.classifier.dead_letters import DeadLetter
@@ -63,6 +63,8 @@ class EventBatch:
     dropped: list[tuple[int, str]] = field(default_factory=list)
     """The origin of each event that has left the store unlearned, after the source of that."""
     rejected: list[DeadLetter] = field(default_factory=list)
+    features: "Sequence[Row] | pl.DataFrame" = ()
+    """What `rows` were read from, where reasons need their words."""
 
     @classmethod
     def of_frame(
@@ -91,7 +93,7 @@ class EventBatch:
             batch.rejected = [
                 DeadLetter(row, "bad_weight", why, record_of(row)) for row, why in problems.items()
             ]
-        batch.is_event = [True] * len(batch.ids)
+        batch.is_event, batch.features = [True] * len(batch.ids), frame
         has_cells = isinstance(frame, list) or frame.width
         batch.rows = read_rows(frame) if has_cells else [empty_table(len(batch.ids))]
         return batch

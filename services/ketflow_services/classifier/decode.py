@@ -114,7 +114,10 @@ class RecordDecoder:
         try:
             if framed := split_value(message, None):
                 message = msgspec.json.encode(self._readers.read(*framed))
-            predicted = read_label(decode_prediction(message).prediction)
+            prediction = decode_prediction(message)
+            predicted = read_label(prediction.prediction)
+            if b'"reasons"' in message:  # It may be kept for as long as its event waits.
+                message = msgspec.json.encode(prediction)
         except (msgspec.DecodeError, ValueError, RecursionError):
             origin = None
         result.counts["prediction", "read" if origin else "skipped"] += 1

@@ -46,7 +46,7 @@ class Pairing:
         if not (batch.started or batch.waited):
             result.scored = fresh.having(fresh.truths)
             return
-        messages = result.predictions.messages()
+        messages = result.predictions.to_keep()
         rows = list(accumulate(batch.is_event, initial=0))
         for number, key in self._waiting.unpredicted.items():
             self._waiting.table.attach(key, messages[rows[batch.started[number]]])

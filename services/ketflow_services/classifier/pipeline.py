@@ -68,6 +68,7 @@ class Pipeline:
         self.field_notes = FieldNotes()
         self._topics = Topics(label_topic, prediction_topic)
         self.schemas = Schemas()
+        self._explain = 0 if role == "learner" else settings.explain
         self._adopt(rules_of(settings), Store())
 
     def process(self, records: Sequence[RecordLike]) -> BatchResult:
@@ -92,6 +93,16 @@ class Pipeline:
         self.join.label_table(batch)
         _count_events(batch, result)
         return self._run(batch, result)
+
+    def preview(self, records: Sequence[RecordLike]) -> BatchResult:
+        """The predictions that each of these records would get if it came next. Changes nothing."""
+        result, rows = BatchResult(), TableBuilder(keep=bool(self._explain))
+        events = self._decoder.events(records, result)
+        batch = _without_labels(events, records.__getitem__, rows, result)
+        batch.rows, batch.features = rows.tables(), rows.kept
+        outcome = self.model.predict_outcome(batch.rows, explain=self._explain)
+        result.predictions = Predictions.of(batch, outcome, slice(None))
+        return result
 
     @classmethod
     def restore(
@@ -140,6 +151,7 @@ class Pipeline:
 
     def reconfigure(self, settings: Settings) -> bool:
         """Adopt the field names, limits, label rules and freeze. True if any changed."""
+        self._explain = 0 if self.role == "learner" else settings.explain  # It leaves no state.
         if (rules := rules_of(settings)) == (old := self._rules):
             return False
         join = self.join.to_record()
@@ -178,7 +190,7 @@ class Pipeline:
         result: BatchResult,
     ) -> BatchResult:
         # Features are packed into tables as they come: a cell in a dict takes far more room.
-        rows = TableBuilder()
+        rows = TableBuilder(keep=bool(self._explain))
         if self.role == "scorer":
             batch = _without_labels(events, record_of, rows, result)
         else:
@@ -190,7 +202,7 @@ class Pipeline:
             batch = self.join.match(
                 events, record_of, result.counts, rows.append, add_late_row, origin_of
             )
-        batch.rows = rows.tables()
+        batch.rows, batch.features = rows.tables(), rows.kept
         return self._run(batch, result)
 
     def _run(self, batch: EventBatch, result: BatchResult) -> BatchResult:
@@ -199,7 +211,7 @@ class Pipeline:
         for letter in batch.rejected:
             result.reject(letter)
         if self.role == "scorer":
-            outcome = self.model.predict_outcome(batch.rows, counted=True)
+            outcome = self.model.predict_outcome(batch.rows, counted=True, explain=self._explain)
             result.predictions = Predictions.of(batch, outcome, slice(None))
         else:
             outcome, events = self._learn(batch, result)
@@ -232,7 +244,7 @@ class Pipeline:
             weights[list(batch.weights)] = np.minimum(list(batch.weights.values()), MAX_WEIGHT)
         is_new = None if isinstance(events, slice) else events
         outcome = self.model.process_many(
-            batch.rows, labels, weights, frozen=self.frozen, is_new=is_new
+            batch.rows, labels, weights, frozen=self.frozen, is_new=is_new, explain=self._explain
         )
 
         for row, reading in outcome.readings:

@@ -1,7 +1,7 @@
 """Predictions as JSON. Every transport writes these same bytes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, compress, repeat
 
@@ -13,6 +13,7 @@ from ketflow.data.values import Label
 from ketflow.learning.outcome import Outcome
 from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.events import Id
+from ketflow_services.classifier.reasons import BatchReasons, Reason
 from ketflow_services.scoring.classes import class_name, score_keys
 from ketflow_services.scoring.scores import Scored
 
@@ -27,7 +28,13 @@ class Prediction(msgspec.Struct, gc=False):
     model_version: int
 
 
+class ExplainedPrediction(Prediction, gc=False, omit_defaults=True):
+    reasons: list[Reason] | None = None
+
+
 decode_prediction = msgspec.json.Decoder(Prediction).decode
+"""It passes over any reasons."""
+decode_explained = msgspec.json.Decoder(ExplainedPrediction).decode
 
 
 @dataclass
@@ -42,6 +49,7 @@ class Predictions:
     versions: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     decisions: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     """The index of each predicted class, or -1 for none."""
+    reasons: BatchReasons | None = None
 
     @classmethod
     def of(cls, batch: EventBatch, outcome: Outcome, rows: Bools | slice) -> "Predictions":
@@ -49,7 +57,11 @@ class Predictions:
         sources = list(compress(batch.sources, batch.is_event))
         ids = list(compress(batch.ids, batch.is_event))
         arrays = outcome.probabilities[rows], outcome.n_classes[rows], outcome.versions[rows]
-        return cls(sources, ids, outcome.classes, *arrays, outcome.decisions[rows])
+        made = cls(sources, ids, outcome.classes, *arrays, outcome.decisions[rows])
+        if outcome.reasons:
+            places = np.arange(len(outcome.decisions))[rows]
+            made.reasons = BatchReasons(outcome.reasons, batch.features, places)
+        return made
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -70,6 +82,10 @@ class Predictions:
         """One JSON object each."""
         return self._messages
 
+    def to_keep(self) -> list[bytes]:
+        """The messages without their reasons, which scoring a late label does not need."""
+        return (replace(self, reasons=None) if self.reasons else self).messages()
+
     def parts(self) -> Iterator[bytes]:
         """JSON Lines, a few at a time: as Python objects, many classes take much memory."""
         names = [class_name(label) for label in self.classes]
@@ -81,7 +97,9 @@ class Predictions:
                 del rows[row][n_classes[row] :]  # classes that had not been seen by then
             shares = map(dict, map(zip, repeat(names), rows))
             columns = self.ids[part], self.predicted[part], shares, self.versions[part].tolist()
-            yield _encoder.encode_lines(map(Prediction, *columns))
+            if self.reasons:
+                made = map(ExplainedPrediction, *columns, self.reasons.lists(part))
+            yield _encoder.encode_lines(made if self.reasons else map(Prediction, *columns))
 
     def _decided(self, classes: Sequence[Label | None]) -> list[Label | None]:
         return list(np.array([*classes, None], object).take(self.decisions).tolist())

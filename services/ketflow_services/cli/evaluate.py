@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ketflow_services.evaluation.stream import FileStream
 
 
-@with_settings("events", "files", "model", "decisions", "backend", "limits")
+@with_settings("events", "files", "model", "decisions", "backend", "limits", without="explain")
 def evaluate(
     file: InputFile,
     settings: Settings,

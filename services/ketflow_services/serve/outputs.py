@@ -7,7 +7,7 @@ from operator import itemgetter
 import msgspec
 
 from ketflow_services.classifier.events import SOURCE_HEADER, source_of
-from ketflow_services.classifier.predictions import decode_prediction
+from ketflow_services.classifier.predictions import decode_explained
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.formats.framing import VALUE_HEADER
 from ketflow_services.kafka.limits import TopicLimits, envelope_bytes
@@ -98,8 +98,10 @@ def _own_key(record: ConsumerRecord, topic: TopicLimits) -> bytes | None:
 
 
 def _with_likeliest_classes(message: bytes, max_bytes: int) -> bytes:
-    prediction = decode_prediction(message)
-    excess = len(message) - max_bytes
+    prediction = decode_explained(message)
+    if len(msgspec.json.encode(prediction.reasons)) > max_bytes // 2:
+        prediction.reasons = None
+    excess = len(msgspec.json.encode(prediction)) - max_bytes
     for name, share in sorted(prediction.probabilities.items(), key=itemgetter(1)):
         if excess <= 0:
             break

@@ -12,7 +12,7 @@ import numpy as np
 from ketflow.arrays import Doubles, Ints
 from ketflow.compiled.jit import kernel
 from ketflow.data.columns import Kind
-from ketflow.data.nesting import LISTS
+from ketflow.data.nesting import LISTS, flatten
 from ketflow.data.times import read_clock, read_time, wall_clock
 from ketflow.data.values import is_code, read_number
 from ketflow.data.words import split_words
@@ -90,6 +90,15 @@ def members_and_words(members: Iterable[str]) -> list[str]:
         if len(words := split_words(member)) > 1:
             found.update(words)
     return sorted(found)
+
+
+def words_in(row: Mapping[str, Any], name: str) -> list[str]:
+    """What this field's word cells stand for, in their order."""
+    if not isinstance(value := row.get(name), str) and not _is_set(value):
+        value = flatten(row)[name]
+    if isinstance(value, tuple):
+        return members_and_words(value)
+    return list(dict.fromkeys(split_words(str(value).strip())))
 
 
 def _is_set(value: object) -> bool:

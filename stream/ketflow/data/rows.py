@@ -89,7 +89,10 @@ def read_rows(rows: RowsLike) -> list[Table]:
 class TableBuilder:
     """Packs rows into tables as they come, since a cell in a dict takes ten times the room."""
 
-    def __init__(self) -> None:
+    def __init__(self, keep: bool = False) -> None:
+        self.kept: list[Row] = []
+        """If asked for, the rows themselves."""
+        self._keep = keep
         self._tables: list[Table] = []
         self._rows: list[Row] = []
         self._n_cells = 0
@@ -102,6 +105,7 @@ class TableBuilder:
 
     def tables(self) -> list[Table]:
         self._tables += read_rows(self._rows)
+        self.kept += self._rows if self._keep else ()
         self._rows, self._n_cells = [], 0
         return self._tables
 

@@ -1,5 +1,6 @@
 """The classifier as River and its users see it."""
 
+import copy
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -12,7 +13,10 @@ from ketflow.arrays import Doubles, Floats
 from ketflow.backends.base import Backend, Usage
 from ketflow.backends.registry import make_backend
 from ketflow.backends.saved import is_plain, record_backend, reopen_backend
+from ketflow.checks import whole_number
 from ketflow.circuits.circuit import Circuit
+from ketflow.data.cells import words_in
+from ketflow.data.columns import plain_name
 from ketflow.data.fields import Fields, check_fields
 from ketflow.data.frames import frame_like, label_list, series_like
 from ketflow.data.rows import Row, RowsLike, read_row, read_rows
@@ -24,6 +28,7 @@ from ketflow.learning.decision import RecentProbabilities
 from ketflow.learning.loop import Loop
 from ketflow.learning.outcome import Outcome
 from ketflow.learning.parameters import Parameters, Recipe, Retrain
+from ketflow.learning.reasons import MAX_REASONS
 from ketflow.learning.state import ModelState
 from ketflow.saved.container import PathLike
 from ketflow.saved.model import MODEL
@@ -190,9 +195,32 @@ class HybridQuantumClassifier(base.Classifier):
         has_gaps = not outcome.classes or (outcome.decisions < 0).any()
         return series_like(X, [*outcome.classes, *[None] * bool(has_gaps)], outcome.decisions)
 
-    def predict_outcome(self, rows: RowsLike, *, counted: bool = False) -> Outcome:
-        """The predictions as arrays. `counted` rows move the bar of `flag_share`, and no more."""
-        return self._loop.predict_all(self._read(rows), counted)
+    def explain_one(self, x: Row) -> dict[Any, float]:
+        """What each field adds to the log-odds of the predicted class, the largest first.
+
+        The prior for the last label is listed as "(last label)" where it matters.
+        """
+        fields, _ = self._loop.explain(self._declared.apply(read_row(x)))
+        return _largest_first(_with_own_keys(fields, x))
+
+    def explain_words(self, x: Row) -> dict[Any, dict[str, float]]:
+        """The same, estimated for each word of each text, and each member of each set."""
+        _, words = self._loop.explain(self._declared.apply(read_row(x)))
+        named = {plain_name(key): value for key, value in x.items()}
+        found = {
+            name: _largest_first(dict(zip(words_in(named, name), sizes, strict=True)))
+            for name, sizes in words.items()
+        }
+        return _with_own_keys(found, x)
+
+    def predict_outcome(
+        self, rows: RowsLike, *, counted: bool = False, explain: int = 0
+    ) -> Outcome:
+        """The predictions as arrays. Each has up to `explain` reasons.
+
+        Nothing changes, except that `counted` rows move the bar of `flag_share`.
+        """
+        return self._loop.predict_all(self._read(rows), counted, _n_reasons(explain))
 
     def process_many(
         self,
@@ -202,6 +230,7 @@ class HybridQuantumClassifier(base.Classifier):
         *,
         frozen: bool = False,
         is_new: Any = None,
+        explain: int = 0,
     ) -> Outcome:
         """Predict each row and then learn it, as a loop over single rows would, but faster.
 
@@ -210,7 +239,8 @@ class HybridQuantumClassifier(base.Classifier):
         """
         is_new = None if is_new is None else np.asarray(is_new, bool)
         labels, weights = _weighted([None] * len(labels) if frozen else label_list(labels), w)
-        return self._loop.run(self._read(rows), self._loop.index(labels), True, weights, is_new)
+        tables, indices = self._read(rows), self._loop.index(labels)
+        return self._loop.run(tables, indices, True, weights, is_new, _n_reasons(explain))
 
     def set_decision(
         self,
@@ -310,6 +340,15 @@ class HybridQuantumClassifier(base.Classifier):
             "fields": [each._asdict() for each in self._declared.describe(state.learner.fields)],
         }
 
+    def serving_copy(self) -> Self:
+        """A copy that another thread can predict with while this one learns.
+
+        It runs on the native engine with no shot noise, so it costs the backend nothing.
+        """
+        model = copy.copy(self)
+        model._loop, model.backend, model.shots = self._loop.for_serving(), "native", None
+        return model
+
     def to_bytes(self, serving_only: bool = False) -> bytes:
         """The whole learning state or, if `serving_only`, just what predictions need."""
         state = self._loop.state.for_serving() if serving_only else self._loop.state
@@ -344,6 +383,19 @@ class HybridQuantumClassifier(base.Classifier):
     @property
     def _multiclass(self) -> bool:
         return self._loop.state.learner.max_classes > 2
+
+
+def _n_reasons(explain: int) -> int:
+    return whole_number("explain", explain, 0, MAX_REASONS)
+
+
+def _largest_first(sizes: dict[Any, float]) -> dict[Any, float]:
+    return dict(sorted(sizes.items(), key=lambda pair: -pair[1]))
+
+
+def _with_own_keys(by_name: dict[str, Any], row: Row) -> dict[Any, Any]:
+    keys = {plain_name(key): key for key in row}
+    return {keys.get(name, name): value for name, value in by_name.items()}
 
 
 def _weighted(labels: Sequence[Any], w: Any) -> tuple[Sequence[Any], Doubles | None]:

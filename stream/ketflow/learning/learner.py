@@ -13,6 +13,7 @@ from ketflow.data.table import Table
 from ketflow.data.values import Label
 from ketflow.drift.reading import Reading
 from ketflow.learning.parameters import Parameters
+from ketflow.learning.reasons import Contributions, Predicted
 
 
 class Block(NamedTuple):
@@ -85,6 +86,9 @@ class Learner(Protocol):
     def probabilities(self, program: Program, rows: Table, labels: Ints, n_classes: int) -> Doubles:
         """Each row's prediction, given the labels of the rows before it. Changes nothing."""
 
+    def explain(self, program: Program, predicted: Predicted, n_checked: int) -> Contributions:
+        """For compact rows, exactly for at least this many fields of each. Changes nothing."""
+
     def note(self, row: Table, label: int) -> None:
         """Take note of the newest labelled row."""
 
@@ -107,4 +111,4 @@ class Learner(Protocol):
         """Offer a full block for later replay."""
 
     def for_serving(self, parameters: Parameters) -> Self:
-        """A copy that predicts the same, without what only learning needs."""
+        """A copy that predicts the same, which learning neither needs nor changes."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Ints
 from ketflow.backends.base import Backend, Program
+from ketflow.backends.registry import make_backend
 from ketflow.data.classes import LabelIndices
 from ketflow.data.table import Table
 from ketflow.data.values import class_key
@@ -17,6 +18,7 @@ from ketflow.errors import BackendError, InputError
 from ketflow.learning.decision import decide
 from ketflow.learning.learner import Block, DivergedError
 from ketflow.learning.outcome import Outcome, Training
+from ketflow.learning.reasons import Contributions, Predicted, explain_row
 from ketflow.learning.state import ModelState
 
 NO_LABELS = np.empty(0, np.int64)
@@ -41,6 +43,17 @@ class Loop:
     def program(self) -> Program:
         return self.backend.compile(*self.state.learner.circuit(self.state.parameters))
 
+    @cached_property
+    def simulator(self) -> Program:
+        """Exact, and apart from the backend, whose time, budget and count it leaves alone."""
+        return make_backend().compile(*self.state.learner.circuit(self.state.parameters))
+
+    def for_serving(self) -> "Loop":
+        """A copy that predicts on the simulator."""
+        loop = Loop(self.state.for_serving(), make_backend())
+        loop.program = loop.simulator = self.simulator
+        return loop
+
     def index(self, labels: Sequence[Any]) -> LabelIndices:
         return self.classes.index(labels, self.state.learner.max_classes)
 
@@ -57,15 +70,28 @@ class Loop:
         label = self.state.parameters.positive
         return -1 if label is None else self.classes.find(class_key(label))
 
-    def predict_all(self, tables: list[Table], counted: bool = False) -> Outcome:
+    def predict_all(
+        self, tables: list[Table], counted: bool = False, n_reasons: int = 0
+    ) -> Outcome:
         """Changes nothing, unless the rows are `counted` among those that a share is taken of."""
-        outcome, done = Outcome.blank(sum(map(len, tables)), self.classes.labels), 0
+        outcome, done = Outcome.blank(sum(map(len, tables)), self.classes.labels, n_reasons), 0
         for table in tables:
             for start in range(0, len(table), _ROWS_PER_PREDICTION):
                 piece = table[start : start + _ROWS_PER_PREDICTION]
-                self._answer(outcome, done + start, piece, NO_LABELS, np.full(len(piece), counted))
+                self._answer(
+                    outcome, done + start, piece, NO_LABELS, np.ones(len(piece), bool), counted
+                )
             done += len(table)
         return outcome
+
+    def explain(self, row: Table) -> tuple[dict[str, float], dict[str, list[float]]]:
+        """What `explain_row` gives, for the class that this row is predicted as."""
+        state, probabilities = self.state, self.predict(row)
+        decisions = decide(
+            probabilities, self.positive, state.parameters, state.recent, np.zeros(1, bool)
+        )
+        predicted = self._to_explain(row, NO_LABELS, probabilities, decisions)
+        return explain_row(self._explain, predicted) if predicted else ({}, {})
 
     def run(
         self,
@@ -74,10 +100,11 @@ class Loop:
         predict: bool,
         weights: Doubles | None = None,
         is_new: Bools | None = None,
+        n_reasons: int = 0,
     ) -> Outcome:
         """Learn or observe each row in turn, first predicting it if asked, or for a share.
 
-        A row that is not new has come before, and does not count towards the share again.
+        A row that is not new has come before, so it gets no reasons and does not count again.
         """
         predict |= self.state.parameters.flag_share is not None
         n_rows, new_classes = sum(map(len, tables)), labels.new_classes
@@ -87,7 +114,10 @@ class Loop:
         if is_new.shape != (n_rows,):
             raise InputError(f"there are {n_rows} rows but is_new has the shape {is_new.shape}")
         classes = [*self.classes.labels, *new_classes.values()]
-        outcome = Outcome.blank(n_rows if predict else 0, classes)
+        outcome = Outcome.blank(n_rows if predict else 0, classes, n_reasons)
+        if n_reasons and is_new.all() and (labels.indices < 0).all():
+            # No prediction depends on the rows before it, and reasons cost less in larger pieces.
+            outcome, predict = self.predict_all(tables, True, n_reasons), False
         outcome.refused = labels.refused
         pieces = self.state.blocks.split(tables, labels.indices, self._room, new_classes)
         for place, rows in pieces:
@@ -126,11 +156,38 @@ class Loop:
         return self._finish_block(block, rng)
 
     def _answer(
-        self, outcome: Outcome, start: int, rows: Table, labels: Ints, counted: Bools
+        self,
+        outcome: Outcome,
+        start: int,
+        rows: Table,
+        labels: Ints,
+        is_new: Bools,
+        counts: bool = True,
     ) -> None:
-        state, probabilities = self.state, self.predict(rows, labels)
+        state, probabilities, counted = self.state, self.predict(rows, labels), is_new & counts
         decisions = decide(probabilities, self.positive, state.parameters, state.recent, counted)
         outcome.fill(start, probabilities, decisions, state.version)
+        if outcome.reasons and (
+            predicted := self._to_explain(
+                rows, labels, probabilities, np.where(is_new, decisions, -1)
+            )
+        ):
+            outcome.reasons.fill(start, self._explain, predicted)
+
+    def _explain(self, predicted: Predicted, n_checked: int) -> Contributions:
+        return self.state.learner.explain(self.simulator, predicted, n_checked)
+
+    def _to_explain(
+        self, rows: Table, labels: Ints, probabilities: Doubles, decisions: Ints
+    ) -> Predicted | None:
+        """None until the circuit tells classes apart."""
+        learner, n_classes = self.state.learner, probabilities.shape[1]
+        if n_classes < 2 or not learner.n_trained_classes:
+            return None
+        labels = np.concatenate([labels, np.full(len(rows) - len(labels), -1)])
+        if self.backend.name != "native" or self.backend.shots:
+            probabilities = learner.probabilities(self.simulator, rows, labels, n_classes)
+        return Predicted(rows, labels, probabilities, decisions)
 
     def _n_rows_due(self) -> int:
         """How many rows the labelled block will hold at its next training or check."""

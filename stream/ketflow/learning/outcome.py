@@ -9,6 +9,7 @@ import numpy as np
 from ketflow.arrays import Doubles, Ints
 from ketflow.data.values import Label
 from ketflow.drift.reading import Reading
+from ketflow.learning.reasons import Reasons
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Outcome:
     versions: Ints
     decisions: Ints
     """The index of each row's predicted class, or -1 for none."""
+    reasons: Reasons | None = None
+    """If they were asked for."""
     readings: list[tuple[int, Reading]] = field(default_factory=list)
     """Drift checks, each with the index of the row that completed its block."""
     trainings: list[tuple[int, Training]] = field(default_factory=list)
@@ -44,10 +47,11 @@ class Outcome:
     """Rows that were predicted but not learned, with the reason: one class too many."""
 
     @classmethod
-    def blank(cls, n_rows: int, classes: Sequence[Label]) -> Self:
+    def blank(cls, n_rows: int, classes: Sequence[Label], n_reasons: int = 0) -> Self:
         counts, versions = np.zeros((2, n_rows), np.int64)
         probabilities = np.zeros((n_rows, len(classes)))
-        return cls(tuple(classes), probabilities, counts, versions, np.full(n_rows, -1))
+        reasons = Reasons.blank(n_rows, n_reasons) if n_reasons else None
+        return cls(tuple(classes), probabilities, counts, versions, np.full(n_rows, -1), reasons)
 
     def fill(self, start: int, probabilities: Doubles, decisions: Ints, version: int) -> None:
         n_rows, n_classes = probabilities.shape

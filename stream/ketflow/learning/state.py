@@ -1,9 +1,10 @@
 """Everything that a classifier has learned, and its conversion to and from the saved record."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from ketflow.data.blocks import BlockFiller
+from ketflow.data.classes import Classes
 from ketflow.data.values import class_key
 from ketflow.learning.decision import RecentProbabilities, window_size
 from ketflow.learning.learner import Learner
@@ -74,8 +75,8 @@ class ModelState:
             self.recent = recent.copy() if share == source.flag_share else recent.for_share(share)
 
     def for_serving(self) -> Self:
-        """The same predictions, without the rows and the monitor that only learning needs."""
-        empty = self.start(self.parameters)
-        empty.blocks.classes, empty.recent = self.blocks.classes, self.recent
-        learner = self.learner.for_serving(self.parameters)
-        return replace(empty, learner=learner, version=self.version, n_drifts=self.n_drifts)
+        """A copy with the same predictions, without what only learning needs."""
+        blocks = BlockFiller.empty(self.parameters.block_size)
+        blocks.classes = Classes([*self.blocks.classes.labels])
+        parts = blocks, self.learner.for_serving(self.parameters), self.recent.copy()
+        return type(self)(self.parameters, *parts, version=self.version, n_drifts=self.n_drifts)

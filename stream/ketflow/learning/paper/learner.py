@@ -15,6 +15,7 @@ from ketflow.data.table import Table, empty_table
 from ketflow.drift.paper import PaperMonitor
 from ketflow.learning.learner import Block, DivergedError
 from ketflow.learning.parameters import Parameters
+from ketflow.learning.reasons import SMALLEST, Contributions, Predicted, strongest_fields
 from ketflow.saved.container import require
 from ketflow.saved.model import SavedPaper
 
@@ -82,8 +83,21 @@ class PaperLearner:
     def probabilities(self, program: Program, rows: Table, labels: Ints, n_classes: int) -> Doubles:
         if n_classes == 1:
             return np.ones((len(rows), 1))
-        first = (program.expectations(self.angles(rows)).astype(np.float64).clip(-1, 1) + 1) / 2
-        return np.hstack([first, 1 - first])
+        return _probabilities(program, self.angles(rows))
+
+    def explain(self, program: Program, predicted: Predicted, n_checked: int) -> Contributions:
+        """With a field on each qubit, leaving each out costs little more than the gradient."""
+        rows, _, whole, decisions = predicted
+        angles, fields = self.angles(rows), np.zeros(len(rows.keys))
+        row_of, signs = np.arange(len(rows)).repeat(rows.widths), 1 - 2 * decisions
+        for qubit, column in enumerate(self.selected):
+            missing = angles.copy()
+            missing[:, qubit] = np.pi / 2
+            losses = np.log(whole + SMALLEST) - np.log(_probabilities(program, missing) + SMALLEST)
+            cells = np.flatnonzero(rows.keys == column.key)
+            fields[cells] = (signs * (losses[:, 0] - losses[:, 1]))[row_of[cells]]
+        checked = strongest_fields(rows.spans, fields, decisions, n_checked)
+        return Contributions(fields, np.zeros(len(fields)), np.zeros(len(rows)), checked)
 
     def note(self, row: Table, label: int) -> None:
         """The recipe learns only from whole blocks."""
@@ -152,6 +166,11 @@ class PaperLearner:
         """Half from each class of the previous block, without replacement."""
         groups = (np.flatnonzero(self.previous_labels == label) for label in (0, 1))
         return np.concatenate([rng.permutation(group)[: size // 2] for group in groups])
+
+
+def _probabilities(program: Program, angles: Floats) -> Doubles:
+    first = (program.expectations(angles).astype(np.float64).clip(-1, 1) + 1) / 2
+    return np.hstack([first, 1 - first])
 
 
 def _rank_features(block: Block, rng: np.random.Generator) -> Columns:

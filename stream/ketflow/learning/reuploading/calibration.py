@@ -44,11 +44,14 @@ class Calibration:
         self, logits: Floats, inputs: Floats, labels: Ints, n_classes: int
     ) -> Doubles:
         """A row with a label (not -1) is the last labelled row for those after it."""
-        shares = _softmax(logits, n_classes, self.inverse_temperature)
+        shares = self.without_prior(logits, n_classes)
         if self.neighbour_distance > 0:
             last = self.last_inputs, self.last_label
             add_bonus(shares, inputs, labels, *last, self.neighbour_distance, self.bonus)
         return shares
+
+    def without_prior(self, logits: Floats, n_classes: int) -> Doubles:
+        return _softmax(logits, n_classes, self.inverse_temperature)
 
     def losses(self, logits: Floats, labels: Ints, n_classes: int) -> Doubles:
         """Each row's log loss, bonus aside."""

@@ -1,5 +1,6 @@
 """A bounded table that gives each token its own angles, which add to those of a row with it."""
 
+import copy
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -36,6 +37,7 @@ class Embedding:
     _ids: Ints
     _rows: Floats
     _index: Any
+    _unchanging: "Embedding | None" = None
 
     def __init__(self, ids: Ints, rows: Floats) -> None:
         self._store(ids, rows)
@@ -66,7 +68,7 @@ class Embedding:
 
     def absorb(self, excerpt: Excerpt) -> None:
         """Take the excerpt's rows in place of these."""
-        ids, rows, _ = excerpt
+        (ids, rows, _), self._unchanging = excerpt, None
         self._size, left = _absorb(ids, rows, self._index, self._ids, self._rows, self._size)
         if len(left):
             ids = np.concatenate([self._ids, ids[left]])
@@ -76,16 +78,24 @@ class Embedding:
                 rows[:, _SIGHTINGS] /= 2  # so that what was once common can go too
             self._store(ids, rows)
 
+    def unchanging(self) -> "Embedding":
+        """A copy that is only to be read. It is the same one until the next training."""
+        if self._unchanging is None:
+            other, size = copy.copy(self), self._size
+            other._ids, other._rows = self._ids[:size].copy(), self._rows[:size].copy()
+            other._index, self._unchanging = self._index.copy(), other
+        return self._unchanging
+
     def most_seen(self, n_tokens: int = MAX_TOKENS) -> "Embedding":
         """A copy, of this many tokens at most."""
         return Embedding(*_most_seen(self._ids[: self._size], self._rows[: self._size], n_tokens))
 
     def plus(self, ids: Ints, angles: Floats) -> "Embedding":
         """A copy in which these tokens have these angles added."""
-        copy, excerpt = self.most_seen(), self.excerpt(ids)
+        other, excerpt = self.most_seen(), self.excerpt(ids)
         excerpt.rows[excerpt.positions, : self.n_slots] += angles
-        copy.absorb(excerpt)
-        return copy
+        other.absorb(excerpt)
+        return other
 
     def to_record(self) -> SavedEmbedding:
         return SavedEmbedding(self._ids[: self._size], self._rows[: self._size])

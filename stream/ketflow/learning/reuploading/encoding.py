@@ -13,6 +13,7 @@ from ketflow.compiled.index import build_index
 from ketflow.compiled.jit import inline, kernel
 from ketflow.data.columns import Column, Columns, Kind, in_row_order, keys_of
 from ketflow.data.table import Table
+from ketflow.hashing import field_key
 from ketflow.learning.reuploading.tokens import Tokens, split_cells
 from ketflow.saved.container import require
 
@@ -72,6 +73,11 @@ class Encoder:
         found = _encode(rows.spans, rows.keys, rows.values, *self._plan)
         return Encoded(found[0], Tokens(*found[1:]))
 
+    def encode_cells(self, rows: Table) -> tuple[Encoded, Ints]:
+        """With the place of each cell's first token, or -1."""
+        *found, first_tokens = _encode_cells(rows.spans, rows.keys, rows.values, *self._plan)
+        return Encoded(found[0], Tokens(*found[1:])), first_tokens
+
     def encode_inputs(self, rows: Table) -> Floats:
         """Quicker on one row, as fewer arrays come back."""
         return _encode_inputs(rows.spans, rows.keys, rows.values, *self._plan)
@@ -90,6 +96,16 @@ class Encoder:
     def n_active(self) -> int:
         """About how many inputs are non-zero in one row."""
         return max(int(self.is_continuous.sum()), len({each.column for each in self.inputs}))
+
+    @cached_property
+    def inputs_by_field(self) -> tuple[Ints, Any, Ints, Ints]:
+        """The fields' keys, their index, and where each one's inputs start in the last array."""
+        names = dict.fromkeys(each.name for each in self.columns)
+        position = {name: at for at, name in enumerate(names)}
+        owners = np.array([position[each.column.name] for each in self.inputs], np.int64)
+        fields, order = np.array([*map(field_key, names)], np.int64), owners.argsort(kind="stable")
+        starts = owners[order].searchsorted(np.arange(len(fields) + 1))
+        return fields, build_index(fields, len(fields)), starts, order
 
     @cached_property
     def _plan(self) -> tuple[Ints, Ints, Any, Floats, Ints, Doubles]:
@@ -127,9 +143,18 @@ def _encode(
     scaling: Doubles,
 ) -> tuple[Floats, Ints, Ints, Floats, Ints]:
     values, starts, ids, heights, groups = split_cells(
-        spans, keys, cells, columns, plain, index, roles
+        spans, keys, cells, columns, plain, index, roles, keys[:0]
     )
     return _inputs(values, wiring, scaling), starts, ids, heights, groups
+
+
+@kernel
+def _encode_cells(spans: Ints, keys: Ints, cells: Doubles, *plan: Any) -> Any:
+    (columns, plain, index, roles, wiring, scaling), first_tokens = plan, np.full(len(keys), -1)
+    values, starts, ids, heights, groups = split_cells(
+        spans, keys, cells, columns, plain, index, roles, first_tokens
+    )
+    return _inputs(values, wiring, scaling), starts, ids, heights, groups, first_tokens
 
 
 @kernel

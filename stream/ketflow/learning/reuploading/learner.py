@@ -17,8 +17,10 @@ from ketflow.data.table import Table, concatenate
 from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.learning.learner import Block
 from ketflow.learning.parameters import Parameters
+from ketflow.learning.reasons import Contributions, Predicted
 from ketflow.learning.reuploading import adaptation
 from ketflow.learning.reuploading.calibration import Calibration
+from ketflow.learning.reuploading.contributions import contributions
 from ketflow.learning.reuploading.embedding import Embedding
 from ketflow.learning.reuploading.encoder_fit import NARROW, lacks_a_number, refit
 from ketflow.learning.reuploading.encoding import Encoder
@@ -119,6 +121,10 @@ class ReuploadingLearner:
         logits = self.network.logits(program, encoded)
         return self.calibration.probabilities(logits, encoded.inputs, labels, n_classes)
 
+    def explain(self, program: Program, predicted: Predicted, n_checked: int) -> Contributions:
+        assert self.network
+        return contributions(self.network, self.calibration, program, predicted, n_checked)
+
     def note(self, row: Table, label: int) -> None:
         if self.network:
             self.calibration.last_inputs = self.network.encoder.encode_inputs(row)
@@ -191,7 +197,11 @@ class ReuploadingLearner:
         self.replay.add(block, self._own_angles)
 
     def for_serving(self, parameters: Parameters) -> Self:
-        kept = {"network": self.network, "calibration": self.calibration, "fields": self.fields}
+        network = self.network
+        if network:  # A training changes a copy of the other weights.
+            network = replace(network, embedding=network.embedding.unchanging())
+        calibration = replace(self.calibration, bonus=self.calibration.bonus.copy())
+        kept = {"network": network, "calibration": calibration, "fields": self.fields}
         return replace(self.start(parameters), **kept)  # type: ignore[arg-type]
 
     def _adapt(

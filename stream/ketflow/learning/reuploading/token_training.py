@@ -67,7 +67,7 @@ class TokenTrainer:
 
 
 @inline
-def _add_scaled(out: Floats, at: int, source: Floats, row: int, scale: Any) -> None:
+def add_scaled(out: Floats, at: int, source: Floats, row: int, scale: Any) -> None:
     width, start = source.shape[1], at * out.shape[1]
     for lane in range(0, width, simd.LANES):
         term = simd.load_first(source, row * width + lane, width - lane)
@@ -76,7 +76,7 @@ def _add_scaled(out: Floats, at: int, source: Floats, row: int, scale: Any) -> N
 
 
 @inline
-def _dot(slopes: Floats, at: int, other: Floats, row: int) -> Any:
+def dot(slopes: Floats, at: int, other: Floats, row: int) -> Any:
     width, total = slopes.shape[1], simd.splat(0)
     for lane in range(0, width, simd.LANES):
         term = simd.load_first(other, row * other.shape[1] + lane, width - lane)
@@ -95,7 +95,7 @@ def _add_tokens(
     own_angles: Floats,
 ) -> None:
     for at, row in enumerate(chosen):
-        _add_scaled(angles, at, own_angles, row, np.float32(-1))
+        add_scaled(angles, at, own_angles, row, np.float32(-1))
         add_tokens(angles, at, positions, heights, starts[row], starts[row + 1], rows)
 
 
@@ -112,16 +112,16 @@ def _adagrad_step(
     width, n_rows = np.float32(slopes.shape[1]), np.float32(len(chosen))
     for at, row in enumerate(chosen):
         # The tiny term keeps the sums from decaying into subnormal numbers, which are slow.
-        square = _dot(slopes, at, slopes, at) * n_rows * n_rows / width + np.float32(1e-20)
+        square = dot(slopes, at, slopes, at) * n_rows * n_rows / width + np.float32(1e-20)
         own_step = np.float32(0)
         for token in range(starts[row], starts[row + 1]):
             position, height = positions[token], heights[token]
             if position >= 0:
                 total = rows[position, SQUARES] * _KEPT_SQUARES + square * height * height
                 step = -_RATE * n_rows * height / np.sqrt(total + _FIRST_SQUARES)
-                _add_scaled(rows, position, slopes, at, step)
+                add_scaled(rows, position, slopes, at, step)
                 rows[position, SQUARES], own_step = total, own_step + step * height
-        _add_scaled(own_angles, row, slopes, at, own_step)
+        add_scaled(own_angles, row, slopes, at, own_step)
 
 
 @kernel
@@ -144,7 +144,7 @@ def _step_gains(
             is_shown[row] = True
             for token in range(starts[row], starts[row + 1]):
                 if positions[token] >= 0:
-                    gradient = _dot(slopes, at, rows, positions[token]) * heights[token]
+                    gradient = dot(slopes, at, rows, positions[token]) * heights[token]
                     gradients[groups[token]] += gradient
                     squares[groups[token]] += gradient * gradient
     for group in range(gains.shape[1]):

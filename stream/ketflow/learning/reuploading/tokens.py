@@ -80,13 +80,21 @@ def _copy_plain(
 
 @inline
 def split_cells(
-    spans: Ints, keys: Ints, values: Doubles, columns: Ints, plain: Ints, index: Any, roles: Floats
+    spans: Ints,
+    keys: Ints,
+    values: Doubles,
+    columns: Ints,
+    plain: Ints,
+    index: Any,
+    roles: Floats,
+    first_tokens: Ints,
 ) -> tuple[Doubles, Ints, Ints, Floats, Ints]:
     """The values under `columns`, and the tokens.
 
     For each column, `roles` has the height of its codes and whether 0 means absent. A number in no
     column is sparse: 0 means what absence does, and its size scales a token. `plain` has the key
-    of each number that has neither role.
+    of each number that has neither role. Unless it is empty, `first_tokens` gets the place of the
+    first token of each cell that may have any; of a field's words, only the first counts so.
     """
     size = 0
     for row in range(len(spans)):
@@ -107,6 +115,8 @@ def split_cells(
                 cell, at = cell + n_plain, at + n_plain
                 continue
             key, value, kind = keys[cell], values[cell], keys[cell] & KIND_MASK
+            if len(first_tokens):
+                first_tokens[cell] = n
             is_first, field, first, cell = key - kind != field, key - kind, n, cell + 1
             wanted = field + Kind.CATEGORY if kind == Kind.ALIAS else key
             at += 1  # most often the next column, which saves a search
