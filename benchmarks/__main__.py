@@ -19,6 +19,8 @@ BENCHMARKS = (
     "reading",
     "interfaces",
     "monitoring",
+    "decisions",
+    "predict_latency",
     "kafka_speed",
     "formats",
     "kafka_faults",

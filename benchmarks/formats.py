@@ -74,7 +74,11 @@ def formats(url: str, names: list[str]) -> Iterator[tuple[str, Write, list[str]]
     serializer = JSONSerializer(
         json.dumps(schema | {"title": "Event"}), client, conf={"validate": False}
     )
-    yield "JSON Schema", writer(serializer, "json"), ["json-schema", url, json.dumps(schema | {"title": "Event"})]
+    yield (
+        "JSON Schema",
+        writer(serializer, "json"),
+        ["json-schema", url, json.dumps(schema | {"title": "Event"})],
+    )
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ COMMANDS = (
     "demo --http-port 0",
     "run events.jsonl",
     "run events.jsonl --field kind=category",
+    "run events.jsonl --positive 1 --flag-share 0.1 --explain 3",
     "run events.jsonl --shots 64 --gradient spsa",
     "quanvolve bytes.npy --out rows.parquet",
     "quanvolve floats.npy --out maps.npz --shots 64",

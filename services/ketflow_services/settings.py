@@ -259,6 +259,21 @@ class HttpSettings(Group):
     )
 
 
+@group("predict")
+class PredictSettings(Group):
+    """Whether `serve` answers events over HTTP too, and for whom."""
+
+    predict: bool = setting(
+        False, "Answer POST /predict. Its token comes from KETFLOW_PREDICT_TOKEN."
+    )
+    predict_token: str | None = setting(
+        None, "The bearer token that /predict requires. Only loopback can do without.", secret=True
+    )
+    predict_rate: float = setting(
+        1000.0, "The most events a second that /predict answers.", low=0.001, high=1_000_000
+    )
+
+
 @group("kafka")
 class KafkaSettings(Group):
     """How to reach the cluster, and as which application."""
@@ -456,6 +471,7 @@ class Settings(
     BackendSettings,
     LimitSettings,
     HttpSettings,
+    PredictSettings,
     KafkaSettings,
     RegistrySettings,
     TopicSettings,

@@ -131,9 +131,9 @@ class Instance:
     """One `ketflow serve` process."""
 
     def __init__(self, arguments: Sequence[str], logs: Path) -> None:
-        self._port = free_port()
+        self.port = free_port()
         self.log = logs / f"serve-{time.monotonic_ns()}.log"
-        command = [*KETFLOW, "serve", *arguments, "--http-port", str(self._port)]
+        command = [*KETFLOW, "serve", *arguments, "--http-port", str(self.port)]
         environment = os.environ | {"XDG_CACHE_HOME": str(logs)}  # for the default state folder
         with self.log.open("wb") as file:
             self.process = subprocess.Popen(command, stderr=file, env=environment)
@@ -146,7 +146,7 @@ class Instance:
 
     def get(self, path: str) -> str:
         try:
-            with urllib.request.urlopen(f"http://{HOST}:{self._port}{path}", timeout=5) as answer:
+            with urllib.request.urlopen(f"http://{HOST}:{self.port}{path}", timeout=5) as answer:
                 return answer.read().decode()
         except urllib.error.HTTPError as refusal:
             return refusal.read().decode()

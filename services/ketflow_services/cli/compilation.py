@@ -7,6 +7,7 @@ from numba.core import event
 
 from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow_services.cli.terminal import note
+from ketflow_services.settings import DecisionSettings
 
 
 class _CompilationListener(event.Listener):  # type: ignore[misc]
@@ -36,7 +37,10 @@ def load_kernels() -> None:
         load_kernels_quietly()
 
 
-def load_kernels_quietly() -> None:
-    """Train a temporary model, which calls each kernel once."""
+def load_kernels_quietly(settings: DecisionSettings | None = None) -> None:
+    """Train a temporary model, which calls each kernel once: for decisions, if they are given."""
     rows = [{"x": at % 7, "y": at % 3, "z": "ab"[at % 2]} for at in range(200)]
-    HybridQuantumClassifier(block_size=64).process_many(rows, [row["y"] for row in rows])
+    model, explain = HybridQuantumClassifier(block_size=64), settings.explain if settings else 0
+    if settings:  # A stored model may have a share that the settings do not name.
+        model.set_decision(0, flag_share=0.1)
+    model.process_many(rows, [row["y"] for row in rows], explain=explain)

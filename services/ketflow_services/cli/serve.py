@@ -3,13 +3,19 @@
 import gc
 import logging
 import signal
+import sys
 import threading
+from functools import partial
 
 from ketflow_services.cli.options import with_settings
 from ketflow_services.logs import fields, start_logging
 from ketflow_services.settings import Settings
 
 log = logging.getLogger(__name__)
+
+# A request gives up the interpreter at each system call and kernel, and by default the main loop
+# may then keep it for 5 ms.
+_SWITCH_SECONDS = 0.00005
 
 
 @with_settings(
@@ -23,6 +29,7 @@ log = logging.getLogger(__name__)
     "backend",
     "limits",
     "http",
+    "predict",
 )
 def serve(settings: Settings) -> None:
     """Answer the events on a Kafka topic exactly once, and learn from their labels."""
@@ -33,6 +40,8 @@ def serve(settings: Settings) -> None:
     from ketflow_services.kafka.topics import ApplicationNames
     from ketflow_services.monitoring.server import serve_http
     from ketflow_services.monitoring.telemetry import Telemetry
+    from ketflow_services.serve.predict_route import predict_routes
+    from ketflow_services.serve.predictor import Predictor
     from ketflow_services.serve.service import run_service
     from ketflow_services.serve.start import start_timestamp
 
@@ -42,17 +51,21 @@ def serve(settings: Settings) -> None:
     start_timestamp(settings)
     if settings.schema_registry:
         Registry(settings)
+    predictor = Predictor(settings) if settings.predict else None
     start_logging(settings)
     telemetry = Telemetry(settings.role)
-    with serve_http(telemetry, settings.http_host, settings.http_port) as url:
+    routes = partial(predict_routes, predictor)
+    with serve_http(telemetry, settings.http_host, settings.http_port, routes) as url:
         about = fields(events=names.events, predictions=names.predictions, http=url)
         log.info("starting", extra=about)
-        load_kernels_quietly()  # Neither the first event nor a takeover should wait for this.
+        load_kernels_quietly(settings)  # Neither the first event nor a takeover should wait.
         # A batch is thousands of short-lived objects, and each 700 would set off a collection.
         # A much higher threshold makes pauses long enough to show in the p99 latency.
         gc.freeze()
         gc.set_threshold(10_000)
-        run_service(settings, telemetry, stop)
+        if predictor:
+            sys.setswitchinterval(_SWITCH_SECONDS)
+        run_service(settings, telemetry, stop, predictor)
     log.info("stopped")
 
 

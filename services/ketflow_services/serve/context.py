@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.kafka.limits import TopicLimits, read_limits
 from ketflow_services.kafka.port import Cluster, ConsumerRecord
@@ -18,6 +19,7 @@ from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.logs import fields
 from ketflow_services.monitoring.health import InstanceState
 from ketflow_services.monitoring.telemetry import Telemetry
+from ketflow_services.serve.predictor import Predictor
 from ketflow_services.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -50,6 +52,7 @@ class ServiceContext:
     stop: threading.Event
     instance: str
     """Unique to this run of the service, and the same with each of its connections."""
+    predictor: Predictor | None = None
     is_computing: bool = False
     as_output: Callable[[bytes], bytes] | None = None
     """Turns a prediction into the output's format, where that is not JSON."""
@@ -64,7 +67,14 @@ class ServiceContext:
     def registry(self) -> Registry | None:
         return Registry(self.settings) if self.settings.schema_registry else None
 
+    def offer(self, model: HybridQuantumClassifier) -> None:
+        """Let /predict answer with this model as it is now, which must be as it was committed."""
+        if self.predictor:
+            self.predictor.offer(model)
+
     def enter(self, state: InstanceState) -> None:
+        if self.predictor and state == "standby":
+            self.predictor.withdraw()
         if self.telemetry.health.state != state:
             log.info(state.replace("_", " "), extra=fields(state=state))
             self.telemetry.set_state(state)

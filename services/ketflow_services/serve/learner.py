@@ -123,6 +123,7 @@ class _Leader:
         if any(outputs.values()):
             self._commit(outputs, moved)
         if records:
+            self._context.offer(self._state.pipeline.model)
             self._context.report(records, batch)
         self._label_log.add(self._state.pipeline, batch.counts)
 
@@ -145,6 +146,7 @@ class _Leader:
             control.topic: control.reply(refusal, pipeline.model.version),
         }
         self._commit(outputs, self._batcher.positions)
+        context.offer(pipeline.model)
         context.telemetry.watch(pipeline)
 
     def finish(self) -> None:

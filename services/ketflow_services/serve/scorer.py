@@ -69,6 +69,7 @@ class _Scorer:
         progress = answered_positions(context, assignment.partitions, ids)
         self._models.catch_up(context.on_wait)
         self._load_model()
+        context.offer(self._pipeline.model)
         context.telemetry.watch(self._pipeline)
         with (
             closing(cluster.producer(self.transactional_id)) as producer,
@@ -89,6 +90,8 @@ class _Scorer:
                     outputs = outputs_of(batch, records, context, name_sources=True)
                     outputs[names.progress] = progress_messages(moved, ids)
                     commit(producer, outputs, moved, assignment.group_metadata)
+                    if self._pipeline.model.flag_share:  # Its bar has moved.
+                        context.offer(self._pipeline.model)
                     context.report(records, batch)
 
     def _load_model(self) -> None:
@@ -100,6 +103,7 @@ class _Scorer:
             if self._pipeline.counts:  # It ranks its own events, once it has had any.
                 model.continue_share(self._pipeline.model)
             self._pipeline.replace_model(model)
+            self._context.offer(model)
             self._context.telemetry.watch(self._pipeline)
             log.debug("new model", extra=fields(model=self._pipeline.model.version))
 

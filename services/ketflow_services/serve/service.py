@@ -16,6 +16,7 @@ from ketflow_services.logs import fields
 from ketflow_services.monitoring.telemetry import Telemetry
 from ketflow_services.serve.context import ServiceContext, Stopped
 from ketflow_services.serve.learner import run_learner
+from ketflow_services.serve.predictor import Predictor
 from ketflow_services.serve.schema_source import register_output
 from ketflow_services.serve.scorer import run_scorer
 from ketflow_services.serve.start import ensure_start
@@ -27,7 +28,12 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
 _SETTLED_SECONDS = 60
 
 
-def run_service(settings: Settings, telemetry: Telemetry, stop: threading.Event) -> None:
+def run_service(
+    settings: Settings,
+    telemetry: Telemetry,
+    stop: threading.Event,
+    predictor: Predictor | None = None,
+) -> None:
     """There is one way to recover: drop everything, and start as a new instance would."""
     names = ApplicationNames.of(settings)
     run_role = run_scorer if settings.role == "scorer" else run_learner
@@ -41,7 +47,9 @@ def run_service(settings: Settings, telemetry: Telemetry, stop: threading.Event)
                 if not is_checked:
                     warn_of_unsafe_topics(cluster, names.topics, f"{settings.application_id}-check")
                     is_checked = True
-                context = ServiceContext(settings, names, cluster, telemetry, stop, instance)
+                context = ServiceContext(
+                    settings, names, cluster, telemetry, stop, instance, predictor
+                )
                 ensure_start(context)
                 register_output(context)
                 run_role(context)
