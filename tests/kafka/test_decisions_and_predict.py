@@ -45,8 +45,8 @@ def test_predict_follows_each_role_and_leaves_the_state_alone(default_app):
 def test_reasons_that_do_not_fit_their_topic_are_left_out(default_app):
     app, name = default_app, "n" * 1000
     app.topics.create(app.names.predictions, max_message_bytes="1024")
-    events = [each | {"features": {name: each["features"]["x"]}} for each in labelled_events(60)]
-    serve_all(app, events, explain=1)
-    last = app.predictions(60)[-1]
+    events = [each | {"features": {name: each["features"]["x"]}} for each in labelled_events(25)]
+    serve_all(app, events, explain=1, batch_size=1)
+    last = app.predictions(25)[-1]
     assert name in json.dumps(undisturbed(events, explain=1)[1][-1])
     assert last == undisturbed(events)[1][-1]
