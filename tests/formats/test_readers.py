@@ -211,7 +211,7 @@ JSON = saved(
             "shop": {"$ref": "shop.json"},
             "next": {"$ref": "#"},
         },
-        "definitions": {"price": {"type": "string", **DECIMAL}},
+        "definitions": {"price": {"type": "number", **DECIMAL}},
     },
     **{"shop.json": {"properties": {"mcc": {"type": "integer"}}}},
 )
@@ -265,7 +265,7 @@ def assert_answer_or_reason(pipeline, value):
     """With an id from its key, and no label, so that it goes to the store and is learned later."""
     batch = pipeline.process([Record(value, b"k"), Record(b'{"label": 1}', b"k")])
     assert all(each.reason in REASONS and each.encode() for each in batch.dead_letters)
-    assert batch.counts["label", "joined"] + len(batch.dead_letters) + len(batch.predictions)
+    assert [*batch.predictions.sources, *(each.source for each in batch.dead_letters)] == [0]
 
 
 @pytest.fixture(scope="module")

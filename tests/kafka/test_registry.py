@@ -223,6 +223,10 @@ def test_a_registry_that_is_down_is_waited_for_and_bad_records_are_dead_letters(
         gateway.outage = 503, b""  # A schema that it knows needs no registry.
         app.send([good[1]])
         assert len(app.predictions(3)) == 3 and service.state == "active"
+        service.stop()
+        app.serve(schema_registry=gateway.url)
+        app.send([good[1]])
+        assert len(app.predictions(4)) == 4
     letters = app.topics.read_json(app.names.dead_letters, 3)
     reasons = ["unknown_schema", "schema_mismatch", "unknown_schema"]
     assert [each["reason"] for each in letters] == reasons
@@ -230,6 +234,26 @@ def test_a_registry_that_is_down_is_waited_for_and_bad_records_are_dead_letters(
     assert any(
         each.levelno == logging.WARNING and "registry" in each.message for each in caplog.records
     )
+
+
+def test_binary_keys_and_a_refused_id_do_not_stop_the_stream(default_app, registry, schemas):
+    app, write = default_app, serializer(default_app, schemas, "avro")
+    good = write(next(payments(2)))
+    app.send([good])
+    with Gateway(registry.url) as gateway:
+        gateway.outage = 403, b""
+        with pytest.raises(FatalError, match="status 403"):
+            app.serve(schema_registry=gateway.url).wait_for("never")
+        gateway.outage = None
+        app.serve(schema_registry=gateway.url)
+        app.predictions(1)
+        gateway.outage, asked = (403, b""), gateway.n_requests
+        for number in range(300):
+            app.topics.producer.produce(app.names.events, good, (number << 28).to_bytes(8))
+        app.send([frame_for(10**6), good])
+        assert len(app.predictions(302)) == 302 and gateway.n_requests < asked + 30
+    [letter] = app.topics.read_json(app.names.dead_letters)
+    assert letter["reason"] == "unknown_schema"
 
 
 def test_login_tls_and_a_second_url(registry, schemas, tmp_path, application_id):

@@ -183,6 +183,41 @@ def test_connects_logical_types_need_no_guessing():
     assert [each.reason for each in batch.dead_letters] == ["schema_mismatch", "bad_schema"]
 
 
+def decoded(event, **settings):
+    [(_, found)] = Pipeline(Settings(**settings))._decoder.events(as_records([event]), None)
+    return found.id, found.features, found.label
+
+
+def test_a_label_is_found_beside_a_large_json_column_that_has_not_changed():
+    column = {"field": "cart", "type": "string", "name": "io.debezium.data.Json"}
+    update = change("u", {"id": 1, "cart": "__debezium_unavailable_value", "label": "ok"})
+    event = connect(update, fields=[{"field": "after", "type": "struct", "fields": [column]}])
+    assert decoded(event) == (1, None, "ok")
+
+
+@pytest.mark.parametrize("wrap", [connect, lambda row: change("c", row)])
+def test_a_rows_own_column_may_be_called_payload(wrap):
+    row = {"id": 1, "a": 3, "payload": {"status": "fraud", "b": 4}}
+    assert decoded(wrap(row), label="payload.status") == (1, {"a": 3, "payload.b": 4}, "fraud")
+    assert decoded(wrap(row), ignore=("payload",)) == (1, {"a": 3}, None)
+
+
+def test_a_tables_column_may_be_called_features():
+    row = {"id": 1, "a": 3, "features": ["pool"]}
+    assert decoded(change("c", row)) == (1, {"a": 3, "features": ("pool",)}, None)
+
+
+def test_a_label_within_a_list_is_not_left_as_a_feature():
+    event = {"id": 1, "reviews": [{"verdict": "bad", "by": "x"}]}
+    assert decoded(event, label="reviews.verdict") == (1, {"reviews.by": ("x",)}, None)
+
+
+def test_a_document_of_mongodb():
+    document = {"_id": {"$oid": "a1"}, "n": {"$numberLong": "7"}, "at": {"$date": 1000}}
+    event = change("c", json.dumps(document | {"label": {"$numberLong": "1"}}))
+    assert decoded(event) == ("a1", {"n": 7, "at": "1970-01-01T00:00:01Z"}, 1)
+
+
 def test_fields_that_only_have_an_envelopes_names_are_features():
     rows = [{"op": "c", "after": 3, "before": 2}, {"schema": "v2", "payload": {"a": 1}}]
     assert len(run(rows)[0]) == 2

@@ -7,12 +7,11 @@ from ketflow_services.classifier.events import Event, EventRules, RecordLike
 from ketflow_services.classifier.keys import id_in_key
 from ketflow_services.classifier.paths import get_path, pop_path
 from ketflow_services.formats.errors import Rejected
-from ketflow_services.formats.json import read_json
+from ketflow_services.formats.logical import UNCHANGED
+from ketflow_services.formats.mongodb import read_document
 
 # Create, snapshot read, update, delete, truncate and message.
 _OPERATIONS = ("c", "r", "u", "d", "t", "m")
-# In place of a large column that an update has not changed.
-_UNCHANGED = "__debezium_unavailable_value"
 
 
 def is_change(fields: dict[str, Any]) -> bool:
@@ -32,28 +31,34 @@ class ChangeRules:
         rules, operation = self.row_rules, change["op"]
         if operation not in "cru":
             return None
-        row, before = _row(change.pop("after", None)), _row(change.pop("before", None))
+        row, before = (self._row(change.pop(name, None)) for name in ("after", "before"))
         if row is None:
-            raise Rejected("empty_event", "it is a Debezium change with no row in 'after'")
+            detail = "it is a Debezium change with no row in 'after'; have it send whole rows"
+            raise Rejected("empty_event", detail)
         for path in rules.paths:  # Such as source.ts_ms for the time.
             if (value := get_path(change, path)) is not None and get_path(row, path) is None:
                 row[path] = value
         if is_label := is_label or operation == "u":
             label = get_path(row, rules.label)
-            if label in (None, "", _UNCHANGED) or (
+            if label in (None, "", UNCHANGED) or (
                 operation == "u" and before and get_path(before, rules.label) == label
             ):
                 return None
         key = rules.key_of(record) if record.key else None
-        if type(key) is dict and (rules.id in key or get_path(row, rules.id) is None):
+        has_id = get_path(row, rules.id) is not None
+        if type(key) is dict and (not has_id or (len(key) > 1 and rules.id in key)):
             # The key is the row's primary key. A column called id may be only a part of it.
             if len(key) == 1:
                 pop_path(row, next(iter(key)))
             row[rules.id] = id_in_key(key)
         return rules.read(row, record, False, is_label)
 
-
-def _row(value: Any) -> dict[str, Any] | None:
-    """MongoDB's connector sends a document as text."""
-    row = read_json(value.encode()) if value and type(value) is str else value
-    return row if type(row) is dict else None
+    def _row(self, value: Any) -> dict[str, Any] | None:
+        is_document = value and type(value) is str
+        row = read_document(value) if is_document else value
+        if type(row) is not dict:
+            return None
+        if is_document and "_id" in row:
+            row.setdefault(self.row_rules.id, row.pop("_id"))
+        self.row_rules.prefer_own_columns(row)
+        return row

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ketflow.data.values import read_label
 from ketflow_services.classifier.changes import ChangeRules, is_change
@@ -52,7 +53,9 @@ class RecordDecoder:
         self._readers = readers = SchemaReaders(schemas or Schemas(), named_fields(rules, declared))
         self._rules = EventRules(rules, declared, readers)
         self._row_rules = EventRules(rules, declared, readers, is_enveloped=True)
-        self._change_rules = ChangeRules(self._row_rules)
+        # In a database's table, a column called features is one like any other.
+        table = replace(rules, features="") if rules.features == "features" else rules
+        self._change_rules = ChangeRules(EventRules(table, declared, readers, is_enveloped=True))
         self._max_bytes, self._topics = rules.max_event_bytes, topics
 
     def events(
@@ -105,6 +108,7 @@ class RecordDecoder:
             fields, rules = _as_object(payload), self._row_rules
         if is_change(fields):
             return self._change_rules.read(fields, record, is_label)
+        rules.prefer_own_columns(fields)
         return rules.read(fields, record, False, is_label)
 
     def _read_prediction(

@@ -120,7 +120,14 @@ class EventRules:
         self._day_first = {"time:dmy": True, "time:mdy": False}.get(rules.time_type)
         self._needs_time = rules.label_timeout is not None
         self._has_extras = bool(self._time or self._weight or self._needs_time)
-        self._ignore = frozenset(map(as_feature, rules.ignore))
+        self._own_columns = [
+            (path, short)
+            for path in filter(None, (rules.id, rules.label, rules.time, rules.weight))
+            if (short := in_row(path)) != path
+        ]
+        # A path that finds no label, as through a list, must not leave it among the features.
+        hidden = [*rules.ignore, *[rules.label] * ("." in rules.label)]
+        self._ignore = frozenset([*map(as_feature, hidden), *(hidden if is_enveloped else ())])
         self._no_features = self._ignore.union(filter(None, (self._time, self._weight)))
         self._has_paths = any("." in each for each in (*self.paths, self._features, *self._ignore))
         self._pop: Callable[..., Any] = pop_path if self._has_paths else dict.pop
@@ -183,6 +190,12 @@ class EventRules:
             except (Rejected, NestingError) as error:
                 event.problem = error.reason, str(error)
         return event
+
+    def prefer_own_columns(self, row: dict[str, Any]) -> None:
+        """In an envelope's row, for a path that starts with a column called payload or after."""
+        for path, short in self._own_columns:
+            if (value := pop_path(row, path)) is not None:
+                row[short] = value
 
     def key_of(self, record: RecordLike) -> Any:
         return read_key(record.key or b"", record.headers, self._readers)

@@ -69,7 +69,9 @@ def _mentions(data: bytes, path: str) -> bool:
 
 def _has_name(data: bytes, field: str) -> bool:
     spellings = (json.dumps(field, ensure_ascii=escaped) for escaped in (False, True))
-    return any(spelling.encode(errors="replace") in data for spelling in spellings)
+    starts = [spelling.encode(errors="replace")[:-1] for spelling in spellings]
+    # A document that is itself text has its quotes escaped.
+    return any(start + end in data for start in starts for end in (b'"', b'\\"'))
 
 
 def _fields_of(event: bytes) -> str:

@@ -11,6 +11,7 @@ from ketflow.data.nesting import MAX_DEPTH
 from ketflow_services.formats.errors import Rejected
 from ketflow_services.formats.json import read_json
 from ketflow_services.formats.logical import (
+    CONNECT_DECIMAL,
     MISFITS,
     Convert,
     converter,
@@ -37,6 +38,7 @@ class JsonSchemaReader:
         self._converters: dict[tuple[int, int], Convert | None] = {}
         root = schema, schema
         try:
+            _allow_base64([schema, references])
             depths = range(MAX_DEPTH, 0, -1)
             self._depth = next((n for n in depths if self._n_checks(root, n) <= MAX_CHECKS), 0)
             if not self._depth:
@@ -114,6 +116,16 @@ class JsonSchemaReader:
                 or (self._converter(choices[0], depth) if len(choices) == 1 else None)
             )
         return self._converters[key]
+
+
+def _allow_base64(part: Any) -> None:
+    """Connect declares a decimal a number, and by default writes it as text."""
+    if isinstance(part, dict):
+        if part.get("title") == CONNECT_DECIMAL and part.get("type") == "number":
+            part["type"] = ["number", "string"]
+        part = list(part.values())
+    for each in part if isinstance(part, list) else ():
+        _allow_base64(each)
 
 
 def _under(schema: dict[str, Any], keywords: tuple[str, ...]) -> Iterator[Any]:

@@ -8,9 +8,14 @@ from operator import index
 from typing import Any
 from uuid import UUID
 
+from ketflow_services.formats.errors import Rejected
 from ketflow_services.formats.json import read_json
 
 Convert = Callable[[Any], Any]
+
+UNCHANGED = "__debezium_unavailable_value"
+"""In place of a large column that an update has not changed."""
+CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"
 
 _EPOCH = datetime(1970, 1, 1)
 # A double has room for no more.
@@ -59,7 +64,10 @@ def _date(days: int) -> str | None:
 
 
 def _json(text: str) -> Any:
-    return read_json(text.encode())
+    try:
+        return read_json(text.encode())
+    except Rejected:
+        return None if text == UNCHANGED else text
 
 
 def _uuid(value: bytes | str) -> str:
@@ -94,7 +102,7 @@ for _avro, _debezium, _unit in (
 
 def converter(name: object, parameters: object) -> Convert | None:
     """None for a name that is not a logical type. `parameters` may have a decimal's scale."""
-    if name in ("decimal", f"{_CONNECT}Decimal"):
+    if name in ("decimal", CONNECT_DECIMAL):
         scale = parameters.get("scale", 0) if isinstance(parameters, dict) else 0
         return partial(decimal, scale=int(scale))
     return _CONVERTERS.get(name) if isinstance(name, str) else None

@@ -44,6 +44,7 @@ _VALUES: dict[str, Convert] = {
         "currency_code": each.currency_code,
     },
     "confluent.type.Decimal": lambda each: decimal(each.value, each.scale),
+    "VariableScaleDecimal": lambda each: decimal(each.value, each.scale),  # in each table's package
 }
 # Messages that stand for the one field that they have set.
 _HOLDERS = {
@@ -87,7 +88,9 @@ class ProtobufReader:
 
     def _converter(self, message: Any) -> Convert:
         if (name := message.full_name) not in self._converters:
-            self._converters[name] = _VALUES.get(name) or self._fields_converter(message)
+            self._converters[name] = (
+                _VALUES.get(name) or _VALUES.get(message.name) or self._fields_converter(message)
+            )
         return self._converters[name]
 
     def _fields_converter(self, descriptor: Any) -> Convert:

@@ -20,6 +20,10 @@ class Schemas:
     def __init__(self, saved: dict[bytes, SavedSchema] | None = None) -> None:
         self.by_frame = saved or {}
         self.has_registry = False
+        self.asked: set[bytes] = set()
+        """Those that this process has asked the registry for, and need not again."""
+        self.not_keys: set[bytes] = set()
+        """What binary keys start with."""
 
     def add(self, fetched: dict[bytes, SavedSchema], needed: Collection[bytes]) -> None:
         """When there are too many, only those that the next batch needs are kept."""
@@ -28,6 +32,7 @@ class Schemas:
         if len(kept) > _MOST_KEPT or size > _MOST_KEPT_BYTES:
             kept = {frame: kept[frame] for frame in needed if frame in kept}
         self.by_frame = kept
+        self.asked &= kept.keys()
 
 
 class SchemaReaders:
@@ -55,7 +60,7 @@ class SchemaReaders:
 
     def _not_found(self, frame: bytes) -> Rejected:
         if self._schemas.has_registry:
-            return Rejected("unknown_schema", f"the registry has no schema {schema_id(frame)}")
+            return Rejected("unknown_schema", f"the registry shows no schema {schema_id(frame)}")
         return Rejected(
             "no_registry",
             f"it has Confluent Schema Registry framing, with schema {schema_id(frame)}; "

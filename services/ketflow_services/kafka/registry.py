@@ -31,6 +31,10 @@ class RegistryDown(KetflowError):
     """It gave no answer that says anything about the schema, so ask again."""
 
 
+class Forbidden(FatalError):
+    """Some registries say this of a schema that does not exist, too."""
+
+
 class _Unusable(Exception):
     """The schema exists, and cannot be had whole."""
 
@@ -60,7 +64,7 @@ class Registry:
 
     def fetch(self, id: int | UUID) -> SavedSchema | None:
         """With all that it refers to. None only if the registry says that it has no such schema."""
-        if isinstance(id, int) and id < 0:
+        if isinstance(id, int) and id <= 0:
             return None
         path = f"/schemas/{'ids' if isinstance(id, int) else 'guids'}/{id}?format=serialized"
         try:
@@ -143,7 +147,7 @@ class Registry:
 
     def _check_refusal(self, error: HTTPError, is_write: bool) -> None:
         if error.code in (401, 403):
-            raise FatalError(
+            raise (Forbidden if error.code == 403 else FatalError)(
                 f"the schema registry refused {error.url} with status {error.code}; check "
                 "--registry-username and KETFLOW_REGISTRY_PASSWORD, or KETFLOW_REGISTRY_TOKEN"
             )

@@ -134,7 +134,6 @@ class _Leader:
         if frozen != pipeline.frozen:
             log.info("learning frozen" if frozen else "learning resumed")
         pipeline.reconfigure(replace(context.settings, freeze=frozen))
-        pipeline.schemas.by_frame = {}  # This may be another registry, with other ids.
         refusal = ""
         if control.rollback_id not in (b"", self._state.rollback_id):
             refusal = self._roll_back(control)

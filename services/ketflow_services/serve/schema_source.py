@@ -8,8 +8,9 @@ from typing import TypeVar
 from ketflow_services.formats.framing import schema_id, split_key, split_value
 from ketflow_services.formats.schemas import Schemas
 from ketflow_services.kafka.port import ConsumerRecord
-from ketflow_services.kafka.registry import RegistryDown
+from ketflow_services.kafka.registry import Forbidden, Registry, RegistryDown
 from ketflow_services.logs import fields
+from ketflow_services.saved.schema import SavedSchema
 from ketflow_services.serve.context import Every, ServiceContext
 
 log = logging.getLogger(__name__)
@@ -17,24 +18,55 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _RETRY_SECONDS, _LOG_SECONDS = 1.0, 30
+# After this many keys have only looked framed, the topic's keys are taken to be binary.
+_MOST_BINARY_KEYS = 20
 
 
 def fetch_schemas(
     context: ServiceContext, records: Sequence[ConsumerRecord], schemas: Schemas
 ) -> bool:
-    """True if any was added. One that is unknown is asked for again with each batch."""
-    if (registry := context.registry) is None:
+    """True if any has changed. One that is unknown or incomplete is asked for with each batch."""
+    if context.registry is None:
         return False
     schemas.has_registry = True
-    needed, fetched = _frames(records), {}
-    for frame in needed - schemas.by_frame.keys():
-        context.on_wait()
-        if schema := _once_it_answers(context, partial(registry.fetch, schema_id(frame))):
+    values, keys = _frames(records)
+    fetched, refusal = {}, None
+    for frame in (values | (keys - schemas.not_keys)) - schemas.asked:
+        is_key, stored = frame not in values, schemas.by_frame.get(frame)
+        if is_key and not stored and len(schemas.not_keys) >= _MOST_BINARY_KEYS:
+            continue
+        try:
+            schema = _fetch(context, context.registry, frame, stored)
+        except Forbidden as error:
+            log.warning("schema refused", extra=fields(cause=str(error)))
+            schema, refusal = stored, refusal if is_key else error
+        if schema is None:
+            schemas.not_keys.update([frame] if is_key else [])
+            continue
+        schemas.asked.update([] if schema.problem else [frame])
+        if schema != stored:
             log.info("schema", extra=fields(id=str(schema_id(frame)), type=schema.type))
             fetched[frame] = schema
+    if refusal and not (fetched or schemas.by_frame):  # Then the login is the likelier cause.
+        raise refusal
     if fetched:
-        schemas.add(fetched, needed)
+        schemas.add(fetched, values | keys)
     return bool(fetched)
+
+
+def _fetch(
+    context: ServiceContext, registry: Registry, frame: bytes, stored: SavedSchema | None
+) -> SavedSchema | None:
+    """One from the snapshot is checked, as this may be another registry, but not waited for."""
+    context.on_wait()
+    request = partial(registry.fetch, schema_id(frame))
+    if stored is None or stored.problem:
+        return _once_it_answers(context, request)
+    try:
+        found = request()
+    except RegistryDown:
+        return stored
+    return found if found and not found.problem else stored
 
 
 def register_output(context: ServiceContext) -> None:
@@ -62,16 +94,13 @@ def _once_it_answers(context: ServiceContext, request: Callable[[], T]) -> T:
             return answer
 
 
-def _frames(records: Sequence[ConsumerRecord]) -> set[bytes]:
+def _frames(records: Sequence[ConsumerRecord]) -> tuple[set[bytes], set[bytes]]:
+    """Those of the values, and those of the keys."""
     with_headers = [each for each in records if each.headers]
     plain = [each for each in records if not each.headers] if with_headers else records
     # A frame is in the first five bytes, and a batch has few that differ.
-    values = {each.value[:5] for each in plain if each.value}
-    keys = {each.key[:5] for each in plain if each.key}
-    found = [split_value(each, None) for each in values] + [split_key(each, None) for each in keys]
-    for each in with_headers:
-        found += (
-            split_value(each.value or b"", each.headers),
-            split_key(each.key or b"", each.headers),
-        )
-    return {each[0] for each in found if each}
+    values = [split_value(x, None) for x in {each.value[:5] for each in plain if each.value}]
+    keys = [split_key(x, None) for x in {each.key[:5] for each in plain if each.key}]
+    values += [split_value(each.value or b"", each.headers) for each in with_headers]
+    keys += [split_key(each.key or b"", each.headers) for each in with_headers]
+    return {each[0] for each in values if each}, {each[0] for each in keys if each}
