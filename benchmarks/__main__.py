@@ -19,6 +19,7 @@ BENCHMARKS = (
     "reading",
     "interfaces",
     "monitoring",
+    "self_check",
     "decisions",
     "predict_latency",
     "kafka_speed",

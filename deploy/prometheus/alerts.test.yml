@@ -79,38 +79,80 @@ tests:
               description: The learner has moved on, but this scorer has kept its model for 25m 0s.
               runbook: docs/monitoring.md#ketflowscorerstale
 
-  - name: one failed training is not enough
+  - name: each problem that lasts fires one alert
     interval: 1m
     input_series:
-      - {series: 'ketflow_training_failures_total{job="a"}', values: 0x30 1 2 3 4x10}
-      - {series: 'ketflow_training_failures_total{job="quiet"}', values: 0x30 1x13}
+      - {series: 'ketflow_problem{job="a", instance="1", kind="events_refused"}', values: 1x20}
+      - {series: 'ketflow_problem{job="quiet-passes", kind="events_refused"}', values: 0x17 1x3}
+      - {series: 'ketflow_problem{job="a", instance="1", kind="no_label"}', values: 1x20}
+      - {series: 'ketflow_problem{job="quiet-passes", kind="no_label"}', values: 0x17 1x3}
+      - {series: 'ketflow_problem{job="a", instance="1", kind="training_failing"}', values: 1x20}
+      - {series: 'ketflow_problem{job="quiet-passes", kind="training_failing"}', values: 0x17 1x3}
+      - {series: 'ketflow_problem{job="a", instance="1", kind="no_skill"}', values: 1x20}
+      - {series: 'ketflow_problem{job="quiet-passes", kind="no_skill"}', values: 0x17 1x3}
+      - {series: 'ketflow_problem{job="a", instance="standby", kind="no_skill"}', values: 0x20}
+      - {series: 'ketflow_problem{job="quiet", kind="disconnected"}', values: 1x20}
     alert_rule_test:
-      - alertname: KetflowTrainingFailing
-        eval_time: 40m
+      - alertname: KetflowBlocked
+        eval_time: 20m
         exp_alerts:
-          - exp_labels: {job: a, severity: warning}
+          - exp_labels: {job: a, kind: events_refused, severity: critical}
             exp_annotations:
-              description: 4 trainings failed in half an hour.
-              runbook: docs/monitoring.md#ketflowtrainingfailing
-
-  - name: no labels fires only while events come
-    interval: 1m
-    input_series:
-      - {series: 'ketflow_events_total{job="a", role="all", kind="event"}', values: 0+10x120}
-      - {series: 'ketflow_labels_total{job="a", role="all", outcome="learned"}', values: 0+1x20 20x100}
-      - {series: 'ketflow_events_total{job="quiet-idle", role="all", kind="event"}', values: 5x120}
-      - {series: 'ketflow_labels_total{job="quiet-idle", role="all", outcome="learned"}', values: 0x120}
-      - {series: 'ketflow_events_total{job="quiet-scorer", role="scorer", kind="event"}', values: 0+10x120}
-      - {series: 'ketflow_labels_total{job="quiet-scorer", role="scorer", outcome="learned"}', values: 0x120}
-    alert_rule_test:
-      - {alertname: KetflowNoLabels, eval_time: 75m}
+              description: The self-check finds events_refused. The log and the live page give the cause.
+              runbook: docs/monitoring.md#ketflowblocked
       - alertname: KetflowNoLabels
-        eval_time: 100m
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: a, kind: no_label, severity: warning}
+            exp_annotations:
+              description: The self-check finds no_label. The log and the live page give the cause.
+              runbook: docs/monitoring.md#ketflownolabels
+      - alertname: KetflowTrainingFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: a, kind: training_failing, severity: warning}
+            exp_annotations:
+              description: The self-check finds training_failing. The log and the live page give the cause.
+              runbook: docs/monitoring.md#ketflowtrainingfailing
+      - alertname: KetflowProblem
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: a, kind: no_skill, severity: warning}
+            exp_annotations:
+              description: The self-check finds no_skill. The log and the live page give the cause.
+              runbook: docs/monitoring.md#ketflowproblem
+
+  - name: a model that comes back in time does not fire
+    interval: 1m
+    input_series:
+      - {series: 'ketflow_verdict{job="a", verdict="lower"}', values: 1x40}
+      - {series: 'ketflow_verdict{job="quiet", verdict="lower"}', values: 1x20 0x20}
+    alert_rule_test:
+      - alertname: KetflowNotRecovered
+        eval_time: 35m
         exp_alerts:
           - exp_labels: {job: a, severity: warning}
             exp_annotations:
-              description: 600 events came in the last hour, and no label joined one.
-              runbook: docs/monitoring.md#ketflownolabels
+              description: The model has been under its healthy level for half an hour.
+              runbook: docs/monitoring.md#ketflownotrecovered
+
+  - name: a first timeout is nothing learned, and not a lack of labels
+    interval: 1m
+    input_series:
+      - {series: 'ketflow_model_version{job="a", role="all"}', values: 0x90}
+      - {series: 'ketflow_events_total{job="a", role="all", kind="event"}', values: 1+10x90}
+      - {series: 'ketflow_problem{job="a", kind="no_label"}', values: 0x90}
+      - {series: 'ketflow_model_version{job="quiet-idle", role="all"}', values: 0x90}
+      - {series: 'ketflow_events_total{job="quiet-idle", role="all", kind="event"}', values: 0x90}
+    alert_rule_test:
+      - {alertname: KetflowNoLabels, eval_time: 80m}
+      - alertname: KetflowNothingLearned
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {job: a, severity: info}
+            exp_annotations:
+              description: Events have come for an hour, and the model has not been trained yet.
+              runbook: docs/monitoring.md#ketflownothinglearned
 
   - name: lag adds up over scorers, and is left alone while it shrinks
     interval: 1m

@@ -1,5 +1,55 @@
 # Give each application id, with all its learners and scorers, a Prometheus job of its own.
 groups:
+  # The service decides what a problem is. These rules only say how long each kind may last.
+  - name: ketflow-self-check
+    rules:
+      # Events get no useful answer, and that will not pass by itself.
+      - alert: KetflowBlocked
+        expr: |
+          max by (job, kind) (
+            ketflow_problem{kind=~"role_conflict|budget_spent|backend_failing|events_refused|no_model"}
+          ) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          description: The self-check finds {{ $labels.kind }}. The log and the live page give the cause.
+          runbook: docs/monitoring.md#ketflowblocked
+
+      # Labels that are only late raise none of these.
+      - alert: KetflowNoLabels
+        expr: max by (job, kind) (ketflow_problem{kind=~"no_label|labels_unjoined|labels_stopped"}) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          description: The self-check finds {{ $labels.kind }}. The log and the live page give the cause.
+          runbook: docs/monitoring.md#ketflownolabels
+
+      # One failure leaves the previous model serving, and the next training may well succeed.
+      - alert: KetflowTrainingFailing
+        expr: max by (job, kind) (ketflow_problem{kind="training_failing"}) == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          description: The self-check finds {{ $labels.kind }}. The log and the live page give the cause.
+          runbook: docs/monitoring.md#ketflowtrainingfailing
+
+      # Every other kind. KetflowNotServing covers a lost connection, which a standby may bridge.
+      - alert: KetflowProblem
+        expr: |
+          max by (job, kind) (ketflow_problem{
+            kind!~"role_conflict|budget_spent|backend_failing|events_refused|no_model",
+            kind!~"no_label|labels_unjoined|labels_stopped|training_failing|disconnected"
+          }) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          description: The self-check finds {{ $labels.kind }}. The log and the live page give the cause.
+          runbook: docs/monitoring.md#ketflowproblem
+
   - name: ketflow-model
     rules:
       # The drift test has its own threshold, so there is no `for`. A timestamp, unlike
@@ -55,27 +105,27 @@ groups:
           description: The learner has moved on, but this scorer has kept its model for {{ $value | humanizeDuration }}.
           runbook: docs/monitoring.md#ketflowscorerstale
 
-      # One failure leaves the previous model serving. Several show a cause that has not gone away.
-      - alert: KetflowTrainingFailing
-        expr: increase(ketflow_training_failures_total[30m]) >= 3
-        for: 1m
+      # Unlike a mean of the last hours, the healthy level does not follow a slow slide down.
+      - alert: KetflowNotRecovered
+        expr: max by (job) (ketflow_verdict{verdict="lower"}) == 1
+        for: 30m
         labels:
           severity: warning
         annotations:
-          description: '{{ $value | printf "%.0f" }} trainings failed in half an hour.'
-          runbook: docs/monitoring.md#ketflowtrainingfailing
+          description: The model has been under its healthy level for half an hour.
+          runbook: docs/monitoring.md#ketflownotrecovered
 
-      # Raise the hour to the longest that your labels normally take.
-      - alert: KetflowNoLabels
+      # That is as expected while the first labels, or the first --label-timeout, are awaited.
+      - alert: KetflowNothingLearned
         expr: |
-          sum by (job) (increase(ketflow_events_total{role!="scorer", kind="event"}[1h])) > 0
-          and sum by (job) (increase(ketflow_labels_total{role!="scorer"}[1h])) == 0
-        for: 15m
+          max by (job) (ketflow_model_version{role!="scorer"}) == 0
+          and sum by (job) (ketflow_events_total{kind="event"}) > 0
+        for: 1h
         labels:
-          severity: warning
+          severity: info
         annotations:
-          description: '{{ $value | printf "%.0f" }} events came in the last hour, and no label joined one.'
-          runbook: docs/monitoring.md#ketflownolabels
+          description: Events have come for an hour, and the model has not been trained yet.
+          runbook: docs/monitoring.md#ketflownothinglearned
 
   - name: ketflow-service
     rules:

@@ -388,6 +388,9 @@ class ServiceSettings(Group):
     accept_gaps: bool = setting(
         False, "Go on although records that were still needed have been deleted."
     )
+    healthy_accuracy: float | None = setting(
+        None, "The accuracy that counts as healthy. Default: the best so far.", low=0, high=1
+    )
     log_format: Literal["auto", "json", "text"] = setting(
         "auto", "auto writes text to a terminal and JSON to anything else."
     )

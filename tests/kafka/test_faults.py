@@ -6,14 +6,13 @@ import pytest
 
 from benchmarks.kafka_faults import run_with_faults
 from ketflow_services.kafka.clients.connection import connect
-from ketflow_services.kafka.durability import warn_of_unsafe_topics
+from ketflow_services.kafka.durability import unsafe_topics
 from ketflow_services.kafka.topics import ensure_topic, partitions_of
+from ketflow_services.serve import context
 from ketflow_services.settings import Settings
-from tests.support.service import Application, logged
+from tests.support.service import Application
 from tools.kafka.broker import Brokers, missing_program
 from tools.kafka.harness import Topics, wait_until
-
-UNSAFE = "a broker failure can lose or repeat records of a topic"
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +29,7 @@ def replicas(topics, topic):
 
 
 def test_new_topics_survive_a_broker_and_those_that_would_not_are_named(
-    kafka, application_id, client, tmp_path, caplog
+    kafka, application_id, client, tmp_path, caplog, monkeypatch
 ):
     with Application(kafka, application_id, client, tmp_path) as app:
         names, topics = app.names, app.topics
@@ -38,12 +37,19 @@ def test_new_topics_survive_a_broker_and_those_that_would_not_are_named(
         topics.create(names.predictions, replicas=3)
         unclean = {"min_insync_replicas": "2", "unclean_leader_election_enable": "true"}
         topics.create(names.alerts, replicas=3, **unclean)
-        app.serve().wait_for("active").stop()
-        assert {each["topic"]: each["cause"] for each in logged(caplog, UNSAFE)} == {
-            names.events: "it has one replica",
-            names.predictions: "min.insync.replicas is 1",
-            names.alerts: "unclean leader election is on",
+        monkeypatch.setattr(context, "_TOPIC_CHECK_SECONDS", 1)
+        service = app.serve().wait_for("active")
+        faults = {
+            f"{names.events}: it has one replica",
+            f"{names.predictions}: min.insync.replicas is 1",
         }
+        mended = f"{names.alerts}: unclean leader election is on"
+        assert {each.subject for each in service.telemetry.findings()} == {*faults, mended}
+        assert service.problems() == {"unsafe_topics"}
+        wait_until(lambda: f"{mended}; kafka-configs.sh --alter" in caplog.text)
+        app.cluster.set_topic_config(names.alerts, "unclean.leader.election.enable", "false")
+        wait_until(lambda: {each.subject for each in service.telemetry.findings()} == faults)
+        service.stop()
         for topic in (names.dead_letters, *names.internal):
             assert replicas(topics, topic) == {3}
             assert topics.config(topic)["min.insync.replicas"] == "2"
@@ -53,8 +59,7 @@ def test_new_topics_survive_a_broker_and_those_that_would_not_are_named(
         app.cluster.set_topic_config(log, setting, "true")
 
         def kafkas_own_is_named():
-            warn_of_unsafe_topics(app.cluster, [], application_id)
-            return logged(caplog, UNSAFE)[-1]["topic"] == log
+            return [each[0] for each in unsafe_topics(app.cluster, [], application_id)] == [log]
 
         wait_until(kafkas_own_is_named)
 

@@ -80,7 +80,7 @@ def test_events_that_waited_when_the_old_release_was_killed_all_get_their_labels
         pipeline = app.pipeline()
         assert [each["id"] for each in app.predictions()] == [e["id"] for e in events[690:]]
         assert (pipeline.counts["truth", "learned"], pipeline.waiting) == (700, 0)
-        assert len(pipeline.scores.window.truths) == 700
+        assert pipeline.scores.n_labels == 700
 
 
 def test_a_blob_in_several_chunks_opens():

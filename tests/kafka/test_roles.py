@@ -5,13 +5,10 @@ from collections import Counter
 import pytest
 
 from ketflow_services.kafka.port import FatalError
+from tests.support.events import unlabelled
 from tools.kafka.harness import drifting_events, wait_until
 
 EVENTS = list(drifting_events(3000))
-
-
-def unlabelled(events):
-    return [{"id": event["id"], "features": event["features"]} for event in events]
 
 
 def assert_answered_once(app, count):
@@ -117,7 +114,7 @@ def test_a_scorer_does_not_answer_beside_role_all(app, caplog):
     app.send(EVENTS[:300])
     app.serve(snapshot_records=1)
     app.predictions(300)
-    app.serve(role="scorer").wait_for("disconnected")
+    app.serve(role="scorer").wait_for("blocked")
     app.send(EVENTS[300:600])
     assert_answered_once(app, 600)
     assert any("--role all" in str(getattr(each, "fields", "")) for each in caplog.records)

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry, Histogram, generate_latest
+from sklearn import metrics
 
 from ketflow.drift.reading import Alarm, Reading
 from ketflow.learning.outcome import Training
@@ -65,6 +66,30 @@ def test_scores_are_those_of_the_emitted_predictions(drifted):
     assert value.by("predicted_class_ratio", "class")["ok"] == emitted.count("ok") / 1000
 
 
+def test_scores_by_class_are_those_of_the_emitted_predictions(drifted):
+    service, events, batches = drifted
+    value = scrape(service.telemetry)
+    n = int(value("class_window_labels", **{"class": "fraud"}))
+    emitted = [each for batch in batches for each in parsed(batch)][-n:]
+    truths = [event["label"] == "fraud" for event in events[-n:]]
+    flags = [each["prediction"] == "fraud" for each in emitted]
+    shares = [each["probabilities"]["fraud"] for each in emitted]
+    expected = {
+        "precision": metrics.precision_score(truths, flags),
+        "recall": metrics.recall_score(truths, flags),
+        "average_precision": metrics.average_precision_score(truths, shares),
+        "rate": sum(truths) / n,
+    }
+    for score, figure in expected.items():
+        assert value.by(f"{score}_ratio", "class")["fraud"] == pytest.approx(figure, abs=0.002)
+        low, high = (
+            value("score_bound_ratio", score=score, bound=bound, **{"class": "fraud"})
+            for bound in ("low", "high")
+        )
+        assert figure - 0.03 < low < figure < high < figure + 0.03
+    assert value.by("mean_probability_ratio", "class")["fraud"] == pytest.approx(sum(shares) / n)
+
+
 def test_an_alarm_names_its_signal_and_the_feature_that_moved(drifted):
     service, _, batches = drifted
     value = scrape(service.telemetry)
@@ -119,9 +144,9 @@ def test_endless_new_feature_names_make_a_bounded_number_of_series():
     assert len(seen) == MAX_NAMES + 1
     assert OTHER in seen
     assert max(map(len, seen)) == 64
-    # The page has no such limit.
+    # The page has no such limit, and keeps the end of a long name.
     page = json.loads(telemetry.resource("/live/5m.json")[1])
-    assert page["alarms"][-1]["features"][1] == f"{alarm}?"
+    assert [name[-5:] for name, _ in page["movers"]] == ["glong", f"{alarm}?"]
 
 
 def test_endless_new_classes_make_a_bounded_number_of_series():

@@ -42,4 +42,5 @@ def test_it_joins_and_scores_what_follows_as_its_own_release_did(saved_again):
     assert [pipeline.waiting, pipeline.early_labels] == expected["waiting"]
     scores = asdict(pipeline.scores.summary())
     assert scores.pop("predicted_mix") == expected["scores"].pop("predicted_mix")
+    assert scores.pop("effective_n") == scores["n"]
     assert scores == pytest.approx(expected["scores"])

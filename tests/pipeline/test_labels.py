@@ -11,21 +11,12 @@ from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.scoring.live import WINDOW
 from ketflow_services.settings import Settings
-from tests.support.events import as_records, labelled_events, outputs, parsed
+from tests.support.events import as_records, labelled_events, late_by, outputs, parsed
 
 
 def feed(*events, **settings):
     pipeline = Pipeline(Settings(**settings))
     return pipeline, pipeline.process(as_records(events))
-
-
-def late_by(delay, events):
-    """Each event without its label, and that label `delay` events later."""
-    for at in range(len(events) + delay):
-        if at < len(events):
-            yield {"id": events[at]["id"], "features": events[at]["features"]}
-        if at >= delay:
-            yield {"id": events[at - delay]["id"], "label": events[at - delay]["label"]}
 
 
 def test_the_prediction_is_null_until_a_label_has_come():
@@ -46,7 +37,7 @@ def test_spellings_are_one_class_of_the_type_first_seen(spellings, name):
     last = parsed(batch)[-1]
     assert (type(last["prediction"]), last["prediction"]) == (type(spellings[0]), spellings[0])
     assert last["probabilities"] == {name: 1.0}
-    assert pipeline.scores.window.hits[1:] == [True] * (len(spellings) - 1)
+    assert pipeline.scores.window().hits.tolist() == [True] * (len(spellings) - 1)
 
 
 def test_ids_match_as_text_and_are_echoed_as_they_came():
@@ -161,7 +152,9 @@ def test_a_frozen_pipeline_shows_the_monitor_a_row_once_and_scores_its_late_labe
     for start in range(0, len(records), batch_size):
         late.process(records[start : start + batch_size])
     assert late.model.to_bytes() == at_once.model.to_bytes()
-    assert late.scores.window.probabilities == at_once.scores.window.probabilities
+    assert late.scores.window().scored().probabilities == (
+        at_once.scores.window().scored().probabilities
+    )
     assert late.counts["truth", "frozen"] == 400
 
 
@@ -206,6 +199,6 @@ def test_a_bad_field_is_still_refused_where_no_event_waits():
 
 def test_labels_of_one_class_alone_have_no_score():
     pipeline, _ = feed(*({"a": at, "label": "fraud"} for at in range(200)))
-    assert pipeline.scores.has_one_class and pipeline.scores.summary().accuracy is None
+    assert not pipeline.scores.by_class() and pipeline.scores.summary().accuracy is None
     pipeline.process(as_records([{"a": 1, "label": "ok"}]))
     assert pipeline.scores.summary().accuracy == 199 / 200

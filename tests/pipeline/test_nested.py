@@ -232,6 +232,6 @@ def test_framing_without_a_registry_names_the_setting():
 def test_waiting_events_of_format_1_join_labels_that_have_the_same_struct_key():
     pipeline = Pipeline(Settings())
     pipeline._store_arrivals(
-        SavedArrivals([SavedArrival('{"id": "t9"}', b"\x80", None, "", b"")], {})
+        SavedArrivals([SavedArrival('{"id": "t9"}', b"\x80", None, "", b"", 0)], {})
     )
     assert pipeline.process(keyed(({"id": "t9"}, {"label": 1}))).counts["label", "joined"] == 1

@@ -37,7 +37,7 @@ def trained(settings=SMALL):
 def memory(pipeline):
     """What a pipeline has learned and counted."""
     probe = pipeline.model.predict_proba_one({"x": 0.1, "noise": 0.3, "city": "Oslo"})
-    return probe, pipeline.counts, pipeline.scores.summary(), pipeline.waiting
+    return probe, pipeline.counts, pipeline.scores.to_record(), pipeline.waiting
 
 
 def test_predictions_are_the_librarys_own():

@@ -27,7 +27,8 @@ for _record in UNTIDY:
 
 
 def state_of(pipeline):
-    return pipeline.model.to_bytes(), pipeline.counts, pipeline.scores, pipeline.join.to_record()
+    parts = pipeline.scores.to_record(), pipeline.join.to_record(), pipeline.presence.state
+    return pipeline.model.to_bytes(), pipeline.counts, parts
 
 
 def run(events, **settings):
@@ -97,7 +98,7 @@ def test_the_sample_does_not_favour_the_class_whose_labels_come_sooner():
         steps += [(at, {"id": at, "x": 1}), (at + delay, {"id": at, "label": label})]
     batch = Pipeline(Settings(freeze=True, max_pending=1000)).process(as_records(timeline(steps)))
     weighted = Counter()
-    for truth, weight in zip(batch.scored.truths, batch.score_weights, strict=True):
+    for truth, weight in zip(batch.scored.truths, batch.pairs.weights, strict=True):
         weighted[truth] += weight
     assert batch.scored.truths.count("slow") < 6000
     assert weighted == pytest.approx({"quick": 20_000, "slow": 20_000}, rel=0.05)

@@ -27,6 +27,32 @@ def labelled_events(count, seed=0, swap_at=None):
         yield {"id": f"e{at}", "features": features, "label": "fraud" if side != swapped else "ok"}
 
 
+def rare_events(count, rate, seed=0, separation=3.0):
+    """`x` is higher for the rare class."""
+    rng = random.Random(seed)
+    for at in range(count):
+        is_rare = rng.random() < rate
+        features = {"x": round(rng.gauss(separation * is_rare, 1), 4)}
+        yield {"id": f"r{seed}-{at}", "features": features, "label": "fraud" if is_rare else "ok"}
+
+
+def late_by(delay, events):
+    """Each event without its label, and that label `delay` events later."""
+    for at in range(len(events) + delay):
+        if at < len(events):
+            yield {"id": events[at]["id"], "features": events[at]["features"]}
+        if at >= delay:
+            yield {"id": events[at - delay]["id"], "label": events[at - delay]["label"]}
+
+
+def unlabelled(events):
+    return [{"id": event["id"], "features": event["features"]} for event in events]
+
+
+def labels_of(events):
+    return [{"id": event["id"], "label": event["label"]} for event in events]
+
+
 def untidy_events(count, seed=0):
     """Labels come at once, late, early, twice or never, among reused ids and broken records."""
     rng = random.Random(seed)

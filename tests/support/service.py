@@ -36,6 +36,11 @@ class Service:
     def metric(self, name):
         return self.telemetry.registry.get_sample_value(name, {"role": self.telemetry.role})
 
+    def problems(self):
+        """The kinds that `ketflow_problem` reports."""
+        (family,) = (each for each in self.telemetry.collect() if each.name == "ketflow_problem")
+        return {sample.labels["kind"] for sample in family.samples if sample.value}
+
     def wait_for(self, state):
         wait_until(lambda: self.state == state, state)
         return self

@@ -36,6 +36,7 @@ class Waited(msgspec.Struct, gc=False):
     """Empty if a scorer made it, or if it is one of this batch."""
     stands_for: int
     """More than 1 where only a sample of such events could wait."""
+    position: int
 
 
 @dataclass
@@ -65,6 +66,8 @@ class EventBatch:
     rejected: list[DeadLetter] = field(default_factory=list)
     features: "Sequence[Row] | pl.DataFrame" = ()
     """What `rows` were read from, where reasons need their words."""
+    first_position: int = 0
+    """How many events the stream had before these."""
 
     @classmethod
     def of_frame(

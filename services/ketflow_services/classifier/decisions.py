@@ -28,10 +28,10 @@ def set_decision(model: HybridQuantumClassifier, settings: Settings) -> None:
         )
     model.set_decision(positive, *bar)
     if settings.freeze and (problem := unknown_positive(model)):
-        raise InputError(problem)
+        raise InputError("; ".join(problem))
 
 
-def unknown_positive(model: HybridQuantumClassifier) -> str | None:
+def unknown_positive(model: HybridQuantumClassifier) -> tuple[str, str] | None:
     """Why nothing is flagged, if the model has classes and the one to flag is not among them."""
     positive, classes = model.positive, model.classes
     if positive is None or not classes or class_key(positive) in map(class_key, classes):
@@ -39,6 +39,6 @@ def unknown_positive(model: HybridQuantumClassifier) -> str | None:
     named = ", ".join(repr(class_name(each)) for each in classes[:_MAX_NAMED])
     more = f" and {len(classes) - _MAX_NAMED:,} more" if len(classes) > _MAX_NAMED else ""
     return (
-        f"nothing is flagged, since no label has been {class_name(positive)!r}; "
-        f"check --positive against the model's classes: {named}{more}"
+        f"nothing is flagged, since no label has been {class_name(positive)!r}",
+        f"check --positive against the model's classes: {named}{more}",
     )

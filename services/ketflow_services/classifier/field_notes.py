@@ -1,4 +1,4 @@
-"""What the user should hear once about the events' fields."""
+"""What the user should hear about the events' fields."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,17 +7,18 @@ from ketflow.data.columns import Kind
 from ketflow.data.fields import Fields, check_fields
 from ketflow.data.table import Table
 from ketflow.hashing import KIND_MASK
+from ketflow_services.classifier.left_out import Advice
 
 MAX_AMBIGUOUS = 10
 FIRST_EVENTS = 1000
 
 
 class FieldNotes:
-    """Ambiguous dates, and declared fields that the first events lack. No state is saved."""
+    """Ambiguous dates, and declared fields that no event has had. No state is saved."""
 
     def __init__(self) -> None:
-        self._unsaid: list[str] = []
-        self._ambiguous: set[str] = set()
+        self._said: set[Advice] = set()
+        self._ambiguous: list[str] = []
         self._declared: Mapping[str, str] = {}
         self._seen: set[str] = set()
         self._n_events = 0
@@ -27,39 +28,39 @@ class FieldNotes:
         for table in tables:
             if len(self._ambiguous) < MAX_AMBIGUOUS:
                 self._look_for_ambiguous(table)
-            if declared and self._n_events < FIRST_EVENTS:
-                first = table[: FIRST_EVENTS - self._n_events]
-                self._seen.update(Fields(check_fields(declared)).apply(first).used_names().values())
-                self._n_events += len(first)
-                if self._n_events == FIRST_EVENTS:
-                    self._unsaid += self._absent()
+            if declared and not self._seen.issuperset(declared):
+                fitting = Fields(check_fields(declared)).apply(table).used_names().values()
+                self._seen.update(declared.keys() & fitting)
+                self._n_events += len(table)
+
+    def current(self, *, is_last: bool = False) -> Iterator[Advice]:
+        """`is_last` says that the input has ended."""
+        for name in self._ambiguous:
+            if self._declared.get(name, "time") == "time":
+                yield (
+                    f"the day and month in {name!r} are ambiguous, so only the time of day of such "
+                    "dates is used",
+                    f"pass --field {_argument(name, 'time:dmy')} if the day is first, "
+                    f"or --field {_argument(name, 'time:mdy')}",
+                )
+        if self._n_events >= (1 if is_last else FIRST_EVENTS):
+            for name, kind in self._declared.items():
+                if name not in self._seen:
+                    cause = f"no event so far has a value that fits --field {_argument(name, kind)}"
+                    yield cause, "check the name and the type"
 
     def take(self, *, is_last: bool = False) -> list[str]:
-        """The notes that have not been taken yet. `is_last` says that the input has ended."""
-        notes, self._unsaid = self._unsaid, []
-        if is_last and 0 < self._n_events < FIRST_EVENTS:
-            notes += self._absent()
-        return notes
+        """Those that have not been taken yet, as lines."""
+        notes = [each for each in self.current(is_last=is_last) if each not in self._said]
+        self._said.update(notes)
+        return list(map("; ".join, notes))
 
     def _look_for_ambiguous(self, table: Table) -> None:
         keys = table.keys[table.keys & KIND_MASK == Kind.DAY_FIRST.value]
         for name in sorted({table.column(key).name for key in set(keys.tolist())}):
             is_open = self._declared.get(name, "time") == "time" and name not in self._ambiguous
             if is_open and len(self._ambiguous) < MAX_AMBIGUOUS:
-                self._ambiguous.add(name)
-                self._unsaid.append(
-                    f"the day and month in {name!r} are ambiguous, so only the time of day of such "
-                    f"dates is used; pass --field {_argument(name, 'time:dmy')} if the day is "
-                    f"first, or --field {_argument(name, 'time:mdy')}"
-                )
-
-    def _absent(self) -> Iterator[str]:
-        for name, kind in self._declared.items():
-            if name not in self._seen:
-                yield (
-                    f"none of the first {self._n_events:,} events has a value that fits "
-                    f"--field {_argument(name, kind)}; check the name and the type"
-                )
+                self._ambiguous.append(name)
 
 
 def _argument(name: str, kind: str) -> str:

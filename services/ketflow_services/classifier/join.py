@@ -50,7 +50,10 @@ class LabelJoin:
     """
 
     def __init__(self, rules: SavedRules, store: Store, saved: SavedJoin | None = None) -> None:
-        saved = saved or SavedJoin(SavedFlags({}, {}), None, SavedClock(0, 0, 0, {}), [], None, [])
+        saved = saved or SavedJoin(
+            SavedFlags({}, {}), None, SavedClock(0, 0, 0, {}), [], None, [], 0
+        )
+        self.n_events = saved.n_events
         self.waiting = WaitingEvents(store, rules, saved.cut_offs)
         self.early = EarlyLabels(store, rules)
         self.latest_label, self.limit_reached = saved.latest_label, saved.limit_reached
@@ -114,6 +117,7 @@ class LabelJoin:
         if entries:
             columns = zip(*entries, strict=True)
             batch.sources, batch.ids, batch.labels, batch.is_event, batch.baselines = columns
+        self._place(batch)
         return batch
 
     def label_table(self, batch: EventBatch) -> None:
@@ -126,6 +130,7 @@ class LabelJoin:
             baselines.append(latest)
             latest = latest if label is None else label
         self.latest_label = latest
+        self._place(batch)
 
     def to_record(self) -> SavedJoin:
         return SavedJoin(
@@ -135,7 +140,12 @@ class LabelJoin:
             self.waiting.sample.cut_offs,
             self.limit_reached,
             None if self._names is None else sorted(self._names),
+            self.n_events,
         )
+
+    def _place(self, batch: EventBatch) -> None:
+        batch.first_position = self.n_events
+        self.n_events += len(batch.ids) - len(batch.waited)
 
     def _take_event(self, source: int, event: Event, features: Features) -> bool:
         """False if the record turns out to be a label, or a dead letter."""
@@ -160,7 +170,8 @@ class LabelJoin:
         if label is None or self.default is not None:
             self._entries.append((source, event.id, None, True, baseline))
             origin = self._origin_of(source) if self._origin_of else ""
-            waiting = SavedWaiting(pack_features(features), baseline, origin, event.weight, label)
+            packed, position = pack_features(features), self.n_events + at - len(self._batch.waited)
+            waiting = SavedWaiting(packed, baseline, origin, event.weight, label, position)
             # An event that comes out of order waits no less than the others.
             time = max(event.time, self._clock.state.now)
             self._batch.started[self.waiting.add(key, time, waiting)] = at
@@ -275,7 +286,9 @@ class LabelJoin:
         at, sample = len(self._entries), self.waiting.sample
         stands_for = sample.weight(entry) if sample.cut_offs else 1
         self._entries.append((source, id, label, False, event.baseline))
-        self._batch.waited[at] = Waited(entry.number, event.origin, entry.attachment, stands_for)
+        self._batch.waited[at] = Waited(
+            entry.number, event.origin, entry.attachment, stands_for, event.position
+        )
         if (weight := stands_for * event.weight) != 1:
             self._batch.weights[at] = weight
         self.latest_label = label

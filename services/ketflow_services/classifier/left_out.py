@@ -5,24 +5,27 @@ from collections.abc import Iterator
 from ketflow_services.classifier.join import LabelJoin
 from ketflow_services.classifier.results import Counts
 
+Advice = tuple[str, str]
+"""A cause and its remedy."""
 
-def losses(join: LabelJoin, counts: Counts) -> Iterator[str]:
-    """A line for each limit or timeout that has cost labels among these counts."""
+
+def losses(join: LabelJoin, counts: Counts) -> Iterator[Advice]:
+    """Each limit or timeout that has cost labels among these counts."""
     flag = "--" + (join.limit_reached or "max_pending_bytes").replace("_", "-")
     evicted, expired = counts["waiting", "evicted"], counts["label", "expired"]
     if evicted or expired:
         yield (
             f"more events waited for a label than {flag} allows, so a fair sample was kept "
-            f"(events dropped: {evicted:,}; labels that came for dropped events: {expired:,}); "
-            f"raise {flag}, or set --label-timeout if some labels never come"
+            f"(events dropped: {evicted:,}; labels that came for dropped events: {expired:,})",
+            f"raise {flag}, or set --label-timeout if some labels never come",
         )
     if count := counts["early", "evicted"]:
         yield (
-            f"dropped labels that had waited longest for their event: {count:,}; check that labels "
-            f"and events have the same ids, or raise {join.early.binding_flag}"
+            f"dropped labels that had waited longest for their event: {count:,}",
+            f"check that labels and events have the same ids, or raise {join.early.binding_flag}",
         )
     if count := counts["label", "overdue"]:
-        yield f"left out labels that came after --label-timeout: {count:,}"
+        yield f"left out labels that came after --label-timeout: {count:,}", "raise it to use them"
 
 
 def left_out(join: LabelJoin, counts: Counts) -> Iterator[str]:
@@ -37,7 +40,7 @@ def left_out(join: LabelJoin, counts: Counts) -> Iterator[str]:
             join.waiting.table.n_entries
         )
     yield from (f"left out {what}: {count:,}" for what, count in totals.items() if count)
-    yield from losses(join, counts)
+    yield from map("; ".join, losses(join, counts))
     if count := counts["waiting", "replaced"]:
         yield (
             f"labelled events that replaced an unlabelled one with their id: {count:,}; "
@@ -45,8 +48,12 @@ def left_out(join: LabelJoin, counts: Counts) -> Iterator[str]:
         )
 
 
-def one_class(label: object) -> str:
+def one_class_advice(label: object) -> Advice:
     return (
-        f"every label so far is {label!r}, so there is no other class to learn or to score; "
-        "if only such cases are reported, set --default-label and --label-timeout"
+        f"every label so far is {label!r}, so there is no other class to learn or to score",
+        "if only such cases are reported, set --default-label and --label-timeout",
     )
+
+
+def one_class(label: object) -> str:
+    return "; ".join(one_class_advice(label))

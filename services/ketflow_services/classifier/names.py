@@ -24,3 +24,13 @@ def matches(names: Sequence[str], wanted: str) -> list[int]:
 def spelling_in(names: Sequence[str], wanted: str) -> str:
     """The first name that matches, or else the wanted one."""
     return next((names[at] for at in matches(names, wanted)), wanted)
+
+
+def shortened(name: str, length: int = 120) -> str:
+    """Long names often differ only at their end, so the middle goes.
+
+    Half a surrogate pair has no UTF-8 form, and is replaced.
+    """
+    if len(name) > length:
+        name = f"{name[: length // 2]}…{name[length // 2 + 1 - length :]}"
+    return name.encode(errors="replace").decode()

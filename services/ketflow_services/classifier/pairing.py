@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from heapq import merge
-from itertools import accumulate, compress
+from itertools import accumulate
 from operator import itemgetter
 
 import msgspec
 
 from ketflow.data.values import Label
-from ketflow_services.classifier.batch import EventBatch, Waited
+from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.events import source_of
 from ketflow_services.classifier.predictions import decode_prediction
 from ketflow_services.classifier.results import BatchResult
@@ -16,10 +16,17 @@ from ketflow_services.classifier.stores import RecentValues
 from ketflow_services.classifier.waiting import WaitingEvents
 from ketflow_services.saved.snapshot import SavedPairing
 from ketflow_services.scoring.classes import score_key, score_keys
+from ketflow_services.scoring.pairs import Pairs, PairsBuilder
 from ketflow_services.store.buffered import Store
 
-_Truth = tuple[Label | None, Label | None]
-"""A label, and the baseline's prediction for its event."""
+
+class _Truth(msgspec.Struct, array_like=True, gc=False):
+    label: Label | None
+    baseline: Label | None
+    """The baseline's prediction for its event."""
+    position: int
+    stands_for: int
+
 
 _decode_truth = msgspec.json.Decoder(_Truth).decode
 
@@ -38,47 +45,56 @@ class Pairing:
 
     def score_own(self, batch: EventBatch, result: BatchResult) -> None:
         """Against this pipeline's predictions."""
+        predictions, first = result.predictions, batch.first_position
         truths, baselines = score_keys(batch.labels), score_keys(batch.baselines)
-        fresh = result.predictions.against(list(compress(truths, batch.is_event)))
-        fresh.baselines = list(compress(baselines, batch.is_event))
         for _, origin in batch.dropped:
             self._take(origin)
+        if not batch.waited:
+            scored, n_rows = predictions.against(truths), len(truths)
+            scored.baselines = baselines
+            places = range(first, first + n_rows), [1] * n_rows, batch.sources
+            classes = score_keys(predictions.classes)
+            result.pairs = Pairs(scored, *places, classes, predictions.probabilities).having(truths)
         if not (batch.started or batch.waited):
-            result.scored = fresh.having(fresh.truths)
             return
-        messages = result.predictions.to_keep()
+        messages, pairs = predictions.to_keep(), PairsBuilder()
         rows = list(accumulate(batch.is_event, initial=0))
         for number, key in self._waiting.unpredicted.items():
             self._waiting.table.attach(key, messages[rows[batch.started[number]]])
-        for at, truth in enumerate(truths):
-            if truth is None:
-                continue
+        if not batch.waited:
+            return
+        for at, truth in _truths(batch):
             if (waited := batch.waited.get(at)) is None:
-                row = rows[at]
-                result.add_score(
-                    truth, fresh.predicted[row], fresh.probabilities[row], baselines[at], 1
-                )
+                message: bytes | None = messages[rows[at]]
             elif (start := batch.started.get(waited.number)) is not None:
-                _score(messages[rows[start]], truth, baselines[at], waited.stands_for, result)
-            elif message := waited.prediction or self._take(waited.origin):
-                _score(message, truth, baselines[at], waited.stands_for, result)
+                message = messages[rows[start]]
+            else:
+                message = waited.prediction or self._take(waited.origin)
+            if message:
+                _score(message, truth, batch.sources[at], pairs)
             else:
                 result.counts["truth", "unscored"] += 1
+        result.pairs = pairs.finish()
 
     def score_scorers(self, batch: EventBatch, result: BatchResult) -> None:
         """Against the scorers' predictions, which name their event's partition and offset."""
+        labels = ((batch.sources[at], "", (at, truth)) for at, truth in _truths(batch))
         started = ((batch.sources[at], "", at) for at in batch.started.values())
         dropped = ((source, origin, None) for source, origin in batch.dropped)
-        steps = merge(result.scorer_messages, _labels(batch), started, dropped, key=itemgetter(0))
+        steps = merge(result.scorer_messages, labels, started, dropped, key=itemgetter(0))
+        pairs = PairsBuilder()
         for source, origin, step in steps:
             if isinstance(step, bytes):
-                self._add_prediction(origin, step, result)
+                if truth := self._truth_for(origin, step):
+                    _score(step, truth, source, pairs)
             elif isinstance(step, tuple):
-                self._add_truth(origin, step[0], step[1], result)
+                if message := self._prediction_for(batch, step[0], step[1], result):
+                    _score(message, step[1], source, pairs)
             elif step is None:
                 self._take(origin)
             else:
                 self.expect(source_of(batch.record_of(source)))
+        result.pairs = pairs.finish()
 
     def expect(self, origin: str) -> None:
         """Make a place for the prediction of an event that has begun to wait."""
@@ -88,27 +104,30 @@ class Pairing:
     def to_record(self) -> SavedPairing:
         return SavedPairing(self._predictions.entries, self._truths.entries)
 
-    def _add_prediction(self, origin: str, message: bytes, result: BatchResult) -> None:
+    def _truth_for(self, origin: str, message: bytes) -> _Truth | None:
+        """If it has not come, the prediction is kept for it."""
         if (kept := self._truths.pop(origin)) is not None:
-            _score(message, *_decode_truth(kept), 1, result)
-        elif self._take(origin) is not None:
+            return _decode_truth(kept)
+        if self._take(origin) is not None:
             self._store.add(_key(origin), message)
         else:
             self._predictions.put(origin, message)
+        return None
 
-    def _add_truth(
-        self, origin: str, truth: _Truth, waited: Waited | None, result: BatchResult
-    ) -> None:
-        if waited:
-            message = self._take(origin) or waited.prediction
+    def _prediction_for(
+        self, batch: EventBatch, at: int, truth: _Truth, result: BatchResult
+    ) -> bytes | None:
+        """If it has not come, the label of that entry is kept for it."""
+        if waited := batch.waited.get(at):
+            origin = waited.origin
+            message: bytes | None = self._take(origin) or waited.prediction
         else:
-            message = self._predictions.pop(origin) or b""
-        if message:
-            _score(message, *truth, waited.stands_for if waited else 1, result)
-        else:
-            result.counts["truth", "unscored"] += self._truths.put(
-                origin, msgspec.json.encode(truth)
-            )
+            origin = source_of(batch.record_of(batch.sources[at]))
+            message = self._predictions.pop(origin)
+        if not message:
+            kept = msgspec.json.encode(truth)
+            result.counts["truth", "unscored"] += self._truths.put(origin, kept)
+        return message
 
     def _take(self, origin: str) -> bytes | None:
         """Empty if the event waits and its prediction has not come. None if it does not wait."""
@@ -122,20 +141,19 @@ def _key(origin: str) -> bytes:
     return b"p" + origin.encode()
 
 
-def _labels(batch: EventBatch) -> Iterator[tuple[int, str, tuple[_Truth, Waited | None]]]:
-    for at, (source, label) in enumerate(zip(batch.sources, batch.labels, strict=True)):
+def _truths(batch: EventBatch) -> Iterator[tuple[int, _Truth]]:
+    """Each label after its entry."""
+    position = batch.first_position
+    for at, label in enumerate(batch.labels):
+        waited = batch.waited.get(at)
         if label is not None:
-            waited = batch.waited.get(at)
-            origin = waited.origin if waited else source_of(batch.record_of(source))
-            yield source, origin, ((score_key(label), score_key(batch.baselines[at])), waited)
+            place = (waited.position, waited.stands_for) if waited else (position, 1)
+            yield at, _Truth(score_key(label), score_key(batch.baselines[at]), *place)
+        position += waited is None
 
 
-def _score(
-    message: bytes, truth: Label | None, baseline: Label | None, weight: int, result: BatchResult
-) -> None:
-    emitted, probability = decode_prediction(message), 0.0
-    for name, share in emitted.probabilities.items():
-        if score_key(name) == truth:
-            probability = share
-            break
-    result.add_score(truth, score_key(emitted.prediction), probability, baseline, weight)
+def _score(message: bytes, truth: _Truth, source: int, pairs: PairsBuilder) -> None:
+    emitted = decode_prediction(message)
+    labels = truth.label, score_key(emitted.prediction), truth.baseline
+    shares = emitted.probabilities
+    pairs.add(labels, tuple(shares), shares.values(), (truth.position, truth.stands_for, source))

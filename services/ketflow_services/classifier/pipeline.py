@@ -18,24 +18,25 @@ from ketflow.data.weights import MAX_WEIGHT
 from ketflow.errors import InputError
 from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow.learning.outcome import Outcome
-from ketflow.saved.container import recast
 from ketflow_services.classifier.batch import EventBatch, as_record
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.decode import RecordDecoder, Topics
 from ketflow_services.classifier.events import Event, Record, RecordLike, source_of
 from ketflow_services.classifier.field_notes import FieldNotes
+from ketflow_services.classifier.field_presence import FieldPresence
 from ketflow_services.classifier.join import LabelJoin
 from ketflow_services.classifier.keys import id_in_key, read_key
+from ketflow_services.classifier.label_search import LabelSearch
 from ketflow_services.classifier.models import model_from_bytes, open_model
 from ketflow_services.classifier.pairing import Pairing
 from ketflow_services.classifier.predictions import Predictions
-from ketflow_services.classifier.results import Alert, BatchResult, Counts
+from ketflow_services.classifier.results import Alert, BatchResult, Counts, n_reported
+from ketflow_services.classifier.score_keeping import keep_scores
 from ketflow_services.formats.schemas import Schemas
 from ketflow_services.saved.snapshot import (
     SNAPSHOT,
     SavedArrivals,
     SavedJoin,
-    SavedLiveScores,
     SavedPairing,
     SavedRules,
     SavedSnapshot,
@@ -65,7 +66,8 @@ class Pipeline:
         self.role = role
         self.counts: Counts = Counter()
         self.scores = LiveScores()
-        self.field_notes = FieldNotes()
+        self.field_notes, self.presence = FieldNotes(), FieldPresence()
+        self.label_search = LabelSearch()
         self._topics = Topics(label_topic, prediction_topic)
         self.schemas = Schemas()
         self._explain = 0 if role == "learner" else settings.explain
@@ -75,6 +77,8 @@ class Pipeline:
         """Raw records, in order."""
         result = BatchResult()
         self._process(self._decoder.events(records, result), records.__getitem__, result)
+        if self._lacks_labels:
+            self.label_search.look_at_records(records, self._rules, self._new_decoder)
         if self.role == "learner":  # scorers write the dead letters of the topic that they read
             result.dead_letters = [
                 each
@@ -91,6 +95,8 @@ class Pipeline:
         """A table's rows, which never wait."""
         result = BatchResult()
         self.join.label_table(batch)
+        if self._lacks_labels:
+            self.label_search.look_at_table(batch)
         _count_events(batch, result)
         return self._run(batch, result)
 
@@ -127,7 +133,8 @@ class Pipeline:
             settings, model, role=role, label_topic=label_topic, prediction_topic=prediction_topic
         )
         pipeline.counts.update({(kind, outcome): n for kind, outcome, n in stored.counts})
-        pipeline.scores = recast(stored.scores, LiveScores)
+        pipeline.scores = LiveScores(stored.scores)
+        pipeline.presence = FieldPresence(stored.presence)
         pipeline.schemas = Schemas(stored.schemas)
         pipeline._adopt(stored.rules, Store(disk, stored.store), stored.join, stored.pairing)
         pipeline._store_arrivals(stored.arrivals)
@@ -141,7 +148,8 @@ class Pipeline:
                 self._rules,
                 self.join.to_record(),
                 self._pairing.to_record(),
-                recast(self.scores, SavedLiveScores),
+                self.scores.to_record(),
+                self.presence.state,
                 sorted((kind, outcome, n) for (kind, outcome), n in self.counts.items()),
                 self.store.changes(),
                 SavedArrivals([], {}),
@@ -170,6 +178,14 @@ class Pipeline:
             self._make_decoder()
 
     @property
+    def rules(self) -> SavedRules:
+        return self._rules
+
+    @property
+    def topics(self) -> Topics:
+        return self._topics
+
+    @property
     def frozen(self) -> bool:
         return self._rules.freeze
 
@@ -182,6 +198,10 @@ class Pipeline:
     def early_labels(self) -> int:
         """Labels that wait for their event."""
         return self.join.early.table.n_entries
+
+    @property
+    def _lacks_labels(self) -> bool:
+        return self.role != "scorer" and not self.frozen and not n_reported(self.counts)
 
     def _process(
         self,
@@ -223,8 +243,9 @@ class Pipeline:
         result.dead_letters.sort(key=attrgetter("source"))
         result.counts = +result.counts
         self.counts.update(result.counts)
-        predicted = result.scorer_predictions or result.predictions.predicted
-        self.scores.add(result.scored, result.score_weights, predicted)
+        has_late_rows = batch.waited and not self.frozen
+        self.presence.watch(batch.rows, np.array(batch.is_event) if has_late_rows else None)
+        keep_scores(self.scores, batch, result)
         return result
 
     def _learn(self, batch: EventBatch, result: BatchResult) -> tuple[Outcome, Bools | slice]:
@@ -276,14 +297,20 @@ class Pipeline:
         self._make_decoder()
         self.store, self.join = store, LabelJoin(rules, store, join)
         self._pairing = Pairing(store, self.join.waiting, pairing)
+        self.scores.verdicts.given_level = rules.healthy_accuracy
 
     def _make_decoder(self) -> None:
         self._declared = tuple(self.model.fields or ())
-        self._decoder = RecordDecoder(self._rules, self._topics, self._declared, self.schemas)
+        self._decoder = self._new_decoder(self._rules)
+
+    def _new_decoder(self, rules: SavedRules) -> RecordDecoder:
+        return RecordDecoder(rules, self._topics, self._declared, self.schemas)
 
     def _store_arrivals(self, arrivals: SavedArrivals) -> None:
         for each in arrivals.events:
-            event = SavedWaiting(msgspec.Raw(each.features), each.baseline, each.origin, 1.0, None)
+            event = SavedWaiting(
+                msgspec.Raw(each.features), each.baseline, each.origin, 1.0, None, each.position
+            )
             if self.join.waiting.table.get(key := self._as_key(each.id)):
                 continue
             self.join.waiting.add(key, 0, event, each.prediction)

@@ -10,6 +10,7 @@ from ketflow.drift.reading import Alarm, Reading
 from ketflow.learning.outcome import Training
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.predictions import Predictions
+from ketflow_services.scoring.pairs import Pairs
 from ketflow_services.scoring.scores import Scored
 
 Counts = Counter[tuple[str, str]]
@@ -45,7 +46,23 @@ EFFECTS = (
 )
 """What became of labels, and of the entries in the pending stores."""
 
+LABEL_RECORDS = (("event", "labelled"), *(pair for pair in RECORD_OUTCOMES if pair[0] == "label"))
+
 _MAX_NAMED = 20
+
+
+def n_events(counts: Counts) -> int:
+    return counts["event", "labelled"] + counts["event", "unlabelled"]
+
+
+def n_reported(counts: Counts) -> int:
+    """Labels that were read, whatever became of them."""
+    return sum([counts.get(pair, 0) for pair in LABEL_RECORDS])
+
+
+def n_used(counts: Counts) -> int:
+    """Labels, default ones too, that met their event."""
+    return counts["truth", "learned"] + counts["truth", "frozen"] + counts["truth", "refused"]
 
 
 @dataclass(frozen=True)
@@ -75,31 +92,25 @@ class Alert:
 class BatchResult:
     predictions: Predictions = field(default_factory=Predictions)
     dead_letters: list[DeadLetter] = field(default_factory=list)
+    rejected: list[DeadLetter] = field(default_factory=list)
+    """The records that were no event or label, also those whose dead letter a scorer writes."""
     alerts: list[Alert] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
     reading_sources: list[int] = field(default_factory=list)
     """For each reading, the index of the record that completed its block."""
     trainings: list[Training] = field(default_factory=list)
     counts: Counts = field(default_factory=Counter)
-    scored: Scored = field(default_factory=Scored)
-    score_weights: list[int] = field(default_factory=list)
-    """How many events each scored label stands for. If empty, one each."""
+    pairs: Pairs = field(default_factory=Pairs)
     scorer_predictions: list[Label | None] = field(default_factory=list)
     """On a learner, the classes that the scorers' records in this batch predicted."""
     scorer_messages: list[tuple[int, str, bytes]] = field(default_factory=list)
     """Those records, each after its index and the partition and offset of its event."""
 
-    def add_score(
-        self,
-        truth: Label | None,
-        predicted: Label | None,
-        probability: float,
-        baseline: Label | None,
-        weight: int,
-    ) -> None:
-        self.scored.append(truth, predicted, probability, baseline)
-        self.score_weights.append(weight)
+    @property
+    def scored(self) -> Scored:
+        return self.pairs.scored
 
     def reject(self, letter: DeadLetter) -> None:
         self.counts["invalid", "dead_letter"] += 1
         self.dead_letters.append(letter)
+        self.rejected.append(letter)

@@ -96,7 +96,7 @@ def evaluate(
     if known_classes:
         _compare_labels(evaluation, known_classes, is_frozen=settings.freeze)
     if problem := unknown_positive(model):
-        note(problem)
+        note("; ".join(problem))
     name = printable(name_of(Path(file.name)))
     summary = Summary.of(name, setup, evaluation, ketflow, stream.n_unusable)
     if as_json:

@@ -15,6 +15,9 @@ from ketflow_services.settings import Settings
 
 if TYPE_CHECKING:
     from ketflow_services.classifier.pipeline import Pipeline
+    from ketflow_services.selfcheck.recent import Recent
+
+_FINAL_NOTES = ("fields_idle", "class_never_predicted")
 
 
 @with_settings("events", "files", "model", "decisions", "backend", "limits")
@@ -40,11 +43,12 @@ def run(
     from ketflow_services.classifier.pipeline import Pipeline
     from ketflow_services.cli.compilation import announcing_compilation
     from ketflow_services.files.process import process_file
+    from ketflow_services.selfcheck.recent import Recent
 
     exit_on_sigterm()
     pipeline = Pipeline(settings)
     options = read_options(settings, pipeline.model)
-    n_failures = 0
+    recent, n_failures = Recent(), 0
     try:
         with (
             announcing_compilation() if sys.stderr.isatty() else nullcontext(),
@@ -52,6 +56,7 @@ def run(
             _appending(alerts) as write_alert,
         ):
             for batch, lines in process_file(file, pipeline, options):
+                recent.add(batch)
                 for letter in batch.dead_letters:
                     write_dead_letter(letter.encode(lines[letter.source]))
                 for alert in batch.alerts:
@@ -62,9 +67,9 @@ def run(
                     n_failures += 1
                 sys.stdout.buffer.writelines(batch.predictions.parts())
                 sys.stdout.buffer.flush()
-        if n_failures > 1:
+        if n_failures > max(1, recent.n_failures_in_a_row):
             note(f"failed trainings: {n_failures:,}")
-        _sum_up(pipeline, settings, dead_letters)
+        _sum_up(pipeline, recent, dead_letters)
     except BaseException:
         if save:
             note(f"the run did not finish, so {save} is not written")
@@ -85,32 +90,25 @@ def _appending(path: Path | None) -> Iterator[Callable[[bytes], object]]:
         yield lambda message: typer.echo(message, err=True)
 
 
-def _sum_up(pipeline: "Pipeline", settings: Settings, dead_letters: Path | None) -> None:
-    """Say what was left out. A run in which nothing was, says nothing."""
-    from ketflow_services.classifier.left_out import left_out, one_class
+def _sum_up(pipeline: "Pipeline", recent: "Recent", dead_letters: Path | None) -> None:
+    """Say what was left out, and what the self-check finds. A sound run says nothing."""
+    from ketflow_services.classifier.left_out import left_out
+    from ketflow_services.selfcheck.check import self_check
 
     counts = pipeline.counts
-    unusable = counts["invalid", "dead_letter"]
-    where = f"see {dead_letters}" if dead_letters else "see above"
-    if unusable and unusable == counts.total():
-        raise InputError(f"none of the {unusable:,} lines is a usable event; {where}")
-    if unusable:
-        note(f"left out unusable events ({where}): {unusable:,}")
-    if refused := counts["truth", "refused"]:
-        note(
-            f"left out labels of one class too many ({where}): {refused:,}; "
-            "is --label the right column?"
-        )
-    for message in left_out(pipeline.join, counts):
-        note(message)
-    if pipeline.scores.has_one_class and not pipeline.frozen:
-        note(one_class(pipeline.scores.first_classes[0]))
     if not counts.total():
         note("the file has no rows")
-    elif pipeline.frozen and not pipeline.model.classes:
-        note("--freeze keeps a new model from learning, so every prediction is null; add --model")
-    elif counts["event", "unlabelled"] and not (pipeline.model.classes or settings.default_label):
-        note(
-            f"no row has a label in {settings.label!r}, so every prediction is null; "
-            "name the label with --label, or load a model with --model"
-        )
+        return
+    unusable = counts["invalid", "dead_letter"]
+    where = f"see {dead_letters}" if dead_letters else "see above"
+    if unusable and unusable < counts.total():
+        note(f"left out unusable events ({where}): {unusable:,}")
+    if refused := counts["truth", "refused"]:
+        note(f"left out labels of one class too many ({where}): {refused:,}")
+    for message in left_out(pipeline.join, counts):
+        note(message)
+    for finding in self_check(pipeline, recent, is_last=True):
+        if finding.is_problem or finding.kind in _FINAL_NOTES:
+            note(str(finding))
+    if unusable == counts.total():
+        raise InputError(f"none of the {unusable:,} lines is a usable event; {where}")

@@ -10,7 +10,7 @@ from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import Alert, BatchResult
 from ketflow_services.demo.stream import DRIFT
 from ketflow_services.evaluation.summary import SIGNAL_TITLES
-from ketflow_services.monitoring.episodes import TOLERANCE
+from ketflow_services.scoring.verdicts import TOLERANCE
 from ketflow_services.settings import Settings
 
 WINDOW = 200

@@ -1,20 +1,21 @@
 """Finds the topics that could lose or repeat a record when one broker fails."""
 
-import logging
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from ketflow_services.kafka.creation import MOST_REPLICAS
 from ketflow_services.kafka.port import Cluster, FatalError
-from ketflow_services.logs import fields
-
-log = logging.getLogger(__name__)
 
 _TRANSACTION_LOG, _GROUP_LOG = "__transaction_state", "__consumer_offsets"
 
 
-def warn_of_unsafe_topics(cluster: Cluster, topics: Collection[str], probe_id: str) -> None:
-    """These and Kafka's own, as far as they may be described. A lone broker has no remedy."""
+def unsafe_topics(
+    cluster: Cluster, topics: Collection[str], probe_id: str
+) -> Iterator[tuple[str, str, str]]:
+    """Each with a cause and its remedy. A lone broker has no remedy.
+
+    It covers these topics and Kafka's own, as far as they may be described.
+    """
     if (brokers := cluster.broker_count()) < 2:
         return
     # On a new cluster, Kafka creates its own topics when they are first needed.
@@ -25,8 +26,7 @@ def warn_of_unsafe_topics(cluster: Cluster, topics: Collection[str], probe_id: s
     for topic in (*topics, _TRANSACTION_LOG, _GROUP_LOG):
         with suppress(FatalError):
             for cause, remedy in _faults(cluster, topic, min(brokers, MOST_REPLICAS)):
-                about = fields(topic=topic, cause=cause, remedy=remedy)
-                log.warning("a broker failure can lose or repeat records of a topic", extra=about)
+                yield topic, cause, remedy
 
 
 def _faults(cluster: Cluster, topic: str, wanted: int) -> Iterator[tuple[str, str]]:

@@ -16,9 +16,10 @@ from ketflow.backends.base import Usage
 from ketflow.circuits.circuit import Circuit
 from ketflow.drift.reading import Reading, Signal, Trace
 from ketflow.learning.outcome import Training
-from ketflow_services.classifier.dead_letters import DeadLetter
-from ketflow_services.classifier.results import RECORD_OUTCOMES, BatchResult, Counts
-from ketflow_services.monitoring.episodes import KEPT_ALARMS, EpisodeTracker
+from ketflow_services.classifier.names import shortened
+from ketflow_services.classifier.results import BatchResult, n_events
+from ketflow_services.scoring.verdicts import KEPT_ALARMS
+from ketflow_services.selfcheck.recent import Recent
 
 KEPT_DEAD_LETTERS = 20
 _MAX_DETAIL_LENGTH = 200
@@ -58,7 +59,10 @@ class ModelStatus:
 
 @dataclass
 class Activity:
-    counts: Counts = field(default_factory=Counter)
+    recent: Recent = field(default_factory=Recent)
+    events: int = 0
+    last_event: float | None = None
+    """When `flush` last found new events."""
     lag: int | None = None
     latency: Durations = field(default_factory=lambda: Durations(_LATENCY_BOUNDS))
     pending: dict[str, int] = field(default_factory=dict)
@@ -81,46 +85,38 @@ class Activity:
     movers: tuple[tuple[str, float], ...] = ()
     alarms: Counter[Signal] = field(default_factory=Counter)
     last_alarm: dict[Signal, float] = field(default_factory=dict)
-    tracker: EpisodeTracker = field(default_factory=EpisodeTracker)
+    alarm_times: deque[float] = field(default_factory=lambda: deque(maxlen=KEPT_ALARMS))
+    alarm_movers: tuple[tuple[str, float], ...] = ()
 
     _peaks: dict[str, float] = field(default_factory=dict)
-    _hits: bytearray = field(default_factory=bytearray)
-    """A byte for each label that `tracker` has yet to see: 1 if it was predicted."""
-
-    @property
-    def records(self) -> int:
-        return _records(self.counts)
 
     def add(self, batch: BatchResult) -> None:
-        counts = self.counts
-        for pair, n in batch.counts.items():
-            counts[pair] += n
-        self._hits.extend(batch.scored.hits)
-        if batch.dead_letters:
-            self._add_dead_letters(batch.dead_letters)
+        self.recent.add(batch)
+        if batch.dead_letters or batch.rejected:
+            self._add_dead_letters(batch)
         for training in batch.trainings:
             self._add_training(training)
         for reading in batch.readings:
             self._add_reading(reading)
-        if batch.alerts:
-            self._add_alarms(batch)
 
     def flush(self) -> None:
         """Do the work that `add` has deferred. Call this before reading."""
         self.latency.flush()
         self.training.flush()
-        self._score_all_but(0)
+        if (events := n_events(self.recent.counts)) != self.events:
+            self.events, self.last_event = events, time.time()
 
     def take_peaks(self) -> dict[str, float]:
         """Each signal's highest share of its threshold since the last call, or else its latest."""
         peaks, self._peaks = self._peaks, {}
         return {signal: peaks.get(signal, _share(trace)) for signal, trace in self.traces.items()}
 
-    def _add_dead_letters(self, letters: list[DeadLetter]) -> None:
-        now = time.time()
-        self.dead_letters.update(letter.reason for letter in letters)
-        for letter in letters[-KEPT_DEAD_LETTERS:]:
-            detail = encodable(letter.detail, _MAX_DETAIL_LENGTH)
+    def _add_dead_letters(self, batch: BatchResult) -> None:
+        now, written = time.time(), batch.dead_letters
+        self.dead_letters.update(letter.reason for letter in written)
+        labels = [letter for letter in written if letter.reason == "too_many_classes"]
+        for letter in (labels + batch.rejected)[-KEPT_DEAD_LETTERS:]:
+            detail = shortened(letter.detail, _MAX_DETAIL_LENGTH)
             self.recent_dead_letters.append((now, letter.reason, detail))
 
     def _add_training(self, training: Training) -> None:
@@ -133,24 +129,14 @@ class Activity:
     def _add_reading(self, reading: Reading) -> None:
         self.checked_blocks += 1
         self.movers = reading.movers
+        if alarm := reading.alarm:
+            self.alarms[alarm.signal] += 1
+            self.last_alarm[alarm.signal] = now = time.time()
+            self.alarm_times.append(now)
+            self.alarm_movers = reading.movers
         for trace in reading.traces:
             self.traces[trace.signal] = trace
             self._peaks[trace.signal] = max(_share(trace), self._peaks.get(trace.signal, 0.0))
-
-    def _add_alarms(self, batch: BatchResult) -> None:
-        now, records, labels = time.time(), _records(batch.counts), len(batch.scored.truths)
-        alarming = (reading for reading in batch.readings if reading.alarm)
-        for alert, reading in zip(batch.alerts, alarming, strict=True):
-            # Labels are taken to lie evenly among the batch's records.
-            self._score_all_but(labels - labels * (alert.source + 1) // records)
-            self.tracker.alarm(now, alert.alarm, reading.movers)
-            self.alarms[alert.alarm.signal] += 1
-            self.last_alarm[alert.alarm.signal] = now
-
-    def _score_all_but(self, latest: int) -> None:
-        count = len(self._hits) - latest
-        self.tracker.score(bytes(self._hits[:count]))
-        del self._hits[:count]
 
     def forget_model(self) -> None:
         """Another instance has taken over, so what describes the present is no longer true."""
@@ -159,14 +145,5 @@ class Activity:
         self.pending, self.traces, self.movers = {}, {}, ()
 
 
-def encodable(text: str, length: int = 120) -> str:
-    """A user's text, cut to a length. Half a surrogate pair has no UTF-8 form, and is replaced."""
-    return text[:length].encode(errors="replace").decode()
-
-
 def _share(trace: Trace) -> float:
     return trace.statistic / trace.threshold
-
-
-def _records(counts: Counts) -> int:
-    return sum(counts[pair] for pair in RECORD_OUTCOMES)

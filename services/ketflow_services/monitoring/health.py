@@ -12,6 +12,7 @@ InstanceState = Literal[
     "standby",
     "active",
     "disconnected",
+    "blocked",
     "stopping",
 ]
 

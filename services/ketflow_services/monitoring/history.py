@@ -21,9 +21,11 @@ class History:
             time_range: deque(maxlen=int(length / step))
             for time_range, (length, step) in TIME_RANGES.items()
         }
+        self._started: float | None = None
 
     def add(self, now: float, values: Sample) -> None:
         """Within one step the newest value stands, but a drift signal keeps its peak."""
+        self._started = self._started or now
         for time_range, (_, step) in TIME_RANGES.items():
             points, point = self._points[time_range], {**values, "time": now}
             if points and (points[-1]["time"] or 0) // step == now // step:
@@ -34,6 +36,9 @@ class History:
             points.append(point)
 
     def columns(self, time_range: str, now: float) -> dict[str, list[float | None]]:
+        """Soon after a start, a finer resolution holds all that there is."""
+        length = min(TIME_RANGES[time_range][0], now - (self._started or now))
+        finest = next(name for name, (held, _) in TIME_RANGES.items() if held >= length)
         start = now - TIME_RANGES[time_range][0]
-        points = [point for point in self._points[time_range] if (point["time"] or 0) >= start]
+        points = [point for point in self._points[finest] if (point["time"] or 0) >= start]
         return {name: [point.get(name) for point in points] for name in COLUMNS}

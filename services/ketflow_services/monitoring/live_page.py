@@ -1,14 +1,23 @@
 """The live page's files, and the data that it polls."""
 
 import time
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
+from itertools import chain, repeat
 from pathlib import PurePosixPath
 
-from ketflow_services.monitoring.activity import Activity, encodable
-from ketflow_services.monitoring.episodes import Episode
+from msgspec.structs import asdict
+
+from ketflow.data.values import Label
+from ketflow_services.classifier.names import shortened
+from ketflow_services.monitoring.activity import Activity
+from ketflow_services.monitoring.status import Status
+from ketflow_services.scoring.class_history import ClassWindow
 from ketflow_services.scoring.classes import class_name
-from ketflow_services.scoring.live import Scores
+from ketflow_services.scoring.intervals import wilson
+from ketflow_services.selfcheck.events import refusals
+from ketflow_services.selfcheck.findings import DOUBTS, Finding
 
 _MEDIA_TYPES = {
     ".html": "text/html; charset=utf-8",
@@ -16,8 +25,8 @@ _MEDIA_TYPES = {
     ".js": "text/javascript; charset=utf-8",
     ".svg": "image/svg+xml",
 }
-_NAMED = 5
 _CLASSES = 8
+_CLASS_SCORES = ("rate", "mean_probability", "precision", "recall", "average_precision")
 
 
 @cache
@@ -34,23 +43,36 @@ def page_files() -> dict[str, tuple[str, bytes]]:
     }
 
 
-def page_data(activity: Activity, scores: Scores) -> dict[str, object]:
-    now, model = time.time(), activity.model
+def page_data(activity: Activity, status: Status) -> dict[str, object]:
+    now, model, scores = time.time(), activity.model, status.scores
+    counts = activity.recent.counts.copy()
+    counts["refused", "too_many_classes"] = counts["truth", "refused"]
     return {
         "now": now,
-        "events": activity.records,
+        "findings": list(map(_finding, status.findings)),
+        "events": activity.events,
+        "last_event": activity.last_event,
         "lag": activity.lag,
-        "pending_labels": activity.pending.get("waiting", 0),
+        "pending_labels": activity.pending.get("waiting"),
+        "unscored": status.n_unscored,
         "scores": {name: value for name, value in vars(scores).items() if name != "predicted_mix"},
-        "predicted_mix": _named(tuple(scores.predicted_mix.items()), _CLASSES),
+        "accuracy": None
+        if scores.accuracy is None
+        else wilson(scores.accuracy, scores.effective_n),
+        **_classes(status),
+        "predicted_mix": _named(list(scores.predicted_mix.items())[:_CLASSES]),
+        "n_predicted_classes": len(scores.predicted_mix),
         "model": model and {**vars(model), "age": now - model.since},
         "circuits": activity.usage.circuits,
         "shots": activity.usage.shots,
-        "checked_blocks": activity.checked_blocks,
+        "is_watching": bool(activity.traces),
         "movers": _named(activity.movers),
-        "alarms": [_alarm(episode) for episode in activity.tracker.episodes],
+        "judgement": status.judgement,
+        "alarms": _alarms(activity, status),
+        "n_alarms": status.n_alarms,
+        "alarm_times": list(activity.alarm_times),
         "retrains": list(activity.retrains),
-        "dead_letter_count": activity.dead_letters.total(),
+        "refusals": refusals(+counts),
         "dead_letters": [
             {"time": at, "reason": reason, "detail": detail}
             for at, reason, detail in activity.recent_dead_letters
@@ -58,16 +80,41 @@ def page_data(activity: Activity, scores: Scores) -> dict[str, object]:
     }
 
 
-def _alarm(episode: Episode) -> dict[str, object]:
-    facts = dict(vars(episode))
-    alarm = facts.pop("alarm")
-    return facts | {
-        "signal": alarm.signal,
-        "features": [encodable(name) for name in alarm.features[:_NAMED]],
-        "classes": [encodable(class_name(label)) for label in alarm.classes[:_NAMED]],
-        "movers": _named(episode.movers),
-    }
+def _finding(finding: Finding) -> dict[str, object]:
+    level = "problem" if finding.is_problem else "doubt" if finding.kind in DOUBTS else "note"
+    return vars(finding) | {"title": finding.title, "level": level}
 
 
-def _named(amounts: tuple[tuple[str, float], ...], most: int = _NAMED) -> list[tuple[str, float]]:
-    return [(encodable(name), float(amount)) for name, amount in amounts[:most]]
+def _classes(status: Status) -> dict[str, object]:
+    """The class to flag comes first, and then the rarest, which accuracy says least about."""
+
+    def order(pair: tuple[Label, ClassWindow]) -> tuple[bool, bool, float]:
+        label, window = pair
+        return label != status.positive, not window.n_own, window.n_own / window.n_labels
+
+    shown = sorted(status.by_class.items(), key=order)[:_CLASSES]
+    rows = [
+        {
+            "name": shortened(class_name(label)),
+            "is_positive": label == status.positive,
+            "n_labels": window.n_labels,
+            "n_own": window.n_own,
+        }
+        | {name: getattr(window.scores, name) for name in _CLASS_SCORES}
+        for label, window in shown
+    ]
+    calibration = shown[0][1].scores.calibration_curve() if shown else []
+    return {"classes": rows, "n_classes": len(status.by_class), "calibration": calibration}
+
+
+def _alarms(activity: Activity, status: Status) -> list[dict[str, object]]:
+    """Newest first. An alarm whose record had no timestamp takes the time at which it was seen."""
+    seen = chain(reversed(activity.alarm_times), repeat(None))
+    return [
+        asdict(episode) | {"time": episode.time or at}
+        for episode, at in zip(reversed(status.episodes), seen, strict=False)
+    ]
+
+
+def _named(amounts: Iterable[tuple[str, float]]) -> list[tuple[str, float]]:
+    return [(shortened(name), float(amount)) for name, amount in amounts]

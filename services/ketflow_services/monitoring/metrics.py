@@ -16,15 +16,25 @@ from prometheus_client.utils import floatToGoString
 
 from ketflow_services.classifier.dead_letters import REASONS
 from ketflow_services.classifier.results import EFFECTS, RECORD_OUTCOMES
-from ketflow_services.monitoring.activity import Activity, Durations, encodable
+from ketflow_services.monitoring.activity import Activity, Durations
 from ketflow_services.monitoring.health import Health, InstanceState
 from ketflow_services.monitoring.history import SIGNALS
+from ketflow_services.monitoring.status import Status
+from ketflow_services.scoring.classes import class_name
 from ketflow_services.scoring.live import Scores
+from ketflow_services.scoring.verdicts import Verdict
+from ketflow_services.selfcheck.findings import PROBLEMS
 
 MAX_NAMES = 100
 MAX_NAME_LENGTH = 64
 OTHER = "(other)"
 _MOVERS = 5
+_CLASS_SCORES = {
+    "precision": "Share of the predictions of this class that were right.",
+    "recall": "Share of this class's events that were predicted as it.",
+    "average_precision": "How well the probabilities rank this class. A guess gets its rate.",
+    "rate": "Share of the labels that are this class.",
+}
 
 _Values = float | Mapping[Any, float | None] | None
 
@@ -35,14 +45,17 @@ class LabelValues:
     def __init__(self) -> None:
         self._admitted: set[str] = set()
 
+    def admit(self, text: str) -> str:
+        name = text[:MAX_NAME_LENGTH].encode(errors="replace").decode()
+        if len(self._admitted) < MAX_NAMES:
+            self._admitted.add(name)
+        return name if name in self._admitted else OTHER
+
     def fold(self, amounts: Iterable[tuple[str, float]]) -> dict[str, float]:
         """Amounts by label value. Those whose names are cut to the same value are added up."""
         folded: dict[str, float] = {}
         for text, amount in amounts:
-            name = encodable(text, MAX_NAME_LENGTH)
-            if len(self._admitted) < MAX_NAMES:
-                self._admitted.add(name)
-            label = name if name in self._admitted else OTHER
+            label = self.admit(text)
             folded[label] = folded.get(label, 0.0) + amount
         return folded
 
@@ -52,35 +65,67 @@ class Metrics:
         self._role = role
         self._features, self._classes = LabelValues(), LabelValues()
 
-    def build(self, activity: Activity, scores: Scores, health: Health) -> list[Metric]:
+    def build(self, activity: Activity, status: Status, health: Health) -> list[Metric]:
         """Learner and scorers both read every event, so each sample names its role."""
-        families = list(self._families(activity, scores, health))
+        families = list(self._families(activity, status, health))
         for family in families:
             for sample in family.samples:
                 sample.labels["role"] = self._role
         return families
 
-    def _families(self, activity: Activity, scores: Scores, health: Health) -> Iterator[Metric]:
+    def _families(self, activity: Activity, status: Status, health: Health) -> Iterator[Metric]:
         states = {state: int(state == health.state) for state in get_args(InstanceState)}
         yield gauge("state", "1 for the state that this instance is in.", states, "state")
+        found = {each.kind for each in status.findings}
+        problems = {kind: int(kind in found) for kind in PROBLEMS}
+        yield gauge("problem", "1 for each problem that the self-check finds.", problems, "kind")
         yield from _stream(activity)
         yield from _model(activity)
-        yield from _scores(scores)
+        yield from _scores(status.scores)
+        yield from self._by_class(status)
+        yield from _verdict(status)
         yield from _drift(activity)
-        mix = self._classes.fold(scores.predicted_mix.items())
+        mix = self._classes.fold(status.scores.predicted_mix.items())
         yield gauge("predicted_class_ratio", "Share of the latest predictions.", mix, "class")
         # Only an alarm admits a feature's name, or noise would use up the room for them.
-        episodes = activity.tracker.episodes
         yield gauge(
             "drift_feature_ratio",
             "The features that had moved most at the last alarm: statistic over threshold.",
-            self._features.fold(episodes[-1].movers[:_MOVERS] if episodes else ()),
+            self._features.fold(activity.alarm_movers[:_MOVERS]),
             "feature",
         )
 
+    def _by_class(self, status: Status) -> Iterator[Metric]:
+        """Ratios do not add up, so a class without a label value of its own has no sample."""
+        names = [self._classes.admit(class_name(label)) for label in status.by_class]
+        pairs = zip(names, status.by_class.values(), strict=True)
+        windows = {name: each for name, each in pairs if name != OTHER and names.count(name) == 1}
+        bounds = {}
+        for score, meaning in _CLASS_SCORES.items():
+            found = {name: getattr(each.scores, score) for name, each in windows.items()}
+            values = {name: estimate.value for name, estimate in found.items() if estimate}
+            yield gauge(f"{score}_ratio", meaning, values, "class")
+            for name in values:
+                bounds[name, score, "low"] = found[name].low
+                bounds[name, score, "high"] = found[name].high
+        meaning = "The 95% confidence interval of a score by class."
+        yield gauge("score_bound_ratio", meaning, bounds, "class", "score", "bound")
+        means = {name: each.scores.mean_probability for name, each in windows.items()}
+        yield gauge("mean_probability_ratio", "If calibrated, the class's rate.", means, "class")
+        sizes = {name: each.n_labels for name, each in windows.items()}
+        yield gauge("class_window_labels", "How many labels its scores cover.", sizes, "class")
+
+
+def _verdict(status: Status) -> Iterator[Metric]:
+    judgement = status.judgement
+    verdicts = {each: int(each == judgement.verdict) for each in get_args(Verdict) if judgement}
+    yield gauge("verdict", "1 for how accuracy stands to its healthy level.", verdicts, "verdict")
+    healthy = judgement.healthy if judgement else None
+    yield gauge("healthy_accuracy_ratio", "The level that verdicts compare with.", healthy)
+
 
 def _stream(activity: Activity) -> Iterator[Metric]:
-    counts = activity.counts
+    counts = activity.recent.counts
     events = {pair: counts[pair] for pair in RECORD_OUTCOMES}
     yield counter("events", "Records read, each counted once.", events, "kind", "outcome")
     labels = {outcome: counts[kind, outcome] for kind, outcome in EFFECTS if kind == "truth"}

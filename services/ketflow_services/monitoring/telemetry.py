@@ -3,6 +3,7 @@
 import threading
 import time
 from dataclasses import replace
+from operator import attrgetter
 
 import msgspec
 from numpy.typing import ArrayLike
@@ -16,9 +17,13 @@ from ketflow_services.monitoring.health import Health, InstanceState
 from ketflow_services.monitoring.history import TIME_RANGES, History
 from ketflow_services.monitoring.live_page import page_data, page_files
 from ketflow_services.monitoring.metrics import Metrics, registry_of
+from ketflow_services.monitoring.status import Status
 from ketflow_services.scoring.live import Scores
+from ketflow_services.selfcheck.findings import Finding
 
 _POINT_SECONDS = min(step for _, step in TIME_RANGES.values())
+# A role conflict is raised again at every try, and the instance may stand by in between.
+_FAULT_SECONDS = 30
 _RANGE_AT = {f"/live/{name}.json": name for name in TIME_RANGES}
 
 
@@ -36,6 +41,10 @@ class Telemetry:
         self._usage = self._usage_seen = Usage()
         self._scores = Scores()
         self._scores_are_old = False
+        self._status: Status | None = None
+        self._fault: Finding | None = None
+        self._fault_time = 0.0
+        self._topic_faults: list[Finding] = []
         self._next_point = 0.0
         self.registry = registry_of(self)
 
@@ -45,13 +54,13 @@ class Telemetry:
             self._count_usage()
             self._pipeline, self._usage = pipeline, pipeline.model.usage
             self._usage_seen = replace(self._usage)
-            self._scores_are_old = True
+            self._scores_are_old, self._status = True, None
 
     def record(self, batch: BatchResult) -> None:
         """Count a batch, once its outputs have been committed."""
         with self._lock:
             self._activity.add(batch)
-            self._scores_are_old = True
+            self._scores_are_old, self._status, self._fault = True, None, None
         self.heartbeat()
 
     def observe_latency(self, seconds: ArrayLike) -> None:
@@ -65,9 +74,27 @@ class Telemetry:
     def set_state(self, state: InstanceState) -> None:
         with self._lock:
             self.health.state = state
+            kind = self._fault.kind if self._fault else None
+            # A backend's failure stands until a batch has been answered.
+            if kind == "disconnected" or (kind == "role_conflict" and state == "active"):
+                self._fault = None
             if state == "standby":
-                self._pipeline, self._scores = None, Scores()
+                self._pipeline, self._scores, self._status = None, Scores(), None
                 self._activity.forget_model()
+
+    def interrupt(self, fault: Finding) -> None:
+        """Report why the service has to start again."""
+        with self._lock:
+            self.health.state = "disconnected" if fault.kind == "disconnected" else "blocked"
+            self._fault, self._fault_time = fault, time.monotonic()
+
+    def set_topic_faults(self, faults: list[Finding]) -> None:
+        self._topic_faults = faults
+
+    def findings(self) -> list[Finding]:
+        """The self-check's, gravest first."""
+        with self._lock:
+            return self._current_status().findings
 
     def heartbeat(self) -> None:
         """Report that the main loop is running. This also extends the charts on a quiet topic."""
@@ -79,17 +106,26 @@ class Telemetry:
     def collect(self) -> list[Metric]:
         with self._lock:
             self._update()
-            return self._metrics.build(self._activity, self._scores, self.health)
+            return self._metrics.build(self._activity, self._current_status(), self.health)
 
     def resource(self, path: str) -> tuple[str, bytes] | None:
         if path not in _RANGE_AT:
             return page_files().get(path)
         with self._lock:
             self._update()
-            data = page_data(self._activity, self._scores)
+            data = page_data(self._activity, self._current_status())
             series = self._history.columns(_RANGE_AT[path], time.time())
         data |= {"role": self.role, "state": self.health.status, "series": series}
         return "application/json", msgspec.json.encode(data, enc_hook=float)
+
+    def _current_status(self) -> Status:
+        if self._status is None:
+            self._status = Status.of(self._pipeline, self._activity.recent)
+        if self.health.state == "standby" and time.monotonic() > self._fault_time + _FAULT_SECONDS:
+            self._fault = None
+        findings = [*filter(None, [self._fault]), *self._status.findings, *self._topic_faults]
+        findings.sort(key=attrgetter("rank"))
+        return replace(self._status, scores=self._scores, findings=findings)
 
     def _update(self) -> None:
         """Bring the activity up to date, and give the charts a point."""
@@ -99,7 +135,7 @@ class Telemetry:
         if self._pipeline:
             self._read(self._pipeline)
         point = {
-            "events": activity.records,
+            "events": activity.events,
             "lag": activity.lag,
             "accuracy": self._scores.accuracy,
             "baseline": self._scores.baseline_accuracy,

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from ketflow.saved.container import Format
+from ketflow_services.saved.live_scores import SavedLiveScores
 from ketflow_services.saved.schema import SavedSchema
 from ketflow_services.saved.store import SavedChanges
 
@@ -26,6 +27,7 @@ class SavedRules(Struct, frozen=True):
     weight: str | None
     label_timeout: str | None
     default_label: str | None
+    healthy_accuracy: float | None
 
 
 class SavedFlags(Struct):
@@ -61,6 +63,7 @@ class SavedJoin(Struct):
     """The setting at which events were last evicted, unless the limits have changed since."""
     feature_names: list[str] | None
     """Of all the events that have waited. None once there are too many."""
+    n_events: int
 
 
 class SavedPairing(Struct):
@@ -78,6 +81,7 @@ class SavedArrival(Struct, array_like=True):
     baseline: _Label | None
     origin: str
     prediction: bytes
+    position: int
 
 
 class SavedArrivals(Struct):
@@ -87,18 +91,15 @@ class SavedArrivals(Struct):
     labels: dict[str, _Label]
 
 
-class SavedScored(Struct):
-    truths: list[_Label]
-    predicted: list[_Label | None]
-    probabilities: list[float]
-    baselines: list[_Label | None]
+class SavedPresence(Struct):
+    """Of the events' fields, by name."""
 
-
-class SavedLiveScores(Struct):
-    window: SavedScored
-    predicted: list[_Label | None]
-    weights: list[int]
-    first_classes: list[_Label]
+    n_events: int
+    n_cells: dict[str, int]
+    """In the stretch of events that is under way."""
+    is_usual: dict[str, bool]
+    missing: list[str]
+    """The usual fields that the last whole stretch lacked."""
 
 
 class SavedSnapshot(Struct):
@@ -107,6 +108,7 @@ class SavedSnapshot(Struct):
     join: SavedJoin
     pairing: SavedPairing
     scores: SavedLiveScores
+    presence: SavedPresence
     counts: list[tuple[str, str, int]]
     store: SavedChanges
     """What the store's disk lacks."""

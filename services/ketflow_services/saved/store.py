@@ -18,6 +18,8 @@ class SavedWaiting(Struct, array_like=True, gc=False):
     weight: float
     label: _Label | None
     """A label that is held until the event's timeout."""
+    position: int
+    """How many events came before it."""
 
 
 class SavedTotals(Struct):

@@ -1,24 +1,39 @@
-"""Live scores over the latest labels, against the predictions that were really emitted."""
+"""Live scores, against the predictions that were really emitted, each at its event's place.
+
+The state depends on the order of the pairs and the alarms alone. Pairs may be counted at any time,
+since counting adds up; whatever measures or forgets happens at fixed numbers of labels.
+"""
 
 import threading
+from bisect import bisect_right
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+import msgspec
+import numpy as np
+
+from ketflow.arrays import Ints
 from ketflow.data.values import Label
-from ketflow.saved.container import require
+from ketflow_services.saved.live_scores import SavedEpisode, SavedJudgement, SavedLiveScores
+from ketflow_services.scoring.class_history import ClassHistory, ClassWindow
 from ketflow_services.scoring.classes import class_name
+from ketflow_services.scoring.latest_labels import LabelRows, LatestLabels
+from ketflow_services.scoring.pairs import Pairs
 from ketflow_services.scoring.scores import Scored, Tally
+from ketflow_services.scoring.verdicts import Verdicts
 
 WINDOW = 1000
 
-_TELLING_LABELS = 100
-_REPLACING = threading.Lock()
+_STEP = 1000
+_STRAGGLERS = 0.01
+# Labels have stopped after this many times the longest wait, which is kept for ten times itself.
+_WAITS_TO_STOP, _WAITS_TO_FORGET = 3, 10
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Over the last `n` labels whose event had a prediction. None until two classes have come."""
+    """Over `n` labels whose event had a prediction. None until two classes have come."""
 
     n: int = 0
     accuracy: float | None = None
@@ -28,65 +43,176 @@ class Scores:
     baseline_macro_f1: float | None = None
     predicted_mix: dict[str, float] = field(default_factory=dict)
     """Each class's share of the latest predictions, labelled or not."""
+    effective_n: float = 0.0
+    """Less than `n` where labels have different weights."""
 
 
-@dataclass
 class LiveScores:
-    window: Scored = field(default_factory=Scored)
-    predicted: list[Label | None] = field(default_factory=list)
-    weights: list[int] = field(default_factory=list)
-    """How many events each label stands for, where only a sample could wait."""
-    first_classes: list[Label | None] = field(default_factory=list)
-    """The first two among the labels. With one alone, any model is always right."""
+    """One thread adds, and any may read."""
 
-    def __post_init__(self) -> None:
-        columns = [*vars(self.window).values(), self.weights]
-        require(len(set(map(len, columns))) == 1, "the scores are out of shape")
+    def __init__(self, saved: SavedLiveScores | None = None) -> None:
+        self._latest = LatestLabels(saved.latest if saved else None)
+        self._history = ClassHistory(saved.history if saved else None)
+        self.verdicts = Verdicts(saved.verdicts if saved else None)
+        self.predicted = saved.predicted if saved else []
+        self.first_classes: list[Label] = saved.first_classes if saved else []
+        """The first two among the labels. With one alone, any model is always right."""
+        self.n_labels = saved.n_labels if saved else 0
+        self._arrivals = np.array(saved.arrivals if saved else [], np.int64)
+        self._lateness = np.array(saved.lateness if saved else [], np.int64)
+        self._longest_wait = saved.longest_wait if saved else (0, 0)
+        self._newest_at_step = saved.newest_at_step if saved else 0
+        self._uncounted: list[Pairs] = []
+        self._windows: dict[Label, ClassWindow] | None = None
+        self.lock = threading.RLock()
 
-    def add(self, scored: Scored, weights: list[int], predicted: list[Label | None]) -> None:
-        """With no weights, each is 1."""
-        if scored.truths:
-            window = Scored(*map(_latest, vars(self.window).values(), vars(scored).values()))
-            weights = _latest(self.weights, weights or [1] * len(scored.truths))
-            with _REPLACING:
-                self.window, self.weights = window, weights
-            if len(self.first_classes) < 2:
-                self.first_classes = list(dict.fromkeys(self.first_classes + scored.truths))[:2]
+    def add(
+        self,
+        pairs: Pairs,
+        alarms: Sequence[tuple[int, SavedEpisode]],
+        events_by: Callable[[int], int],
+    ) -> None:
+        """Each alarm follows its source. `events_by` counts the stream's events up to a source."""
+        with self.lock:
+            start = 0
+            for source, episode in alarms:
+                end = bisect_right(pairs.sources, source)
+                self._take(pairs[start:end], events_by)
+                self.verdicts.alarm(episode, self._settled_rows(), self._windows_since)
+                start = end
+            self._take(pairs[start:] if start else pairs, events_by)
+
+    def add_predictions(self, predicted: list[Label | None]) -> None:
         if predicted:
-            self.predicted = _latest(self.predicted, predicted)
+            kept = self.predicted[max(0, len(self.predicted) + len(predicted) - WINDOW) :]
+            kept += predicted[-WINDOW:]
+            self.predicted = kept
 
-    @property
-    def has_one_class(self) -> bool:
-        """Whether many labels have come, and all were the same."""
-        return len(self.first_classes) == 1 and len(self.weights) >= _TELLING_LABELS
+    def window(self) -> LabelRows:
+        """The latest settled labels or, where those are too few, the oldest that are kept."""
+        with self.lock:
+            end = max(len(self._settled_rows().hits), WINDOW)
+            return self._latest.rows.take(slice(end - WINDOW, end))
 
     def summary(self) -> Scores:
-        """Another thread may call this: the lists are replaced whole, never edited."""
         mix = Counter(label for label in self.predicted if label is not None)
         shares = {class_name(label): count / mix.total() for label, count in mix.most_common()}
-        with _REPLACING:
-            window, weights = self.window, self.weights
-        model, baseline, n = Tally(), Tally(), 0
-        for weight in sorted(set(weights)):
-            marks = zip(window.predicted, weights, strict=True)
-            rows = window.having([each if own == weight else None for each, own in marks])
+        window, model, baseline = self.window(), Tally(), Tally()
+        if not len(window.hits) or len(self.first_classes) < 2:
+            return Scores(predicted_mix=shares)
+        for weight in np.unique(window.weights).tolist():
+            rows = window.take(window.weights == weight).scored()
             model += Tally.of(rows).repeated(weight)
             baseline += Tally.of(Scored(rows.truths, rows.baselines)).repeated(weight)
-            n += len(rows.truths)
-        if not n or len(self.first_classes) < 2:
-            return Scores(predicted_mix=shares)
         return Scores(
-            n,
+            len(window.hits),
             model.accuracy,
             model.macro_f1,
             model.log_loss,
             baseline.accuracy,
             baseline.macro_f1,
             shares,
+            window.accuracy()[1],
         )
 
+    def by_class(self) -> dict[Label, ClassWindow]:
+        """Empty until two classes have come."""
+        with self.lock:
+            self._count()
+            if self._windows is None:
+                self._windows = self._windows_since(0) if len(self.first_classes) > 1 else {}
+            return self._windows
 
-def _latest(old: list[Any], new: list[Any]) -> list[Any]:
-    latest = old[max(0, len(old) + len(new) - WINDOW) :]
-    latest += new[-WINDOW:]
-    return latest
+    def judgement(self, n_events: int) -> SavedJudgement:
+        """On the last alarm or, with none, on the stream so far."""
+        with self.lock:
+            is_stale = self.labels_have_stopped(n_events)
+            return self.verdicts.judge(self._settled_rows(), self._windows_since, is_stale)
+
+    def n_unscored(self, n_events: int) -> int:
+        """How many of the stream's events are newer than any that has been scored."""
+        with self.lock:
+            self._count()
+            return max(0, n_events - 1 - self._history.newest)
+
+    def labels_have_stopped(self, n_events: int) -> bool:
+        """Whether they have fallen much further behind the events than they ever were of late."""
+        with self.lock:
+            behind, longest = self.n_unscored(n_events), self._longest_wait[0]
+            is_known = longest > 0 and self._history.newest >= 0
+            return is_known and behind > _WAITS_TO_STOP * max(longest, _STEP)
+
+    def to_record(self) -> SavedLiveScores:
+        with self.lock:
+            self._count()
+            verdicts = self.verdicts.state
+            return SavedLiveScores(
+                self._latest.to_record(),
+                self._history.to_record(),
+                msgspec.structs.replace(verdicts, episodes=list(verdicts.episodes)),
+                self.predicted,
+                self.first_classes,
+                self.n_labels,
+                self._arrivals.tolist(),
+                self._lateness.tolist(),
+                self._longest_wait,
+                self._newest_at_step,
+            )
+
+    def _take(self, pairs: Pairs, events_by: Callable[[int], int]) -> None:
+        if len(self.first_classes) < 2:
+            truths = dict.fromkeys([*self.first_classes, *pairs.scored.truths])
+            self.first_classes = [label for label in truths if label is not None][:2]
+        start, n_pairs = 0, len(pairs)
+        while start < n_pairs:
+            # The first steps double, so that the usual wait is known from the first label on.
+            done = self.n_labels
+            room = min(1 << done.bit_length(), done - done % _STEP + _STEP) - done
+            part = pairs if n_pairs <= room and not start else pairs[start : start + room]
+            self._uncounted.append(part)
+            self.n_labels += len(part)
+            start += len(part)
+            if len(part) == room:
+                self._step(events_by(part.sources[-1]))
+
+    def _step(self, n_events: int) -> None:
+        rows = self._settled_rows()
+        if self._usual_lateness():
+            self.verdicts.revise(_but_for_stragglers(np.sort(self._arrivals)))
+        self.verdicts.measure(rows, self._windows_since)
+        newest = self._history.newest
+        self._latest.trim(self._history.settled(self._usual_lateness()), newest)
+        wait, (longest, ended) = n_events - self._newest_at_step, self._longest_wait
+        if wait > longest or n_events - ended > _WAITS_TO_FORGET * longest:
+            self._longest_wait = wait, n_events
+        self._newest_at_step = newest
+
+    def _count(self) -> None:
+        if not self._uncounted:
+            return
+        pairs, self._uncounted, self._windows = Pairs.joined(self._uncounted), [], None
+        # An event that had no prediction is neither a hit nor a miss.
+        if pairs := pairs.having(pairs.scored.predicted):
+            positions = np.array(pairs.positions, np.int64)
+            newest = np.maximum(np.maximum.accumulate(positions), self._history.newest)
+            lateness = newest - positions
+            self._arrivals = np.concatenate([self._arrivals, positions])[-_STEP:]
+            self._lateness = np.concatenate([self._lateness, lateness])[-_STEP:]
+            self._latest.add(pairs)
+            self._history.add(pairs, positions, lateness)
+
+    def _usual_lateness(self) -> int:
+        return _but_for_stragglers(np.sort(self._lateness)[::-1]) if self._lateness.any() else 0
+
+    def _settled_rows(self) -> LabelRows:
+        self._count()
+        rows = self._latest.rows
+        return rows.take(slice(rows.count_to(self._history.settled(self._usual_lateness()))))
+
+    def _windows_since(self, position: int) -> dict[Label, ClassWindow]:
+        return self._history.windows(self._usual_lateness(), position)
+
+
+def _but_for_stragglers(values: Ints) -> int:
+    """The first of these, once a few have been passed over."""
+    return int(values[int(_STRAGGLERS * len(values))])

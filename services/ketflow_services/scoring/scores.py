@@ -51,18 +51,6 @@ class Scored:
     def hits(self) -> list[bool]:
         return list(map(operator.eq, self.truths, self.predicted))
 
-    def append(
-        self,
-        truth: Label | None,
-        predicted: Label | None,
-        probability: float,
-        baseline: Label | None,
-    ) -> None:
-        self.truths.append(truth)
-        self.predicted.append(predicted)
-        self.probabilities.append(probability)
-        self.baselines.append(baseline)
-
     def __getitem__(self, rows: slice) -> "Scored":
         return Scored(*(column[rows] for column in vars(self).values()))
 

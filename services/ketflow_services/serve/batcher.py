@@ -1,6 +1,5 @@
 """Gathers input into batches that close when they are full or after a short wait."""
 
-import logging
 import time
 from collections.abc import Collection, Sequence
 
@@ -19,8 +18,6 @@ from ketflow_services.serve.context import Every, ServiceContext
 from ketflow_services.serve.merge import MergedConsumer
 from ketflow_services.serve.positions import is_recreated, starting_positions
 from ketflow_services.serve.schema_source import fetch_schemas
-
-log = logging.getLogger(__name__)
 
 MAX_BATCH_BYTES = 8 << 20
 _POLL_RECORDS = 1000
@@ -57,7 +54,7 @@ class Batcher:
 
     def take(self) -> tuple[list[ConsumerRecord], Positions]:
         """The next batch, which may be empty, and the positions that it has moved."""
-        self._context.telemetry.heartbeat()
+        self._context.heartbeat()
         self._resize()
         records = self._gather()
         last = {(record.topic, record.partition): record.offset for record in records}
@@ -78,8 +75,6 @@ class Batcher:
         started = time.monotonic()
         with self._context.computing():
             batch = pipeline.process(records)
-        for message in pipeline.field_notes.take():
-            log.warning(message)
         self._seconds += time.monotonic() - started
         self._processed_at = time.thread_time()
         if batch.predictions:  # With many classes, a prediction is far larger than its event.

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,17 +12,27 @@ import numpy as np
 
 from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow_services.classifier.results import BatchResult
+from ketflow_services.kafka.durability import unsafe_topics
 from ketflow_services.kafka.limits import TopicLimits, read_limits
-from ketflow_services.kafka.port import Cluster, ConsumerRecord
+from ketflow_services.kafka.port import Cluster, ConsumerRecord, RetriableError
 from ketflow_services.kafka.registry import Registry
 from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.logs import fields
 from ketflow_services.monitoring.health import InstanceState
 from ketflow_services.monitoring.telemetry import Telemetry
+from ketflow_services.selfcheck.findings import Finding
 from ketflow_services.serve.predictor import Predictor
+from ketflow_services.serve.problem_log import ProblemLog
 from ketflow_services.settings import Settings
 
 log = logging.getLogger(__name__)
+
+
+_TOPIC_CHECK_SECONDS = 60
+
+
+class RoleConflict(RetriableError):
+    """Role `all` and scorers would both answer the events."""
 
 
 class Stopped(Exception):
@@ -53,9 +63,12 @@ class ServiceContext:
     instance: str
     """Unique to this run of the service, and the same with each of its connections."""
     predictor: Predictor | None = None
+    problem_log: ProblemLog = field(default_factory=ProblemLog)
     is_computing: bool = False
     as_output: Callable[[bytes], bytes] | None = None
     """Turns a prediction into the output's format, where that is not JSON."""
+    _review: Every = field(default_factory=lambda: Every(1))
+    _topic_check: Every = field(default_factory=lambda: Every(_TOPIC_CHECK_SECONDS))
     _probe: Every = field(default_factory=lambda: Every(2))
 
     @cached_property
@@ -79,9 +92,31 @@ class ServiceContext:
             log.info(state.replace("_", " "), extra=fields(state=state))
             self.telemetry.set_state(state)
 
+    def heartbeat(self) -> None:
+        """Report liveness, and now and then log what the self-check finds."""
+        self.telemetry.heartbeat()
+        if self._review.due():
+            if self._topic_check.due():
+                with suppress(RetriableError):  # Whether Kafka has gone is for the loop to find.
+                    self.check_topics()
+            self.problem_log.update(self.telemetry.findings())
+
+    def check_topics(self) -> None:
+        probe_id = f"{self.settings.application_id}-check"
+        faults = [
+            Finding(
+                "unsafe_topics",
+                f"a broker failure can lose or repeat records of topic {topic}: {cause}",
+                remedy,
+                subject=f"{topic}: {cause}",
+            )
+            for topic, cause, remedy in unsafe_topics(self.cluster, self.names.topics, probe_id)
+        ]
+        self.telemetry.set_topic_faults(faults)
+
     def on_wait(self) -> None:
         """Call this all through a wait: it reports liveness, and ends the wait on a signal."""
-        self.telemetry.heartbeat()
+        self.heartbeat()
         if self.stop.is_set():
             raise Stopped
 

@@ -17,11 +17,10 @@ from ketflow_services.logs import fields
 from ketflow_services.saved.checkpoint import CHECKPOINT, SavedCheckpoint, SavedEngine
 from ketflow_services.serve.batcher import Batcher
 from ketflow_services.serve.changelog import Changelog
-from ketflow_services.serve.context import Every, ServiceContext
+from ketflow_services.serve.context import Every, RoleConflict, ServiceContext
 from ketflow_services.serve.control import ControlTopic
 from ketflow_services.serve.election import Election
 from ketflow_services.serve.journal import Journal
-from ketflow_services.serve.label_log import LabelLog
 from ketflow_services.serve.local_copy import LocalCopy
 from ketflow_services.serve.outputs import Outputs, outputs_of
 from ketflow_services.serve.progress import progress_messages
@@ -56,7 +55,7 @@ def _lead(context: ServiceContext, election: Election, copy: LocalCopy) -> None:
     cluster, names = context.cluster, context.names
     election.wait(copy.follow)
     if context.settings.role == "all" and cluster.member_client_ids(names.answering_group):
-        raise RetriableError("scorers are answering this application's events; use --role learner")
+        raise RoleConflict("scorers are answering this application's events")
     context.enter("restoring")
     # The election only chooses who tries. Opening the producer is what fences a predecessor.
     with (
@@ -91,7 +90,6 @@ class _Leader:
         self._own_ids = topic_ids(cluster, [names.state, names.pending])
         self._state = state = restore(context, copy)
         self._changelog = Changelog(cluster, names.pending, copy)
-        self._label_log = LabelLog()
         self._journal = Journal(state.serial)
         self._journal.read_keys = state.outdated_keys
         self._saved_at = self._published_at = time.monotonic()
@@ -125,7 +123,6 @@ class _Leader:
         if records:
             self._context.offer(self._state.pipeline.model)
             self._context.report(records, batch)
-        self._label_log.add(self._state.pipeline, batch.counts)
 
     def apply(self, control: ControlTopic) -> None:
         """Adopt the settings and the operator's requests. No journal can replay that."""

@@ -80,7 +80,10 @@ def _answer(
         key, headers, copied = None, (), 0
     written = as_output(value) if as_output else value
     if copied + len(written) > topic.max_bytes and as_output:
-        log.warning("a prediction lists only the classes and reasons that fit its topic", extra=_place(record))
+        log.warning(
+            "a prediction lists only the classes and reasons that fit its topic",
+            extra=_place(record),
+        )
         written = _shortened(value, as_output, topic.max_bytes - copied)
     return _own_key(record, topic) if key is None else key, written, headers
 

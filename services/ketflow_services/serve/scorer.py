@@ -11,7 +11,7 @@ from ketflow_services.kafka.topics import topic_ids
 from ketflow_services.kafka.transaction import commit
 from ketflow_services.logs import fields
 from ketflow_services.serve.batcher import Batcher
-from ketflow_services.serve.context import Every, ServiceContext
+from ketflow_services.serve.context import Every, RoleConflict, ServiceContext
 from ketflow_services.serve.membership import Assignment, Membership, client_id
 from ketflow_services.serve.outputs import Outputs, outputs_of
 from ketflow_services.serve.positions import answered_positions
@@ -110,4 +110,4 @@ class _Scorer:
 
 def _check_role_all_is_absent(context: ServiceContext) -> None:
     if client_id("all") in context.cluster.member_client_ids(context.names.election_group):
-        raise RetriableError("an instance with --role all is answering this application's events")
+        raise RoleConflict("an instance with --role all is answering this application's events")

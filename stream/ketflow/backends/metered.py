@@ -10,6 +10,8 @@ from ketflow.checks import one_of, whole_number
 from ketflow.errors import BackendError
 
 MAX_SHOTS = 10_000_000
+OVERSPEND = "would overspend the budget"
+"""In the message of a failure, this tells that the budget caused it."""
 
 _SPENDING = threading.Lock()
 
@@ -18,7 +20,7 @@ def check_budget(backend: Backend, circuits: int) -> None:
     """Refuse work that the budget cannot cover in full, before any of it is paid for."""
     if backend.budget is not None and backend.usage.circuits + circuits > backend.budget:
         raise BackendError(
-            f"{circuits:,} more circuit runs would overspend the budget of {backend.budget:,} "
+            f"{circuits:,} more circuit runs {OVERSPEND} of {backend.budget:,} "
             f"on {backend.name}: {backend.usage.circuits:,} are spent"
         )
 

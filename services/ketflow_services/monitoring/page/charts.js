@@ -1,6 +1,6 @@
-// The four charts.
+// The charts.
 
-import { area, colour, draw, level, line, shareAxis } from "./plot.js";
+import { area, band, colour, draw, level, line, shareAxis } from "./plot.js";
 import { SIGNALS, byId } from "./text.js";
 
 // Evidence can pass the threshold many times over. Cutting it off keeps the approach readable.
@@ -18,11 +18,13 @@ export function rates({ time, events }) {
   });
 }
 
-export function drawCharts({ now, series, alarms, retrains }) {
+export function drawCharts({ now, series, alarm_times, retrains, judgement, calibration }) {
   const x = series.time.map(date);
   const start = Math.min(series.time[0] ?? now, now - 10);
-  const marked = { alarms: alarms.map(({ time }) => date(time)) };
-  const retrainMarks = retrains.map((time) => ({
+  const isShown = (time) => time >= start;
+  const healthy = judgement?.healthy;
+  const marked = { alarms: alarm_times.filter(isShown).map(date) };
+  const retrainMarks = retrains.filter(isShown).map((time) => ({
     type: "path", path: "M-6,0L6,0L0,10Z", xsizemode: "pixel", ysizemode: "pixel",
     xanchor: date(time), yref: "paper", yanchor: 0, fillcolor: colour("good"), line: { width: 0 },
   }));
@@ -32,8 +34,8 @@ export function drawCharts({ now, series, alarms, retrains }) {
   plot(
     "accuracy",
     [line("no-change", x, series.baseline, "baseline"), line("model", x, series.accuracy, "first")],
-    shareAxis([...series.baseline, ...series.accuracy]),
-    { ...marked, shapes: retrainMarks },
+    shareAxis([...series.baseline, ...series.accuracy, healthy]),
+    { ...marked, shapes: [...retrainMarks, ...(healthy ? [level(healthy, "good")] : [])] },
   );
   plot(
     "drift",
@@ -52,12 +54,28 @@ export function drawCharts({ now, series, alarms, retrains }) {
   const speeds = series.events.at(-1) ? rates(series) : [];
   plot("throughput", [area("events per second", x, speeds, "first")], counts(speeds));
   plot("lag", [area("records", x, series.lag, "warn")], counts(series.lag));
+  drawCalibration(calibration);
+}
+
+/** A rare class's probabilities are all small, so the axes end where its points do. */
+function drawCalibration(points) {
+  const x = points.map((point) => point.mean_probability);
+  const rates = (part) => points.map((point) => point.rate[part]);
+  const end = Math.min(1, 1.05 * Math.max(0, ...x, ...rates("high")));
+  const axis = { range: [-0.02 * end, 1.02 * end], tickformat: ".2~%", hoverformat: ".2%", nticks: 5 };
+  const perfect = { hoverinfo: "skip", line: { width: 1, dash: "dot" } };
+  const traces = [
+    line("calibrated", [0, end], [0, end], "baseline", perfect),
+    band(x, rates("low"), rates("high"), "first"),
+    line("share that had the class", x, rates("value"), "first", { mode: "lines+markers" }),
+  ];
+  draw(byId("calibration"), points.length ? traces : [], { xaxis: axis, yaxis: axis });
 }
 
 function timeAxis(target, start, end) {
   return {
-    type: "date", range: [date(start), date(end)], showgrid: false, hoverformat: "%H:%M:%S",
-    tickformat: end - start > 900 ? "%H:%M" : "%H:%M:%S", tickangle: 0,
+    type: "date", range: [date(start), date(end)], showgrid: false, hoverformat: "%-d %b %H:%M:%S",
+    tickformat: end - start > 3600 ? "%-d %b %H:%M" : end - start > 900 ? "%H:%M" : "%H:%M:%S", tickangle: 0,
     nticks: Math.round(target.clientWidth / 110) + 1,
   };
 }

@@ -15,10 +15,27 @@ export function element(tag, properties, ...children) {
 }
 
 /** A user's words, kept from reordering the sentence around them. */
-export const quoted = (text) => element("bdi", { title: text }, text);
+export const quoted = (text, shown = text) => element("bdi", { title: text }, shown);
 
-export const listed = (names) =>
-  names.flatMap((name, i) => (i ? [", ", quoted(name)] : [quoted(name)]));
+const cut = (name) => ([...name].length > 40 ? `${[...name].slice(0, 12).join("")}…${[...name].slice(-26).join("")}` : name);
+
+/** A long name loses its middle, unless it would then read as one of the others. */
+export const named = (name, others = []) =>
+  quoted(name, others.some((other) => other !== name && cut(other) === cut(name)) ? name : cut(name));
+
+/** The first few names, and how many more there are. */
+export function listed(names, most = 3) {
+  const shown = names.slice(0, most).flatMap((name, i) => [i ? ", " : "", named(name, names)]);
+  return names.length > most ? [...shown, ` and ${names.length - most} more`] : shown;
+}
+
+export function toned(node, tone) {
+  node.dataset.tone = tone ?? "";
+  return node;
+}
+
+/** The log's messages start in lower case and have no full stop. */
+export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
 /** Replace a node's children only if they differ, so that selections and tooltips survive. */
 export function show(id, ...children) {
@@ -39,7 +56,11 @@ export const percent = formatter({ style: "percent", minimumFractionDigits: 1 })
 
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
-export const clock = (time) => new Date(time * 1000).toLocaleTimeString("en-GB");
+/** A rare class needs more digits than `percent` has. */
+export const share = formatter({ style: "percent", maximumSignificantDigits: 3 });
+
+const MOMENT = { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit", second: "2-digit" };
+export const clock = (time) => (time ? new Date(time * 1000).toLocaleString("en-GB", MOMENT) : "time not known");
 
 export function duration(seconds) {
   if (seconds < 90) return `${Math.max(0, Math.round(seconds))} s`;

@@ -1,0 +1,112 @@
+"""The labels of the latest events, in the order of those events."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ketflow.arrays import Bools, Doubles, Ints
+from ketflow.saved.container import require
+from ketflow_services.saved.live_scores import SavedLatestLabels
+from ketflow_services.scoring.pairs import Pairs
+from ketflow_services.scoring.scores import Scored
+
+KEPT = 8000
+"""Enough to measure any accuracy with a standard error of about half a point."""
+
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_SHORT_WAIT = 1000
+
+
+class LabelRows(NamedTuple):
+    positions: Ints
+    weights: Ints
+    hits: Bools
+    probabilities: Doubles
+    labels: NDArray[np.object_]
+    """The truth, the prediction and the baseline's, in three columns."""
+
+    def take(self, rows: slice | Ints | Bools) -> "LabelRows":
+        return LabelRows._make(column[rows] for column in self)
+
+    def count_to(self, position: int) -> int:
+        """How many rows lie at or before it."""
+        return int(self.positions.searchsorted(position, side="right"))
+
+    def scored(self) -> Scored:
+        truths, predicted, baselines = self.labels.T.tolist()
+        return Scored(truths, predicted, self.probabilities.tolist(), baselines)
+
+    def accuracy(self) -> tuple[float, float]:
+        """With Kish's effective number of rows. There must be a row."""
+        weights = self.weights.astype(np.float64)
+        total = float(weights.sum())
+        return float(weights @ self.hits) / total, total**2 / float(weights @ weights)
+
+
+class LatestLabels:
+    """A position is *settled* once nearly all the labels up to it have come.
+
+    It keeps `KEPT` settled rows. Where the unsettled ones are more than that, it keeps a sample of
+    all rows, chosen by position alone so that it favours neither quick labels nor slow ones.
+    """
+
+    def __init__(self, saved: SavedLatestLabels | None = None) -> None:
+        saved = saved or SavedLatestLabels([], [], [], [], [], 0, 0)
+        n_rows, indexes = len(saved.positions), np.array(saved.labels, np.int64)
+        require(
+            (len(saved.weights), len(saved.probabilities), len(indexes) / 3) == (n_rows,) * 3
+            and ((indexes >= 0) & (indexes < len(saved.classes))).all()
+            and min(saved.weights, default=1) > 0
+            and 0 <= saved.thinning < 64,
+            "the scores are out of shape",
+        )
+        labels = np.array(saved.classes, object)[indexes].reshape(n_rows, 3)
+        self.rows = _rows(saved.positions, saved.weights, saved.probabilities, labels)
+        self._oldest, self._thinning = saved.oldest, saved.thinning
+
+    def add(self, pairs: Pairs) -> None:
+        scored = pairs.scored
+        labels = np.array([scored.truths, scored.predicted, scored.baselines], object).T
+        new = _rows(pairs.positions, pairs.weights, scored.probabilities, labels)
+        if self._thinning or new.positions.min() < self._oldest:
+            new = new.take(self._is_sampled(new.positions) & (new.positions >= self._oldest))
+        rows = LabelRows._make(map(np.concatenate, zip(self.rows, new, strict=True)))
+        if (rows.positions[1:] < rows.positions[:-1]).any():
+            rows = rows.take(rows.positions.argsort(kind="stable"))
+        self.rows = rows
+
+    def trim(self, settled: int, newest: int) -> None:
+        if (n_old := self.rows.count_to(settled) - KEPT) > 0:
+            self.rows = self.rows.take(slice(n_old, None))
+            self._oldest = int(self.rows.positions[0])
+        if len(self.rows.positions) - self.rows.count_to(settled) > KEPT:
+            self._thinning += 1
+            self.rows = self.rows.take(self._is_sampled(self.rows.positions))
+        elif newest - settled <= _SHORT_WAIT:
+            self._thinning = 0
+
+    def to_record(self) -> SavedLatestLabels:
+        rows, labels = self.rows, self.rows.labels.ravel().tolist()
+        index_of = {label: index for index, label in enumerate(dict.fromkeys(labels))}
+        return SavedLatestLabels(
+            rows.positions.tolist(),
+            rows.weights.tolist(),
+            rows.probabilities.tolist(),
+            list(index_of),
+            list(map(index_of.__getitem__, labels)),
+            self._oldest,
+            self._thinning,
+        )
+
+    def _is_sampled(self, positions: Ints) -> Bools:
+        """One position in `2**thinning`, evenly spread over events of any period."""
+        limit = np.uint64((1 << 64 - self._thinning) - 1)
+        return positions.astype(np.uint64) * _GOLDEN_RATIO <= limit
+
+
+def _rows(
+    positions: object, weights: object, probabilities: object, labels: NDArray[np.object_]
+) -> LabelRows:
+    whole = np.array(positions, np.int64), np.array(weights, np.int64)
+    return LabelRows(*whole, labels[:, 0] == labels[:, 1], np.array(probabilities, float), labels)

@@ -1,0 +1,128 @@
+"""Labels beside the predictions that were emitted for their events."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, compress
+
+import numpy as np
+
+from ketflow.arrays import Doubles
+from ketflow.data.values import Label
+from ketflow_services.scoring.classes import score_key
+from ketflow_services.scoring.scores import Scored
+
+_NO_PROBABILITIES = np.empty((0, 0))
+
+
+@dataclass
+class Pairs:
+    """In the order in which they were brought together. Every class is a `score_key`."""
+
+    scored: Scored = field(default_factory=Scored)
+    positions: Sequence[int] = ()
+    """How many events came before each label's own."""
+    weights: Sequence[int] = ()
+    """How many events each label stands for, where only a sample could wait."""
+    sources: Sequence[int] = ()
+    """The index in the batch of the record that completed the pair."""
+    classes: Sequence[Label | None] = ()
+    probabilities: Doubles = field(default_factory=lambda: _NO_PROBABILITIES)
+    """A column for each of `classes`."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, rows: slice) -> "Pairs":
+        columns = self.positions[rows], self.weights[rows], self.sources[rows]
+        return Pairs(self.scored[rows], *columns, self.classes, self.probabilities[rows])
+
+    def having(self, column: Sequence[Label | None]) -> "Pairs":
+        """The rows in which this column is not None."""
+        if None not in column:
+            return self
+        kept = [each is not None for each in column]
+        positions, weights, sources = (
+            list(compress(each, kept)) for each in (self.positions, self.weights, self.sources)
+        )
+        shares = self.probabilities[np.array(kept)]
+        return Pairs(self.scored.having(column), positions, weights, sources, self.classes, shares)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Pairs"]) -> "Pairs":
+        if len(parts) == 1:
+            return parts[0]
+        whole, positions, weights = Scored(), list[int](), list[int]()
+        for part in parts:
+            whole.truths += part.scored.truths
+            whole.predicted += part.scored.predicted
+            whole.probabilities += part.scored.probabilities
+            whole.baselines += part.scored.baselines
+            positions += part.positions
+            weights += part.weights
+        classes = parts[0].classes
+        if all(part.classes == classes for part in parts):
+            shares = np.concatenate([part.probabilities for part in parts])
+        else:
+            ends = np.cumsum([len(part) for part in parts]).tolist()
+            blocks = [
+                (range(end - len(part), end), part.classes, part.probabilities)
+                for part, end in zip(parts, ends, strict=True)
+            ]
+            classes, shares = _one_matrix(blocks, len(positions))
+        return cls(whole, positions, weights, [0] * len(positions), classes, shares)
+
+
+class PairsBuilder:
+    """For pairs that come one at a time, from models that may have had different classes."""
+
+    def __init__(self) -> None:
+        self._scored = Scored()
+        self._places: list[tuple[int, int, int]] = []
+        self._blocks: dict[tuple[Label, ...], tuple[list[int], array[float]]] = {}
+
+    def add(
+        self,
+        labels: tuple[Label | None, Label | None, Label | None],
+        classes: tuple[Label, ...],
+        probabilities: Iterable[float],
+        place: tuple[int, int, int],
+    ) -> None:
+        """`labels` are the truth, the prediction and the baseline's.
+
+        `place` is the position, the weight and the source. `classes` may have any spelling.
+        """
+        if (block := self._blocks.get(classes)) is None:
+            block = self._blocks[classes] = [], array("d")
+        block[0].append(len(self._places))
+        block[1].extend(probabilities)
+        self._scored.truths.append(labels[0])
+        self._scored.predicted.append(labels[1])
+        self._scored.baselines.append(labels[2])
+        self._places.append(place)
+
+    def finish(self) -> Pairs:
+        if not (n_rows := len(self._places)):
+            return Pairs()
+        blocks = [
+            (rows, list(map(score_key, classes)), np.reshape(shares, (len(rows), len(classes))))
+            for classes, (rows, shares) in self._blocks.items()
+        ]
+        classes, shares = _one_matrix(blocks, n_rows)
+        scored = Scored.of(self._scored.truths, classes, shares, self._scored.predicted)
+        scored.baselines = self._scored.baselines
+        positions, weights, sources = zip(*self._places, strict=True)
+        return Pairs(scored, positions, weights, sources, classes, shares)
+
+
+def _one_matrix(
+    blocks: Sequence[tuple[Sequence[int], Sequence[Label | None], Doubles]], n_rows: int
+) -> tuple[list[Label | None], Doubles]:
+    """From blocks, each after the rows that it fills and the classes of its columns."""
+    classes = list(dict.fromkeys(chain.from_iterable(block[1] for block in blocks)))
+    column_of = {label: column for column, label in enumerate(classes)}
+    matrix = np.zeros((n_rows, len(classes)))
+    for rows, own, shares in blocks:
+        if own:
+            matrix[np.ix_(rows, [column_of[label] for label in own])] = shares
+    return classes, matrix
