@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import re
 from itertools import pairwise
@@ -95,9 +96,9 @@ def test_the_protocol_says_that_the_files_labels_are_late():
 def test_labels_that_a_loaded_model_lacks_are_named(labels, flags, status, message, tmp_path):
     model = HybridQuantumClassifier()
     model.learn_many([{"x": 0}, {"x": 1}], ["up", 1])
-    model.save(tmp_path / "model")
+    model.save(path := tmp_path / os.fsdecode(b"not UTF-8 \xff"))
     content = "x,label\n" + "".join(f"1,{label}\n" for label in labels)
-    arguments = ["-", "--baselines=none", "--model", tmp_path / "model", *flags]
+    arguments = ["-", "--baselines=none", "--json", "--model", path, *flags]
     result = ketflow("evaluate", *arguments, input=content)
     assert result.returncode == status
     assert message in result.stderr

@@ -211,12 +211,18 @@ def test_an_alarms_mark_and_its_row_lead_to_each_other(page, width):
 
 
 def test_on_paper_it_is_light_and_nothing_is_cut(page):
-    page.open("60-classes", 720, "dark")
-    emulate(page.browser, 720, "dark", "print")
+    page.open("60-classes", 1280, "dark")
+    emulate(page.browser, 1280, "dark", "print")
     page.wait_for("rolling.layout.font.color === '#586174'")
     assert faint_texts(page.browser) == {}
     assert not any(page.each(".scroll", "node.scrollHeight > node.clientHeight + 1"))
-    assert page.ask("document.documentElement.scrollWidth") <= 720
+    assert page.ask("document.body.clientWidth") <= 700
+    assert not any(page.each(".chart, .scroll", "node.scrollWidth > node.clientWidth"))
+    emulate(page.browser, 1280, "dark", "")
+    page.browser.print_page()
+    page.wait_for("rolling.querySelector('svg').clientWidth > 1000")
+    emulate(page.browser, 600)
+    page.wait_for("rolling.querySelector('svg').clientWidth < 600")
 
 
 def test_a_rare_class_has_scores_and_curves_for_every_model(page):

@@ -65,4 +65,5 @@ def _flags(settings: Settings) -> list[str]:
             # A report is passed around, and the folders of its author are no part of the result.
             text = value.name if isinstance(value, Path) else str(value)
             flags.append(flag if value is True else f"{flag} {shlex.quote(text)}")
-    return flags
+    # A file's name need not be UTF-8.
+    return [flag.encode(errors="backslashreplace").decode() for flag in flags]

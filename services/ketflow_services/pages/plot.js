@@ -77,17 +77,21 @@ export function draw(target, traces, { alarms = [], xaxis, yaxis, shapes = [], .
     showlegend: false,
     hovermode: "x unified",
     hoverlabel: { bgcolor: colour("card"), bordercolor: colour("line"), font: { color: colour("text") } },
+    // Plotly's own sizing follows the window alone, and so cuts a chart off on paper.
+    width: target.clientWidth,
+    height: target.clientHeight,
     ...layout,
     dragmode: zooms ? layout.dragmode : false,
     xaxis: { ...axis, fixedrange: !zooms, ...xaxis },
     yaxis: { ...axis, ticklabelstandoff: 4, ...yaxis },
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
     shapes: [...rules, ...shapes],
-  }, { displayModeBar: false, responsive: true, doubleClick: "reset", showTips: false });
+  }, { displayModeBar: false, doubleClick: "reset", showTips: false });
 }
 
-/** Plotly takes its colours as values, so charts are drawn again for another theme, or for paper. */
+/** Plotly takes colours and sizes as values, so a new theme, window size or printout needs a redraw. */
 export function onRestyle(redraw) {
+  addEventListener("resize", redraw);
   for (const query of ["(prefers-color-scheme: dark)", "print"]) {
     matchMedia(query).addEventListener("change", redraw);
   }

@@ -20,12 +20,14 @@ class Timeline(Generic[_Sum]):
 
     def add(self, n_rows: int, sum_of: Callable[[slice], _Sum]) -> None:
         """`sum_of` is given slices of these new rows."""
+        if not n_rows:
+            return
         start, end = self.n_rows, self.n_rows + n_rows
         while end > self.width * self._most:
             pairs = (self.parts[at : at + 2] for at in range(0, len(self.parts), 2))
             self.parts = [sum(pair[1:], pair[0]) for pair in pairs]
             self.width *= 2
-        for edge in range(start - start % self.width, end, self.width) if n_rows else ():
+        for edge in range(start - start % self.width, end, self.width):
             part = sum_of(slice(max(edge - start, 0), edge + self.width - start))
             if edge < start:
                 self.parts[-1] += part
