@@ -100,5 +100,10 @@ def test_a_multi_label_file_and_flags_that_cannot_apply_are_refused(read):
         read("1 1:1\n", ignore=("x",))
 
 
+def test_the_suffix_tells_a_file_with_labels_in_text(read):
+    assert read("spam 2:1\n", name="mail.SVM")[0]["label"] == "spam"
+    assert read("x,label\n1,spam\n", name="mail.svm.csv")[0]["label"] == "spam"
+
+
 def test_a_csv_header_that_starts_like_a_comment_is_still_one(read):
     assert read("#,% done\n1,2\n")[0]["features"] == {"#": 1, "% done": 2}

@@ -16,7 +16,17 @@ if TYPE_CHECKING:
 
 
 @with_settings(
-    "kafka", "input_topic", "partitions", "label", "id", "features", "ignore", "field", "files"
+    "kafka",
+    "input_topic",
+    "partitions",
+    "label",
+    "id",
+    "features",
+    "time",
+    "weight",
+    "ignore",
+    "field",
+    "files",
 )
 def send(
     file: InputFile,

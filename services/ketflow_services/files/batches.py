@@ -49,16 +49,17 @@ class TableBatch:
             weights=self.weights and self.weights[rows],
         )
 
+    def objects(self) -> Sequence[object]:
+        """Each row's features, for msgspec to write as JSON."""
+        if isinstance(self.features, list):
+            return self.features
+        return list(map(msgspec.Raw, self.features.write_ndjson().encode().splitlines()))
+
     def events(self) -> list[bytes]:
         """One JSON event a row, which the classifier reads exactly as it reads the row."""
-        objects: Sequence[object] = (
-            self.features
-            if isinstance(self.features, list)
-            else list(map(msgspec.Raw, self.features.write_ndjson().encode().splitlines()))
-        )
         events = [
             {"id": row_id, "features": features, "label": label}
-            for row_id, features, label in zip(self.ids, objects, self.labels, strict=True)
+            for row_id, features, label in zip(self.ids, self.objects(), self.labels, strict=True)
         ]
         for event, weight in zip(events, self.weights or (), strict=False):
             if weight != 1:

@@ -14,6 +14,8 @@ TextFormat = Literal["json_lines", "arff", "libsvm", "delimited"]
 _BY_SUFFIX: dict[str, TextFormat] = {
     ".jsonl": "json_lines",
     ".ndjson": "json_lines",
+    ".csv": "delimited",
+    ".arff": "arff",
     ".svm": "libsvm",
     ".libsvm": "libsvm",
     ".svmlight": "libsvm",
@@ -22,7 +24,9 @@ _BY_SUFFIX: dict[str, TextFormat] = {
 _TELLING_LINE = re.compile(rb"^[ \t]*+(?![%#]|[-+.\d]*+\s*?$).+", re.MULTILINE)
 _JSON_DOCUMENT = re.compile(rb'\s*(\[\s*(\{|$)|\{[ \t]*\n(\s*"|$))')
 _ARFF = re.compile(rb"\s*@(relation|attribute)\s", re.IGNORECASE)
-_LIBSVM = re.compile(rb"\s*+[-+.\d]++(?:,[-+.\d]++)*+(?:\s++(?:qid|\d++):[-+.\deE]++)++\s*+(?:#|$)")
+_LIBSVM = re.compile(
+    rb"\s*+[-+.\d]++(?:,[-+.\d]++)*+(?:\s++(?:qid|\d++):[-+.\deEnaif]++)++\s*+(?:#|$)"
+)
 
 
 def detect(chunks: Iterator[LineChunk], path: Path) -> tuple[TextFormat, Iterator[LineChunk]]:
@@ -39,7 +43,8 @@ def detect(chunks: Iterator[LineChunk], path: Path) -> tuple[TextFormat, Iterato
             "the file is one JSON document, not JSON Lines; put each event on a line of its own, "
             "as jq -c does"
         )
-    named = next(filter(None, (_BY_SUFFIX.get(each.lower()) for each in path.suffixes[-2:])), None)
+    suffixes = [each.lower() for each in reversed(path.suffixes[-2:])]
+    named = next(filter(None, map(_BY_SUFFIX.get, suffixes)), None)
     if named == "json_lines" or first.data.lstrip().startswith(b"{"):
         return "json_lines", chain([first], chunks)
 

@@ -1,6 +1,6 @@
 """Puts a file's rows on a topic, in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain
 
@@ -59,13 +59,16 @@ def _chunks(
 
 
 def _events(batch: FileBatch, settings: Settings) -> list[bytes]:
-    """A table's id and label go under their usual names, and under their columns' names too.
+    """A table's id, label and features go under their usual names, and under the given ones too.
 
-    The service then finds them whether or not it was given the same --id and --label.
+    The service then finds them whether or not it was given the same flags.
     """
     events = batch.events()
     if isinstance(batch, TableBatch):
-        for name, cells in ((settings.id, batch.ids), (settings.label, batch.labels)):
+        parts: dict[str, Iterable[object]] = {settings.id: batch.ids, settings.label: batch.labels}
+        if settings.features != "features":
+            parts[settings.features] = batch.objects()
+        for name, cells in parts.items():
             if name not in ("id", "features", "label"):
                 added = (msgspec.json.encode({name: cell})[1:] for cell in cells)
                 events = [b"%s,%s" % (e[:-1], more) for e, more in zip(events, added, strict=True)]
