@@ -90,6 +90,11 @@ def test_date_formats(read, pattern, written, meant):
     assert event["features"] == {"at": meant}
 
 
+def test_nan_is_no_numeric_label_and_only_ascii_blanks_separate(read):
+    (event,) = read(arff({"city": "string", "class": "real"}, ["New\xa0York, NaN"]))
+    assert event == {"id": 0, "features": {"city": "New\xa0York"}, "label": None}
+
+
 def test_the_label_is_the_one_named_or_called_label_or_last(read, caplog):
     text = arff({"a": "numeric", "b": "numeric", "c": "numeric"}, ["1,2,3"])
     assert read(text, label="A")[0]["label"] == 1
@@ -171,6 +176,7 @@ def test_evaluate_takes_a_piped_file_with_its_types_and_its_last_label(rows):
         (HEAD.replace("@data\n", ""), "no @data line"),
         ("@relation r\n@data\n1\n", "no @attribute line"),
         (arff({f"w{at}": "real" for at in range(8194)}, ["0," * 8194]), "8193 features"),
+        (arff({f"w{at}": "real" for at in range(9000)}, ["{}", "1 " * 9000]), "9004 has 9000"),
     ],
     ids=lambda value: value[-24:],
 )

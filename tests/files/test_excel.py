@@ -70,7 +70,8 @@ def test_one_sheet_of_several_must_be_named(read):
 
 
 def test_a_sheet_without_a_header_or_with_too_small_a_stated_range(read):
-    assert [each["label"] for each in read(workbook(Data=SMALL[1:]), header=False)] == ["a", "b"]
+    events = read(workbook(Data=[[0], *SMALL[1:]]), header=False)
+    assert [each["label"] for each in events] == [None, "a", "b"]
     understated = edited(workbook(Data=SMALL), SHEET, lambda xml: xml.replace(b"A1:B3", b"A1:A1"))
     assert len(read(understated)) == 2
 

@@ -59,6 +59,11 @@ def test_without_the_flag_the_refusal_names_it(read, line):
         read(f"{line}\n{line}\n")
 
 
+def test_a_long_run_of_digits_is_refused_without_backtracking(read):
+    with pytest.raises(InputError, match="the name of column 1 is over"):
+        read("1" * 1_000_000 + "x\n1\n")
+
+
 def test_ordered_numbers_among_words_are_names(read):
     assert list(read("site,2026,2025,2020\na,1,2,3\n")[0]["features"])[1:] == [
         "2026",

@@ -27,6 +27,7 @@ MAX_ROWS = 2**20
 MAX_INFLATION = 100
 """Apache POI's limit. Excel's own files unpack to about ten times their size."""
 _ALWAYS_UNPACKED = 16 << 20
+_FIRST_ROWS = 1000
 _ESCAPES = str.maketrans({'"': '""', "\n": " ", "\r": " "})
 
 # It warns of each thing that it would drop if the workbook were saved, and nothing is.
@@ -39,7 +40,10 @@ def read_excel(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table
         load = partial(openpyxl.load_workbook, read_only=True, data_only=True, keep_links=False)
         with closing(_reading(partial(load, file))) as book:
             sheet = _choose(book.worksheets, options.worksheet)
-            chunks = partial(_chunks, sheet, "," if options.decimal == "comma" else ".")
+            # A sheet leaves out a row's last cells if they are empty, so one row shows too little.
+            first_rows = islice(_rows(sheet), 0 if options.header else _FIRST_ROWS)
+            width = max(map(len, first_rows), default=0)
+            chunks = partial(_chunks, sheet, width, "," if options.decimal == "comma" else ".")
             yield from read_delimited(chunks(), options, notes, chunks)
 
 
@@ -95,10 +99,10 @@ def _rows(sheet: Any) -> Iterator[Sequence[object]]:
         raise InputError(f"the sheet has over {MAX_ROWS:,} rows, which is Excel's limit")
 
 
-def _chunks(sheet: Any, decimal_mark: str) -> Iterator[LineChunk]:
+def _chunks(sheet: Any, width: int, decimal_mark: str) -> Iterator[LineChunk]:
     """A line for each row, so that messages give the sheet's own row numbers."""
     lines: list[str] = []
-    first, size, width = 1, 0, 0
+    first, size = 1, 0
     try:
         for row in _rows(sheet):
             width = max(width, len(row))

@@ -19,7 +19,7 @@ SEPARATORS = "\t;|,"
 _DECIMAL = re.compile(r"[+-]?\d*[.,]\d+")
 _WHOLE = re.compile(r"[+-]?\d{1,30}")
 _EXCEL_HINT = re.compile(r'"?sep=."?\s*', re.IGNORECASE)
-_NUMBER = r"[+-]?\d*[.,]?\d+(?:[eE][+-]?\d+)?"
+_NUMBER = r"[+-]?(?:\d++(?:[.,]\d*+)?|[.,]\d++)(?:[eE][+-]?\d++)?"
 _BLANK_SEPARATED = re.compile(rf" *(?:(?:{_NUMBER}|\?) +){{2}}{_NUMBER}\s")
 
 

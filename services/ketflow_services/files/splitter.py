@@ -129,11 +129,11 @@ class Splitter:
             return row
         if len(row) < self._header.width or "".join(row[width:]).strip():
             separator = " " if self._has_blanks else self._header.separator
-            fix = (
-                "give every column a cell, even an empty one"
-                if len(row) < width
-                else f"put quotes around a cell that holds {separator!r}"
-            )
+            fix = f"put quotes around a cell that holds {separator!r}"
+            if len(row) < width:
+                fix = "give every column a cell, even an empty one"
+            elif not self._header.is_data:
+                fix += ", or name every column"
             first = "the first row" if self._header.is_data else "the header"
             raise InputError(
                 f"line {self._line} has {len(row)} cell{'s' * (len(row) > 1)}, but {first} on "

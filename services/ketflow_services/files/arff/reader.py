@@ -20,7 +20,7 @@ from ketflow_services.files.ids_and_labels import IdLabelReader
 from ketflow_services.files.lines import BadLine, Lines, parse_lines, read_lines, refuse
 from ketflow_services.files.notes import Notes, quoted
 from ketflow_services.files.read_options import ReadOptions
-from ketflow_services.files.sparse import MAX_FILLED, with_cells
+from ketflow_services.files.sparse import MAX_FILLED, check_indices, with_cells
 
 _CELLS_PER_BATCH = 2**20
 
@@ -42,12 +42,13 @@ class _Table:
     def __init__(
         self, attributes: list[Attribute], options: ReadOptions, notes: Notes, *, is_sparse: bool
     ) -> None:
-        self._attributes = attributes
+        self._attributes, self._is_sparse = attributes, is_sparse
         names = [each.name for each in attributes]
         self._roles = roles = assign_roles(
             names, options, notes, label_is_last=True, is_sparse=is_sparse
         )
-        self._reader = IdLabelReader(options, notes, is_typed=False, has_nulls=True)
+        has_classes = roles.label is not None and attributes[roles.label].type != "numeric"
+        self._reader = IdLabelReader(options, notes, is_typed=False, has_nulls=has_classes)
         self._keeps_weights = options.weight is None
 
         positions, self._names = list(roles.features), np.empty(len(names), object)
@@ -82,6 +83,8 @@ class _Table:
         """The values with their dates in ISO form, and each as a number, or else NaN."""
         values = split_rows(lines, len(self._attributes))
         text, attributes = values.text, values.attributes
+        if self._is_sparse:  # It may have dense rows too.
+            check_indices(values.rows, attributes, values.lines)
         is_there = text.is_not_null().to_numpy()
         numbers = text.cast(pl.Float64, strict=False)
         is_bad = self._is_numeric[attributes] & is_there & numbers.is_null().to_numpy()

@@ -18,14 +18,14 @@ def uncomment(text: pl.Series) -> pl.Series:
 def tokenize(lines: Lines) -> pl.Series:
     """A list for each line. Quoted tokens keep their quotes, and braces are tokens."""
     text = lines.text
-    if not text.str.contains(r"""[\s'"{}]|,,|^,|,$""").any():
+    if not text.str.contains(r"""[\x00- '"{}]|,,|^,|,$""").any():
         return text.str.split(",")
     refuse(
         ~text.str.contains(f"""^(?:[^'"]|{_QUOTED})*$""").to_numpy(),
         lines.numbers,
         lambda _: "opens a quote that does not close; inside quotes, write a quote as \\'",
     )
-    return text.str.extract_all(rf"""{_QUOTED}|[{{}}]|[^\s,'"{{}}]+""")
+    return text.str.extract_all(rf"""{_QUOTED}|[{{}}]|[^\x00- ,'"{{}}]+""")
 
 
 def unquote(token: str) -> str:
