@@ -59,12 +59,14 @@ def test_a_sheet_gives_the_predictions_of_csv(predict):
     assert predict(workbook(Data=rows)) == predict(workbook(Data=rows), decimal="comma") == expected
 
 
-def test_one_sheet_of_several_must_be_named(read):
+def test_of_several_sheets_the_one_named_or_with_the_label_is_read(read, caplog):
     sheets = {"Empty": [], "Lists": [["z"], [1]], "Data": SMALL}
     assert len(read(workbook(hidden=["Lists"], **sheets))) == 2
     with pytest.raises(InputError, match="sheets 'Lists', 'Data'; name one with --worksheet"):
-        read(workbook(**sheets))
-    assert len(read(workbook(**sheets), worksheet="data")) == 2
+        read(workbook(**sheets | {"Lists": SMALL}))
+    assert len(read(workbook(**sheets))) == 2
+    assert "only 'Data' names the label" in caplog.text
+    assert len(read(workbook(**sheets), worksheet="lists")) == 1
     with pytest.raises(InputError, match="'Date' is not among the sheets, 'Empty', 'Lists'"):
         read(workbook(**sheets), worksheet="Date")
 

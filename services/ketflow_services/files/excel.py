@@ -17,6 +17,7 @@ from ketflow_services.classifier.names import matches
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.chunks import CHUNK_BYTES, MAX_LINE_BYTES, LineChunk
 from ketflow_services.files.delimited import read_delimited
+from ketflow_services.files.header import MAX_TITLE_LINES
 from ketflow_services.files.notes import Notes, listed, quoted
 from ketflow_services.files.read_options import ReadOptions
 
@@ -39,7 +40,7 @@ def read_excel(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table
         _check_archive(_reading(partial(zipfile.ZipFile, file)), path.stat().st_size)
         load = partial(openpyxl.load_workbook, read_only=True, data_only=True, keep_links=False)
         with closing(_reading(partial(load, file))) as book:
-            sheet = _choose(book.worksheets, options.worksheet)
+            sheet = _choose(book.worksheets, options, notes)
             # A sheet leaves out a row's last cells if they are empty, so one row shows too little.
             first_rows = islice(_rows(sheet), 0 if options.header else _FIRST_ROWS)
             width = max(map(len, first_rows), default=0)
@@ -71,19 +72,29 @@ def _check_archive(archive: zipfile.ZipFile, size: int) -> None:
         )
 
 
-def _choose(sheets: list[Any], wanted: str | None) -> Any:
-    if wanted is not None:
+def _choose(sheets: list[Any], options: ReadOptions, notes: Notes) -> Any:
+    if (wanted := options.worksheet) is not None:
         names = [sheet.title for sheet in sheets]
         for at in matches(names, wanted):
             return sheets[at]
         raise InputError(f"--worksheet {quoted(wanted)} is not among the sheets, {listed(names)}")
     filled = [each for each in sheets if each.sheet_state == "visible" and any(_rows(each))]
-    if len(filled) > 1:
-        names = [sheet.title for sheet in filled]
-        raise InputError(f"the workbook has the sheets {listed(names)}; name one with --worksheet")
     if not filled:
         raise InputError("the workbook is empty")
-    return filled[0]
+    if len(filled) == 1:
+        return filled[0]
+    names = listed([sheet.title for sheet in filled])
+    labelled = [sheet for sheet in filled if _mentions(sheet, options.label or "label")]
+    if len(labelled) != 1:
+        raise InputError(f"the workbook has the sheets {names}; name one with --worksheet")
+    title = quoted(labelled[0].title)
+    notes.add("sheet", f"of the sheets {names}, only {title} names the label, and only it is read")
+    return labelled[0]
+
+
+def _mentions(sheet: Any, name: str) -> bool:
+    rows = islice(_rows(sheet), MAX_TITLE_LINES + 1)
+    return any(matches(list(map(str, row)), name) for row in rows)
 
 
 def _rows(sheet: Any) -> Iterator[Sequence[object]]:
