@@ -24,7 +24,9 @@ Command = Callable[..., None]
 
 InputFile = Annotated[
     Path,
-    typer.Argument(help="CSV, JSON Lines, Parquet, ARFF, LIBSVM or .xlsx; - for standard input."),
+    typer.Argument(
+        help="CSV, JSON Lines, Parquet, Avro, ARFF, LIBSVM or .xlsx; - for standard input."
+    ),
 ]
 
 _CONFIG = Annotated[

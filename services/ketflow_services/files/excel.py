@@ -74,10 +74,10 @@ def _check_archive(archive: zipfile.ZipFile, size: int) -> None:
 
 def _choose(sheets: list[Any], options: ReadOptions, notes: Notes) -> Any:
     if (wanted := options.worksheet) is not None:
-        names = [sheet.title for sheet in sheets]
-        for at in matches(names, wanted):
+        every = [sheet.title for sheet in sheets]
+        for at in matches(every, wanted):
             return sheets[at]
-        raise InputError(f"--worksheet {quoted(wanted)} is not among the sheets, {listed(names)}")
+        raise InputError(f"--worksheet {quoted(wanted)} is not among the sheets, {listed(every)}")
     filled = [each for each in sheets if each.sheet_state == "visible" and any(_rows(each))]
     if not filled:
         raise InputError("the workbook is empty")
