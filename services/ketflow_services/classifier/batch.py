@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
@@ -12,6 +12,7 @@ from ketflow.data.values import Label, read_label
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.events import (
     Event,
+    Features,
     Id,
     Record,
     RecordLike,
@@ -22,9 +23,6 @@ from ketflow_services.formats.errors import Rejected
 
 if TYPE_CHECKING:
     import polars as pl
-
-Features: TypeAlias = "pl.DataFrame | list[dict[str, Any]]"
-"""The rows of a table."""
 
 
 class Waited(msgspec.Struct, gc=False):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import msgspec
 
@@ -18,10 +18,15 @@ from ketflow_services.formats.errors import Reason, Rejected
 from ketflow_services.formats.schemas import SchemaReaders
 from ketflow_services.saved.snapshot import SavedRules
 
+if TYPE_CHECKING:
+    import polars as pl
+
 MAX_ID_LENGTH = 256
 SOURCE_HEADER = "ketflow-source"
 
 Id = str | int | float
+Features: TypeAlias = "pl.DataFrame | list[dict[str, Any]]"
+"""Of the rows of a table."""
 
 CONTAINERS = frozenset({dict, list})
 _TIME_ZERO = 1 << 61

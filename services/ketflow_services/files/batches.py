@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from ketflow.data.values import Label
-from ketflow_services.classifier.batch import Features
+from ketflow_services.classifier.events import Features
 
 WEIGHT_FIELD = "weight"
 

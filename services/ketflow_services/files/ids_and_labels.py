@@ -16,8 +16,7 @@ from ketflow.data.values import (
     read_label,
 )
 from ketflow.errors import InputError
-from ketflow_services.classifier.batch import Features
-from ketflow_services.classifier.events import MAX_ID_LENGTH
+from ketflow_services.classifier.events import MAX_ID_LENGTH, Features
 from ketflow_services.classifier.names import tidy
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.notes import Notes, quoted

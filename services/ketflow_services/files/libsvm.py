@@ -10,7 +10,7 @@ import polars as pl
 
 from ketflow.arrays import Doubles, Ints
 from ketflow.errors import InputError
-from ketflow_services.classifier.batch import Features
+from ketflow_services.classifier.events import Features
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.chunks import LineChunk
 from ketflow_services.files.ids_and_labels import IdLabelReader

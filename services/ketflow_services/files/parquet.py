@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from ketflow.errors import InputError
-from ketflow_services.classifier.batch import Features
+from ketflow_services.classifier.events import Features
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.ids_and_labels import IdLabelReader
 from ketflow_services.files.nested_columns import Leaf, NestedColumns, scalar_type, unreadable

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ketflow.arrays import Ints
-from ketflow_services.classifier.batch import Features
+from ketflow_services.classifier.events import Features
 from ketflow_services.files.lines import refuse
 
 MAX_FILLED = 256
