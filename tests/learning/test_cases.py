@@ -217,3 +217,14 @@ def test_a_file_sorted_by_class_does_not_leave_the_last_class_winning(n_rows):
     order, model = labels.argsort(kind="stable"), HybridQuantumClassifier()
     model.learn_many(rows.iloc[order], labels[order])
     assert (model.predict_many(rows) == labels).mean() > 0.85
+
+
+def test_a_boundary_that_steps_away_with_its_feature_is_followed_every_time():
+    rng, n_rows = np.random.default_rng(0), 6000
+    x = rng.normal(size=n_rows)
+    moved = x + 4 * np.maximum(0, np.arange(n_rows) // 600 - 1)
+    rows = [{"x": a, "noise": b} for a, b in zip(moved, rng.random(n_rows), strict=True)]
+    outcome = HybridQuantumClassifier().process_many(rows, x > 0)
+    is_right = np.array(outcome.classes)[outcome.probabilities.argmax(axis=1)] == (x > 0)
+    # Each step has a block that raises the alarm, and two more.
+    assert is_right.reshape(-1, 600)[2:, 200:].mean(axis=1).min() > 0.85

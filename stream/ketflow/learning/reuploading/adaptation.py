@@ -6,6 +6,7 @@ from ketflow.arrays import Bools, Doubles, Ints
 from ketflow.backends.base import Program
 from ketflow.data.table import Table
 from ketflow.learning.learner import Block
+from ketflow.learning.reuploading.encoder_fit import refit
 from ketflow.learning.reuploading.network import Network
 from ketflow.learning.reuploading.replay import Replay
 from ketflow.learning.reuploading.schedule import Rates
@@ -73,11 +74,9 @@ def replay_trust(
     is_present = np.bincount(block.labels, minlength=block.n_classes) >= _MIN_ROWS_PER_CLASS
     if is_present.sum() < 2:
         return replay.trust
-    reference, n_rows = (
-        network.detached().adapted(network.encoder, block.n_classes),
-        len(block.labels),
-    )
-    passes = max(_REFERENCE_DRAWS / n_rows, 2)
+    # Values far from the old ones all look alike to the old encoder.
+    reference = network.detached().adapted(refit(network.encoder, block.rows), block.n_classes)
+    passes = max(_REFERENCE_DRAWS / len(block.labels), 2)
     draw = Replay.empty(network.embedding.n_slots).draw(block, 0, passes, rng)
     fit(reference, program, draw, rates._replace(averaging=1), rng)
 
