@@ -13,7 +13,7 @@ from river import datasets, evaluate, forest, metrics, tree
 from ketflow import HybridQuantumClassifier
 from ketflow.drift.reading import Reading, Trace
 from ketflow_services.classifier.pipeline import Pipeline
-from ketflow_services.evaluation.baselines import RiverContender, make_baseline
+from ketflow_services.evaluation.baselines import RiverContender, _ScaledSoftmax, make_baseline
 from ketflow_services.evaluation.contender import PipelineContender
 from ketflow_services.evaluation.decision_rule import DecisionRule
 from ketflow_services.evaluation.drift_log import MAX_POINTS, DriftLog
@@ -240,3 +240,14 @@ def test_a_block_that_is_only_the_reference_is_no_drift_test(signals, n_tests):
     for row, signal in enumerate(signals, 1):
         log.add(row, Reading(row, (Trace({"s": "sse", "u": "unlabelled_sse"}[signal], 1, 0, 4),)))
     assert log.n_tests == n_tests
+
+
+def test_the_linear_baseline_knows_early_that_a_class_is_rare():
+    draw, model, chances = random.Random(0), _ScaledSoftmax(), []
+    clean = FeatureCleaner(None)
+    for at in range(1500):
+        is_rare = at % 100 == 50
+        row = clean({"amount": draw.gauss(2 * is_rare, 1)})
+        chances.append(model.predict_proba_one(row).get(1, 0.0))
+        model.learn_one(row, int(is_rare))
+    assert 0.005 < sum(chances) / len(chances) < 0.02

@@ -126,13 +126,18 @@ class _RelativeWeights:
 
 
 class _ScaledSoftmax:
-    """Standardised numbers, plain indicators, and the intercept that River's softmax lacks."""
+    """Standardised numbers, plain indicators, and the intercept that River's softmax lacks.
+
+    With River's own optimiser, and no start from the class shares, it would spend thousands of rows
+    on learning that a class is rare, and be too easy to beat.
+    """
 
     def __init__(self) -> None:
-        from river import linear_model, preprocessing
+        from river import linear_model, optim, preprocessing
 
         self._scaler: Any = preprocessing.StandardScaler()
-        self._softmax: Any = linear_model.SoftmaxRegression()
+        self._softmax: Any = linear_model.SoftmaxRegression(optim.AdaGrad(0.3))
+        self._shares = _ClassShares()
         self._relative = _RelativeWeights()
 
     def predict_proba_one(self, row: Cleaned) -> Any:
@@ -148,10 +153,13 @@ class _ScaledSoftmax:
         )
         for _ in range(n_steps):
             self._softmax.learn_one(inputs, y)
+        self._shares.learn_one({}, y, w)
+        for label, share in self._shares.predict_proba_one({}).items():
+            self._softmax.weights[label]["\1"] = math.log(max(share, 1e-300))
 
     def _inputs(self, row: Cleaned) -> dict[str | int, float]:
         indicators = dict.fromkeys(row.indicators, 1.0)
-        return {**self._scaler.transform_one(row.numbers), **indicators, "\0": 1.0}
+        return {**self._scaler.transform_one(row.numbers), **indicators, "\0": 1.0, "\1": 1.0}
 
 
 class _Forest:
