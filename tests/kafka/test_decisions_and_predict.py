@@ -47,6 +47,9 @@ def test_reasons_that_do_not_fit_their_topic_are_left_out(default_app):
     app.topics.create(app.names.predictions, max_message_bytes="1024")
     events = [each | {"features": {name: each["features"]["x"]}} for each in labelled_events(25)]
     serve_all(app, events, explain=1, batch_size=1)
-    last = app.predictions(25)[-1]
-    assert name in json.dumps(undisturbed(events, explain=1)[1][-1])
-    assert last == undisturbed(events)[1][-1]
+    expected = undisturbed(events, explain=1)[1]
+    too_long = [each for each in expected if name in json.dumps(each)]
+    for each in too_long:
+        del each["reasons"]
+    assert too_long
+    assert app.predictions(25) == expected
