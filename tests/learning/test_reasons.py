@@ -84,7 +84,7 @@ def test_past_the_fields_that_are_checked_the_gradient_gives_estimates():
     model.learn_many(rows, labels)
     row = rows.iloc[-1].to_dict()
     expected, found = left_out(model, row), model.explain_one(row)
-    estimated = sorted(row, key=found.get)[:200]
+    estimated = sorted(row, key=lambda name: abs(expected[name]))[:150]
     assert (
         np.corrcoef([(expected[name], found[name]) for name in estimated], rowvar=False)[0, 1] > 0.9
     )

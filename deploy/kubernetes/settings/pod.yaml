@@ -24,6 +24,7 @@ spec:
             - configMapRef:
                 name: ketflow
             # Yours to create where the brokers need a login: KETFLOW_SASL_PASSWORD and the like.
+            # KETFLOW_PREDICT_TOKEN belongs here too.
             - secretRef:
                 name: ketflow-credentials
                 optional: true

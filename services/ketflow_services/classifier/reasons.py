@@ -51,14 +51,10 @@ class BatchReasons:
         places = self.found.words[rows, ranks].tolist()
         sizes = self.found.word_contributions[rows, ranks].round(_DIGITS).tolist()
         events = self._events(rows, {each.field for each in reasons})
-        for reason, event, own_places, own_sizes in zip(
-            reasons, events, places, sizes, strict=True
-        ):
-            words = words_in(event, reason.field)
-            pairs = zip(own_places, own_sizes, strict=True)
-            reason.words = {
-                words[at][:_MAX_WORD_LENGTH]: size for at, size in pairs if size
-            } or None
+        for reason, event, *own in zip(reasons, events, places, sizes, strict=True):
+            words, pairs = words_in(event, reason.field), zip(*own, strict=True)
+            named = {words[at][:_MAX_WORD_LENGTH]: size for at, size in pairs if size}
+            reason.words = named or None
 
     def _events(self, rows: Ints, fields: set[str]) -> Iterable[Mapping[str, Any]]:
         if isinstance(features := self.features, Sequence):

@@ -78,9 +78,8 @@ class Loop:
         for table in tables:
             for start in range(0, len(table), _ROWS_PER_PREDICTION):
                 piece = table[start : start + _ROWS_PER_PREDICTION]
-                self._answer(
-                    outcome, done + start, piece, NO_LABELS, np.ones(len(piece), bool), counted
-                )
+                is_new = np.ones(len(piece), bool)
+                self._answer(outcome, done + start, piece, NO_LABELS, is_new, counted)
             done += len(table)
         return outcome
 
@@ -124,7 +123,7 @@ class Loop:
             indices, last = labels.indices[place], place.stop - 1
             if predict:
                 # No row follows the last, whose class may not be known yet.
-                self._answer(outcome, place.start, rows, indices[:-1], is_new[place])
+                self._answer(outcome, place.start, rows, indices[:-1], is_new[place], counts=True)
             if last in new_classes:
                 self.classes.add(new_classes[last])
             reading, training = self.learn(
@@ -156,23 +155,15 @@ class Loop:
         return self._finish_block(block, rng)
 
     def _answer(
-        self,
-        outcome: Outcome,
-        start: int,
-        rows: Table,
-        labels: Ints,
-        is_new: Bools,
-        counts: bool = True,
+        self, outcome: Outcome, start: int, rows: Table, labels: Ints, is_new: Bools, counts: bool
     ) -> None:
         state, probabilities, counted = self.state, self.predict(rows, labels), is_new & counts
         decisions = decide(probabilities, self.positive, state.parameters, state.recent, counted)
         outcome.fill(start, probabilities, decisions, state.version)
-        if outcome.reasons and (
-            predicted := self._to_explain(
-                rows, labels, probabilities, np.where(is_new, decisions, -1)
-            )
-        ):
-            outcome.reasons.fill(start, self._explain, predicted)
+        if outcome.reasons:
+            decisions = np.where(is_new, decisions, -1)
+            if predicted := self._to_explain(rows, labels, probabilities, decisions):
+                outcome.reasons.fill(start, self._explain, predicted)
 
     def _explain(self, predicted: Predicted, n_checked: int) -> Contributions:
         return self.state.learner.explain(self.simulator, predicted, n_checked)

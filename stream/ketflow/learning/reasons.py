@@ -25,8 +25,7 @@ SMALLEST = 1e-60
 NO_REASON, PRIOR = 1, 2
 """In place of a field's key, whose low bits are 0."""
 
-# Past those that are to be given, this many more are checked if they are near the strongest.
-_MORE_CHECKED, _NEAR = 3, 0.8
+_FEWEST_CHECKED = 3
 _CHECKED_IN_FULL = 64
 _CELLS_PER_PART = 1 << 17
 
@@ -54,7 +53,7 @@ class Contributions(NamedTuple):
     priors: Doubles
     """By row. 0 where it is too small to mention."""
     checked: Ints
-    """(rows, some): the first cells of the fields that have really been left out, and then -1."""
+    """(rows, some): the first cells of the fields that have really been left out, or -1."""
 
 
 Explain = Callable[[Predicted, int], Contributions]
@@ -81,7 +80,7 @@ class Reasons:
 
     def fill(self, start: int, explain: Explain, predicted: Predicted) -> None:
         """For these rows, of which the first is row `start`."""
-        n_checked = self.fields.shape[1]
+        n_checked = max(_FEWEST_CHECKED, self.fields.shape[1])
         self.names |= predicted.rows.names
         out = self.fields, self.contributions, self.words, self.word_contributions
         for places, part in _parts(predicted, n_checked):
@@ -109,7 +108,7 @@ def explain_row(
 def _parts(predicted: Predicted, n_checked: int) -> Iterator[tuple[Ints, Predicted]]:
     """Few enough rows for their copies to stay small, after the labelled row before them."""
     n_rows = len(predicted.rows)
-    n_cells = (n_checked + _MORE_CHECKED) * int(predicted.rows.widths.max(initial=1))
+    n_cells = (n_checked + 1) * int(predicted.rows.widths.max(initial=1))
     step = _CELLS_PER_PART // n_cells + 1
     for start in range(0, n_rows, step):
         before = np.flatnonzero(predicted.labels[:start] >= 0)[-1:]
@@ -149,17 +148,22 @@ def _end_of_field(keys: Ints, first: int, stop: int) -> int:
 
 
 @kernel
-def strongest_fields(spans: Ints, estimates: Doubles, decisions: Ints, count: int) -> Ints:
-    """What `Contributions.checked` holds. A field estimated at 0 does not reach the circuit."""
-    cells, sizes = np.full((len(spans), count + _MORE_CHECKED), -1), np.empty(count + _MORE_CHECKED)
+def strongest_fields(
+    spans: Ints, estimates: Doubles, highest: Doubles, decisions: Ints, count: int
+) -> Ints:
+    """The first cells of the fields to check: `count` by what they may add at most, and the one
+    that is estimated to add most. A field that may add exactly 0 does not reach the circuit.
+    """
+    cells, sizes = np.full((len(spans), count + 1), -1), np.empty(count)
     for row in range(len(spans)):
         if decisions[row] >= 0:
-            sizes[:], own = -np.inf, cells[row]
+            sizes[:], own, best, most = -np.inf, cells[row], -1, 0.0
             for cell in range(spans[row, 0], spans[row, 1]):
-                if estimates[cell] and estimates[cell] > sizes[-1]:
-                    _insert(own, sizes, cell, estimates[cell])
-            for at in range(count, len(own)):
-                own[at] = own[at] if sizes[at] >= _NEAR * sizes[0] else -1
+                if highest[cell] and highest[cell] > sizes[-1]:
+                    _insert(own, sizes, cell, highest[cell])
+                if estimates[cell] > most:
+                    best, most = cell, estimates[cell]
+            own[count] = -1 if best in own else best
     return cells
 
 

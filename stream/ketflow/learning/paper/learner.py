@@ -96,7 +96,7 @@ class PaperLearner:
             losses = np.log(whole + SMALLEST) - np.log(_probabilities(program, missing) + SMALLEST)
             cells = np.flatnonzero(rows.keys == column.key)
             fields[cells] = (signs * (losses[:, 0] - losses[:, 1]))[row_of[cells]]
-        checked = strongest_fields(rows.spans, fields, decisions, n_checked)
+        checked = strongest_fields(rows.spans, fields, fields, decisions, n_checked)
         return Contributions(fields, np.zeros(len(fields)), np.zeros(len(rows)), checked)
 
     def note(self, row: Table, label: int) -> None:

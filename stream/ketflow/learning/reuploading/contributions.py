@@ -1,9 +1,9 @@
 """What each field and word adds to the log-odds of a class.
 
 A row's angles are a sum over its fields, so leaving one out takes a known shift from them. The
-circuit's gradient and a term for its curvature estimate the effect of every field at once. That
-alone picks the wrong field for one confident row in five, so the circuit is then run without each
-of the strongest few.
+circuit's gradient estimates the effect of every field at once. It misses large shifts, since a
+confident row lies near the top of a sinusoid, so a term for the curvature says how much more each
+field may add. The circuit is then run without each of the strongest few.
 """
 
 from typing import Any
@@ -26,6 +26,8 @@ from ketflow.learning.reuploading.token_training import add_scaled, dot
 
 # The prior is seldom quite 0. Under this it is a reason only if no field is a stronger one.
 _NOTABLE_PRIOR = 0.5
+# From 1 to 4, the strongest field is found about equally often.
+_CURVATURE = 2.0
 
 _Dense = tuple[Floats, Floats, Ints, Ints]
 """The rows' inputs, their weights, and where each field's inputs start in the last array."""
@@ -47,7 +49,7 @@ def contributions(
     expectations, pullback = program.differentiate(angles)
     no_prior = calibration.without_prior(kernels.affine(expectations, readout), n_classes)
     upstream, curvatures = _slopes(
-        no_prior, decisions, expectations, readout[:-1].T.copy(), calibration.inverse_temperature
+        no_prior, decisions, readout[:-1].T.copy(), calibration.inverse_temperature
     )
 
     field_keys, index, *by_field = network.encoder.inputs_by_field
@@ -55,9 +57,9 @@ def contributions(
     known = network.embedding.excerpt(tokens.ids)
     sparse = known.positions, tokens.heights * network.gains[0].take(tokens.groups), known.rows
     cells = rows.spans, rows.keys, first_tokens, tokens.starts, field_keys, index
-    fields, words, parts = _estimate(cells, dense, sparse, pullback(upstream), curvatures)
+    fields, highest, words, parts = _estimate(cells, dense, sparse, pullback(upstream), curvatures)
 
-    checked = strongest_fields(rows.spans, fields, decisions, n_checked)
+    checked = strongest_fields(rows.spans, fields, highest, decisions, n_checked)
     shifted, inputs, copy_labels = _without_each(angles, checked, parts, labels, dense, sparse)
     logits = kernels.affine(program.expectations(shifted), readout)
     without = calibration.probabilities(logits, inputs, copy_labels, n_classes)
@@ -67,13 +69,14 @@ def contributions(
 
 @kernel
 def _slopes(
-    shares: Doubles, decisions: Ints, expectations: Floats, by_class: Floats, scale: float
+    shares: Doubles, decisions: Ints, by_class: Floats, scale: float
 ) -> tuple[Floats, Floats]:
-    """The log-odds' gradient in the expectations, and a measure of their curvature in the angles.
+    """The log-odds' gradient in the expectations, and the most that they may curve in the angles.
 
-    An expectation is a sinusoid of each angle, so it curves back to 0 in proportion to its size.
+    An expectation is a sinusoid of each angle, so that is in proportion to the gradient's length.
     """
-    upstream, curvatures = np.zeros_like(expectations), np.empty(len(shares), np.float32)
+    upstream = np.zeros((len(shares), by_class.shape[1]), np.float32)
+    curvatures = np.empty(len(shares), np.float32)
     for row, label in enumerate(decisions):
         others = 0.0
         for other in range(shares.shape[1]):
@@ -81,7 +84,7 @@ def _slopes(
         for other in range(len(by_class)):
             slope = 1.0 if other == label else -shares[row, other] / others
             add_scaled(upstream, row, by_class, other, np.float32(scale * slope))
-        curvatures[row] = max(dot(upstream, row, expectations, row), 0)
+        curvatures[row] = _CURVATURE * np.sqrt(dot(upstream, row, upstream, row))
     return upstream, curvatures
 
 
@@ -117,22 +120,22 @@ def _estimate(
     sparse: _Sparse,
     slopes: Floats,
     curvatures: Floats,
-) -> tuple[Doubles, Doubles, Ints]:
-    """By cell: the fields' and the words' estimates, and what `_shift` needs for each field.
+) -> tuple[Doubles, Doubles, Doubles, Ints]:
+    """By cell: fields' estimates without and with curvature, words', and what `_shift` needs.
 
     Each row is walked backwards, since a cell's tokens end where the next one's begin.
     """
     spans, keys, first_tokens, starts, fields, index = cells
-    by_field, by_word, width = np.zeros(len(keys)), np.zeros(len(keys)), slopes.shape[1]
-    parts, terms = np.empty((len(keys), 3), np.int64), _terms(dense, sparse)
+    by_field, highest, by_word = np.zeros(len(keys)), np.zeros(len(keys)), np.zeros(len(keys))
+    parts, terms, width = np.empty((len(keys), 3), np.int64), _terms(dense, sparse), slopes.shape[1]
 
     def loss(row: int, field: int, start: int, stop: int) -> Any:
-        total = simd.splat(0)
+        linear = squares = simd.splat(0)
         for lane in range(0, width, simd.LANES):
             shift = _shift(row, field, start, stop, lane, terms)
             slope = simd.load_first(slopes, row * width + lane, width - lane)
-            total = simd.fma(simd.fma(shift, curvatures[row], slope), shift, total)
-        return simd.total(total)
+            linear, squares = simd.fma(slope, shift, linear), simd.fma(shift, shift, squares)
+        return simd.total(linear), simd.total(simd.fma(squares, curvatures[row], linear))
 
     for row in range(len(spans)):
         at, token, end = 0, starts[row + 1], starts[row + 1]
@@ -140,15 +143,15 @@ def _estimate(
             first, field = first_tokens[cell], keys[cell] & ~KIND_MASK
             if first >= 0 and keys[cell] & KIND_MASK == Kind.WORD:  # the first of its field
                 for word in range(first, token):
-                    by_word[cell + word - first] = loss(row, -1, word, word + 1)
+                    by_word[cell + word - first] = loss(row, -1, word, word + 1)[0]
             token = first if first >= 0 else token
             if cell == spans[row, 0] or keys[cell - 1] & ~KIND_MASK != field:
                 at -= 1  # most often the field before, which saves a search
                 if at < 0 or fields[at] != field:
                     at = index[probe(index, fields, field)]
                 parts[cell, 0], parts[cell, 1], parts[cell, 2] = at, token, end
-                by_field[cell], end = loss(row, at, token, end), token
-    return by_field, by_word, parts
+                (by_field[cell], highest[cell]), end = loss(row, at, token, end), token
+    return by_field, highest, by_word, parts
 
 
 @kernel
