@@ -28,6 +28,8 @@ from ketflow.learning.reuploading.token_training import add_scaled, dot
 _NOTABLE_PRIOR = 0.5
 # From 1 to 4, the strongest field is found about equally often.
 _CURVATURE = 2.0
+# Words are not checked, so they get this share of it. With none, a sure text may have no word.
+_USUAL_CURVATURE = 0.1
 
 _Dense = tuple[Floats, Floats, Ints, Ints]
 """The rows' inputs, their weights, and where each field's inputs start in the last array."""
@@ -143,7 +145,8 @@ def _estimate(
             first, field = first_tokens[cell], keys[cell] & ~KIND_MASK
             if first >= 0 and keys[cell] & KIND_MASK == Kind.WORD:  # the first of its field
                 for word in range(first, token):
-                    by_word[cell + word - first] = loss(row, -1, word, word + 1)[0]
+                    low, high = loss(row, -1, word, word + 1)
+                    by_word[cell + word - first] = low + _USUAL_CURVATURE * (high - low)
             token = first if first >= 0 else token
             if cell == spans[row, 0] or keys[cell - 1] & ~KIND_MASK != field:
                 at -= 1  # most often the field before, which saves a search
