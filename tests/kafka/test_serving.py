@@ -46,7 +46,7 @@ def test_one_event_on_a_quiet_topic_is_answered_with_its_key_and_headers(app):
 
 def test_bad_events_become_dead_letters_and_the_next_is_served(app):
     huge = json.dumps({"x": "y" * 900_000}).encode()
-    bad = [b'{"x": ', b'{"x": "\xff"}', b"[]", b'{"x": {"y": 1}}', huge, b""]
+    bad = [b'{"x": ', b'{"x": "\xff"}', b"[]", b'{"x": {"y": 1}, "x.y": 2}', huge, b""]
     app.send([*bad, None, {"id": "good", "x": 1}], key=b"k")
     service = app.serve(max_event_bytes=100_000)
     assert [each["id"] for each in app.predictions(1)] == ["good"]
