@@ -21,6 +21,7 @@ from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.monitoring.history import COLUMNS
 from ketflow_services.monitoring.server import serve_http
 from ketflow_services.monitoring.telemetry import Telemetry
+from ketflow_services.serve.context import Every
 from ketflow_services.settings import Settings
 
 CLIENT = """
@@ -74,6 +75,7 @@ def measure(records: list[Record], batch_size: int, seconds: float) -> tuple[flo
         client.stdout.readline()
         deadline = time.monotonic() + seconds
         process, thread = time.process_time(), time.thread_time()
+        log_check = Every(1)
         for chunk in cycle(batches):
             start = time.thread_time()
             batch = pipeline.process(chunk)
@@ -83,6 +85,8 @@ def measure(records: list[Record], batch_size: int, seconds: float) -> tuple[flo
             telemetry.observe_latency(latencies)
             telemetry.set_lag(0)
             telemetry.heartbeat()
+            if log_check.due():
+                telemetry.findings()
             end = time.thread_time()
             clock = time.thread_time() - end  # Reading this clock is a system call.
             in_pipeline += middle - start - clock

@@ -10,6 +10,7 @@ from ketflow_services.scoring.pairs import Pairs
 from ketflow_services.scoring.scores import Scored
 
 GOOD = ("held", "recovered")
+ALARM = None, "loss", [], [], [], False, None, None
 
 
 def restarted(scores):
@@ -39,7 +40,7 @@ def play(rng, chances, alarms=(), delays=0, restarts=(), batch=100):
             np.full((n_rows, 2), 0.5),
         )
         raised = [at for at in sorted(alarms) if start <= at < start + batch]
-        episodes = [(at, SavedEpisode(at + 1, None, "loss", [], [], [])) for at in raised]
+        episodes = [(at, SavedEpisode(at + 1, *ALARM)) for at in raised]
         scores.add(pairs, episodes, lambda source: source + 1)
         if any(start <= at < start + batch for at in restarts):
             scores = restarted(scores)

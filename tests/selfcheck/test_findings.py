@@ -70,6 +70,13 @@ def test_labels_that_run_ahead_of_their_events_do_join():
     assert not problems_along(timeline(steps))[0]
 
 
+def test_a_burst_of_early_labels_with_a_few_bad_ones_is_no_problem():
+    labels = [b"{" if at % 50 == 0 else each for at, each in enumerate(labels_of(EVENTS[1400:]))]
+    assert not problems_along(
+        EVENTS[:1000] + unlabelled(EVENTS[1000:1100]) + EVENTS[1100:1400] + labels
+    )[0]
+
+
 def timed(events, start=0):
     return with_features(events, at=lambda at: 1_800_000_000 + start + at)
 

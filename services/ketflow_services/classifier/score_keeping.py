@@ -38,4 +38,7 @@ def _episode(reading: Reading, position: int, timestamp: int | None) -> SavedEpi
         [shortened(name) for name in reading.alarm.features],
         [shortened(class_name(label)) for label in reading.alarm.classes],
         [(shortened(name), float(share)) for name, share in reading.movers],
+        has_level=False,
+        lowest=None,
+        outcome=None,
     )

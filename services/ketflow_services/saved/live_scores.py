@@ -58,10 +58,10 @@ class SavedEpisode(Struct):
     features: list[str]
     classes: list[str]
     movers: list[tuple[str, float]]
-    has_level: bool = False
+    has_level: bool
     """Whether accuracy was measured before it."""
-    lowest: float | None = None
-    outcome: SavedJudgement | None = None
+    lowest: float | None
+    outcome: SavedJudgement | None
     """Set once the labels up to the next alarm have come."""
 
 

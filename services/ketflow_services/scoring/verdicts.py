@@ -131,6 +131,7 @@ class Verdicts:
         """Where one class is nearly all, accuracy holds even if the next is no longer found."""
         rates = {label: rate.value for label, w in windows.items() if (rate := w.scores.rate)}
         if len(rates) < 2 or max(rates.values()) < _DOMINANT_SHARE:
+            self.state.rare_class = None
             return
         known = self.state.rare_class
         label, best = known or (sorted(rates, key=rates.__getitem__)[-2], 0.0)

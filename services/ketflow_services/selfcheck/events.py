@@ -6,7 +6,7 @@ from itertools import accumulate
 from ketflow_services.classifier.field_presence import STRETCH
 from ketflow_services.classifier.names import shortened
 from ketflow_services.classifier.pipeline import Pipeline
-from ketflow_services.classifier.results import Counts, n_events
+from ketflow_services.classifier.results import Counts, n_events, n_reported
 from ketflow_services.saved.snapshot import SavedRules
 from ketflow_services.selfcheck.findings import Finding, listed
 
@@ -33,9 +33,10 @@ def refusals(counts: Counts) -> list[tuple[str, int]]:
 
 
 def check_refusals(counts: Counts, details: dict[str, str]) -> Iterator[Finding]:
-    """Late labels are left out of the count, or they could hide that every event is refused."""
+    """Late labels count for half, or they could hide that every event is refused."""
     n_refused = counts["invalid", "dead_letter"]
-    if n_refused >= _FEWEST_REFUSED and n_refused >= n_events(counts):
+    n_late = n_reported(counts) - counts["event", "labelled"]
+    if n_refused >= max(_FEWEST_REFUSED, n_events(counts), n_late / 2):
         reasons = refusals(counts)
         commonest, by_reason = reasons[0][0], ", ".join(f"{name}: {n:,}" for name, n in reasons)
         yield Finding(

@@ -63,7 +63,9 @@ def check_joins(pipeline: Pipeline, counts: Counts) -> Iterator[Finding]:
     """Labels that only come before their events leave their store as those events come."""
     n_early, n_labels = counts["label", "early"], n_reported(counts)
     n_stranded = min(n_early, pipeline.early_labels, pipeline.waiting)
-    if n_stranded >= _FEWEST_LABELS and n_early >= (1 - _USUAL_LOSS) * n_labels:
+    could_have_joined = n_events(counts) or not n_used(pipeline.counts)
+    is_most = n_early >= (1 - _USUAL_LOSS) * n_labels
+    if n_stranded >= _FEWEST_LABELS and is_most and could_have_joined:
         yield Finding(
             "labels_unjoined",
             f"{n_early:,} of {n_labels:,} labels name no event, while {pipeline.waiting:,} events "
