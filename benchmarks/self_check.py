@@ -5,6 +5,7 @@ late. Each problem is then put to a plain test of its own, on the file and the e
 """
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import cycle, islice
@@ -55,6 +56,9 @@ class Run:
             return len(set(labels)) == 1
         if kind == "field_vanished":
             return any(all(row[name] is None for row in rows) for name in rows[0] if name in cause)
+        if kind == "field_unused":  # A date that can be read both ways.
+            dates = (row[name] for row in self.rows[:end] for name in row if repr(name) in cause)
+            return any(re.match(r"(\d|1[012])/(\d|1[012])/", str(each)) for each in dates)
         if kind == "flags_most":
             predicted = Counter(each["prediction"] for each in self.emitted[-1000:])
             label, count = predicted.most_common(1)[0]

@@ -26,6 +26,8 @@ _MEDIA_TYPES = {
     ".svg": "image/svg+xml",
 }
 _CLASSES = 8
+_RARE = 0.7
+"""Of an even share."""
 _CLASS_SCORES = ("rate", "mean_probability", "precision", "recall", "average_precision")
 
 
@@ -86,11 +88,12 @@ def _finding(finding: Finding) -> dict[str, object]:
 
 
 def _classes(status: Status) -> dict[str, object]:
-    """The class to flag comes first, and then the rarest, which accuracy says least about."""
+    """The class to flag comes first, then rare ones. The rest go by name, so that rows stay put."""
 
-    def order(pair: tuple[Label, ClassWindow]) -> tuple[bool, bool, float]:
+    def order(pair: tuple[Label, ClassWindow]) -> tuple[bool, bool, bool, str]:
         label, window = pair
-        return label != status.positive, not window.n_own, window.n_own / window.n_labels
+        is_common = window.n_own * len(status.by_class) > _RARE * window.n_labels
+        return label != status.positive, not window.n_own, is_common, class_name(label)
 
     shown = sorted(status.by_class.items(), key=order)[:_CLASSES]
     rows = [

@@ -79,7 +79,7 @@ function showByClass({ classes, n_classes }) {
     element("tbody", {}, ...rows));
   const more = n_classes > rows.length ? `and ${n_classes - rows.length} more, which are in the metrics` : "";
   show("by-class", ...(rows.length ? [table, element("small", {}, more)] : []));
-  show("calibration-of", ...(rows.length ? ["share of ", named(names[0]), " against its probability"] : []));
+  show("calibration-of", ...(rows.length ? ["of “", named(names[0]), "”: share by probability"] : []));
 }
 
 function showBars(id, pairs, full, nMore, toneOf = () => undefined) {

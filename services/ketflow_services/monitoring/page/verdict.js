@@ -33,8 +33,8 @@ export const VERDICTS = {
 };
 
 const WHY_UNKNOWN = {
-  no_labels: "No label has been scored for the events since.",
-  few_labels: "Too few labels have been scored for the events since.",
+  no_labels: "No event since the alarm has been scored.",
+  few_labels: "Too few events since the alarm have been scored.",
   no_level: "Accuracy had not been measured before, so there is nothing to compare with.",
   stale: "Labels have stopped coming.",
   unclear: "The labels cannot tell yet whether accuracy is back at its healthy level.",
