@@ -9,7 +9,7 @@ from ketflow.drift.reading import Signal
 SIGNALS: tuple[Signal, ...] = get_args(Signal)
 COLUMNS = ("time", "events", "lag", "accuracy", "baseline", *SIGNALS)
 
-TIME_RANGES = {"5m": (300.0, 0.25), "1h": (3600.0, 5.0), "24h": (86400.0, 120.0)}
+TIME_RANGES = {"5m": (300.0, 0.5), "1h": (3600.0, 5.0), "24h": (86400.0, 120.0)}
 """For each range that the page offers: its length and the step between points, in seconds."""
 
 Sample = Mapping[str, float | None]

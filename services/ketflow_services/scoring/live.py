@@ -95,12 +95,15 @@ class LiveScores:
             return self._latest.rows.take(slice(end - WINDOW, end))
 
     def summary(self) -> Scores:
-        mix = Counter(label for label in self.predicted if label is not None)
-        shares = {class_name(label): count / mix.total() for label, count in mix.most_common()}
+        mix = [
+            (label, n) for label, n in Counter(self.predicted).most_common() if label is not None
+        ]
+        total = sum(n for _, n in mix)
+        shares = {class_name(label): n / total for label, n in mix}
         window, model, baseline = self.window(), Tally(), Tally()
         if not len(window.hits) or len(self.first_classes) < 2:
             return Scores(predicted_mix=shares)
-        for weight in np.unique(window.weights).tolist():
+        for weight in sorted(set(window.weights.tolist())):
             rows = window.take(window.weights == weight).scored()
             model += Tally.of(rows).repeated(weight)
             baseline += Tally.of(Scored(rows.truths, rows.baselines)).repeated(weight)
