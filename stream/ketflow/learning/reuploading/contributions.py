@@ -18,7 +18,7 @@ from ketflow.compiled.jit import inline, kernel
 from ketflow.compiled.simd import pointer
 from ketflow.data.columns import Kind
 from ketflow.hashing import KIND_MASK
-from ketflow.learning.reasons import Contributions, Predicted, log_odds, strongest_fields
+from ketflow.learning.reasons import SMALLEST, Contributions, Predicted, log_odds, strongest_fields
 from ketflow.learning.reuploading import kernels
 from ketflow.learning.reuploading.calibration import Calibration
 from ketflow.learning.reuploading.network import AVERAGE, Network
@@ -28,8 +28,6 @@ from ketflow.learning.reuploading.token_training import add_scaled, dot
 _NOTABLE_PRIOR = 0.5
 # From 1 to 4, the strongest field is found about equally often.
 _CURVATURE = 2.0
-# Words are not checked, so they get this share of it. With none, a sure text may have no word.
-_USUAL_CURVATURE = 0.1
 
 _Dense = tuple[Floats, Floats, Ints, Ints]
 """The rows' inputs, their weights, and where each field's inputs start in the last array."""
@@ -65,8 +63,21 @@ def contributions(
     shifted, inputs, copy_labels = _without_each(angles, checked, parts, labels, dense, sparse)
     logits = kernels.affine(program.expectations(shifted), readout)
     without = calibration.probabilities(logits, inputs, copy_labels, n_classes)
-    priors = _measure(fields, checked, labels, decisions, probabilities, without, no_prior)
-    return Contributions(fields, words, priors, checked)
+    measured = fields.copy()
+    priors = _measure(measured, checked, labels, decisions, probabilities, without, no_prior)
+    return Contributions(measured, _words(words, fields, highest, measured), priors, checked)
+
+
+def _words(words: Doubles, linear: Doubles, highest: Doubles, measured: Doubles) -> Doubles:
+    """Words are not checked. They get as much of the curvature as their field has shown."""
+    low, high = words
+    if len(cells := np.flatnonzero(high > low)):
+        firsts = np.flatnonzero(highest)  # Only a field's first cell has a value.
+        own = firsts[firsts.searchsorted(cells, "right") - 1]
+        room = np.maximum(highest[own] - linear[own], SMALLEST)
+        shown = ((measured[own] - linear[own]) / room).clip(0, 1)
+        low[cells] += shown * (high - low)[cells]
+    return np.asarray(low)
 
 
 @kernel
@@ -123,12 +134,12 @@ def _estimate(
     slopes: Floats,
     curvatures: Floats,
 ) -> tuple[Doubles, Doubles, Doubles, Ints]:
-    """By cell: fields' estimates without and with curvature, words', and what `_shift` needs.
+    """By cell: fields' estimates without and with curvature, both for words, and `_shift`'s parts.
 
     Each row is walked backwards, since a cell's tokens end where the next one's begin.
     """
     spans, keys, first_tokens, starts, fields, index = cells
-    by_field, highest, by_word = np.zeros(len(keys)), np.zeros(len(keys)), np.zeros(len(keys))
+    by_field, highest, by_word = np.zeros(len(keys)), np.zeros(len(keys)), np.zeros((2, len(keys)))
     parts, terms, width = np.empty((len(keys), 3), np.int64), _terms(dense, sparse), slopes.shape[1]
 
     def loss(row: int, field: int, start: int, stop: int) -> Any:
@@ -145,8 +156,8 @@ def _estimate(
             first, field = first_tokens[cell], keys[cell] & ~KIND_MASK
             if first >= 0 and keys[cell] & KIND_MASK == Kind.WORD:  # the first of its field
                 for word in range(first, token):
-                    low, high = loss(row, -1, word, word + 1)
-                    by_word[cell + word - first] = low + _USUAL_CURVATURE * (high - low)
+                    own = cell + word - first
+                    by_word[0, own], by_word[1, own] = loss(row, -1, word, word + 1)
             token = first if first >= 0 else token
             if cell == spans[row, 0] or keys[cell - 1] & ~KIND_MASK != field:
                 at -= 1  # most often the field before, which saves a search
