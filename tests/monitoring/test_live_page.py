@@ -17,7 +17,7 @@ from tests.support.browser import browser as browser
 from tests.support.events import labelled_events, late_by, rare_events
 from tests.support.monitoring import Service, eventually, shifted_events
 
-MARKUP = "<img src=x onerror=document.title=1><b>bold</b>"
+MARKUP = "<img src=x onerror=f()><b>bold</b>"
 CHARTS = ("accuracy", "drift", "throughput", "lag", "calibration")
 
 
