@@ -101,7 +101,7 @@ def test_drift_reaches_the_alert_and_every_panel(broker, application_id, stack, 
     assert prometheus.values(DRIFT_ALERT) == []
 
     start_service("feed")
-    assert ketflow("send", "-", input='{"x": {"nested": 1}}\n', env=settings).returncode == 0
+    assert ketflow("send", "-", input='{"label": [1]}\n', env=settings).returncode == 0
     deployment.write_images(tmp_path / "images", count=1000, side=64)
 
     def the_sidecar_is_seen_at_work():
