@@ -186,6 +186,35 @@ def test_a_bad_file_is_refused_with_its_line(read, content, message):
 
 
 def test_zeros_are_written_out_up_to_the_limit(read):
-    for width, size in ((MAX_FILLED, MAX_FILLED - 1), (MAX_FILLED + 1, 1)):
+    for width, size in ((MAX_FILLED, MAX_FILLED), (MAX_FILLED + 1, 1)):
         (event,) = read(arff({f"w{at}": "real" for at in range(width)}, ["{1 5}"]))
         assert len(event["features"]) == size
+
+
+@pytest.mark.parametrize("options", [{}, {"needs_label": True}, {"label": "@@class@@"}])
+@pytest.mark.parametrize("row", ["{0 pos,1 2,3 1}", "pos,2,0,1"])
+def test_a_word_is_not_the_label_or_the_id(read, options, row):
+    words = {"@@class@@": "{neg,pos}", "id": "numeric", "label": "numeric", "zoo": "numeric"}
+    features = {"id": 2, "label": 0, "zoo": 1}
+    assert read(arff(words, [row]), **options) == [{"id": 0, "features": features, "label": "pos"}]
+
+
+def test_a_nominal_class_is_the_label_wherever_it_stands(read, caplog):
+    assert read(arff({"Class": "{a,b}", "V1": "real", "V2": "real"}, ["b,1,2"]))[0]["label"] == "b"
+    assert caplog.text == ""
+    assert read(arff({"mood": "{a,b}", "class": "real"}, ["{1 2}"]))[0]["label"] == "a"
+    assert "the label is column 1, 'mood'" in caplog.text
+
+
+def test_a_numeric_label_or_id_of_a_sparse_file_must_be_named(read, caplog):
+    text = arff({"id": "numeric", "x": "numeric", "label": "numeric"}, ["{0 7,2 1}"])
+    assert read(text) == [{"id": 0, "features": {"id": 7, "x": 0, "label": 1}, "label": None}]
+    assert "--label names one" in caplog.text
+    assert read(text, label="label", id="id") == [{"id": "7", "features": {"x": 0}, "label": 1}]
+
+
+def test_only_a_comment_may_be_in_another_encoding(read):
+    text = "% Université\n" + arff({"s": "string", "class": "{a,b}"}, ["x,a % é", "'5% e',b"])
+    assert read(text.encode("latin-1")) == read(text)
+    with pytest.raises(InputError, match=r"line 7 is not UTF-8 .*save the file as UTF-8$"):
+        read(text.replace("% e", "% é").encode("latin-1"))

@@ -2,6 +2,7 @@ import datetime
 import gzip
 import io
 import random
+import re
 import zipfile
 
 import openpyxl
@@ -13,7 +14,7 @@ SHEET = "xl/worksheets/sheet1.xml"
 SMALL = [["x", "label"], [1, "a"], [2, "b"]]
 
 
-def workbook(hidden=(), **sheets):
+def workbook(hidden=(), merged=(), **sheets):
     book, data = openpyxl.Workbook(), io.BytesIO()
     book.remove(book.active)
     for name, rows in sheets.items():
@@ -21,6 +22,8 @@ def workbook(hidden=(), **sheets):
         sheet.sheet_state = "hidden" if name in hidden else "visible"
         for row in rows:
             sheet.append(row)
+        for cells in merged:
+            sheet.merge_cells(cells)
     book.save(data)
     return data.getvalue()
 
@@ -97,3 +100,43 @@ def test_another_zip_archive_is_refused(read):
         archive.writestr("data.csv", "x\n1\n")
     with pytest.raises(InputError, match="unpack it"):
         read(data.getvalue())
+
+
+@pytest.mark.parametrize("decimal", [None, "comma"])
+@pytest.mark.parametrize("numbers", [(1.234, 2.125), (1.5, 2)])
+def test_the_decimal_mark_applies_only_to_text(read, numbers, decimal):
+    rows = [["n", "text", "label"], [numbers[0], "1,5", 0.5], [numbers[1], "2,750", 1.5]]
+    events = read(workbook(Data=rows), decimal=decimal)
+    assert [[*each["features"].values(), each["label"]] for each in events] == [
+        [numbers[0], 1.5, 0.5],
+        [numbers[1], 2.75, 1.5],
+    ]
+
+
+def test_formulas_with_no_saved_value_are_noted(read, caplog):
+    data = workbook(Data=[["x", "y", "label"], [1, "=A2*2", "a"], [2, "=A3*2", "b"]])
+    saved = edited(data, SHEET, lambda xml: re.sub(rb"<v ?/>|<v></v>", b"<v>4</v>", xml))
+    assert read(saved)[1]["features"]["y"] == 4
+    empty_text = edited(data, SHEET, lambda xml: xml.replace(b"><f>", b' t="str"><f>'))
+    assert read(empty_text)[1]["features"]["y"] is None
+    assert caplog.text == ""
+    assert read(data)[1]["features"]["y"] is None
+    assert "no saved value count as missing: 2, from cell 'B2' on" in caplog.text
+
+
+def test_merged_cells_give_their_value_to_each_row(read):
+    rows = [["site", "Size", None, "label"], [None, "w", "h"], ["N", 1, 2, "a"], [None, 3, 4]]
+    data = workbook(merged=["A1:A2", "B1:C1", "D1:D2", "A3:A4", "D3:D4"], Data=[*rows, ["S", 5, 6]])
+    assert [(each["features"], each["label"]) for each in read(data)] == [
+        ({"site": "N", "w": 1, "h": 2}, "a"),
+        ({"site": "N", "w": 3, "h": 4}, "a"),
+        ({"site": "S", "w": 5, "h": 6}, None),
+    ]
+
+
+@pytest.mark.parametrize(("name", "label"), [("default", "default"), ("label", None)])
+def test_the_second_of_two_header_rows_may_name_the_label(read, name, label):
+    rows = [[None, "X1", "X2", "Y"], ["ID", "LIMIT", "SEX", name], [1, 20000, 2, 1]]
+    assert read(workbook(Data=rows), label=label) == [
+        {"id": "1", "features": {"LIMIT": 20000, "SEX": 2}, "label": 1}
+    ]

@@ -126,3 +126,31 @@ def test_ignoring_mends_a_clash_or_a_type_that_cannot_be_read(read):
     frame = pl.DataFrame({"a": [{"b": 1}], "a.b": [2], "c": [[{"blob": b"x", "d": "y"}]]})
     assert read(parquet(frame), ignore=("a.b", "c.blob"))[0]["features"] == {"c.d": ["y"]}
     assert read(parquet(frame), ignore=("a", "c"))[0]["features"] == {"a.b": 2}
+
+
+def vector(size, indices, values):
+    return {"type": int(size is None), "size": size, "indices": indices, "values": values}
+
+
+def test_spark_vectors_are_expanded_by_their_indices(read):
+    vectors = [vector(3, [0, 2], [2.0, 0.5]), vector(None, None, [2.0, 0.0, 0.5]), None]
+    data = parquet(pl.DataFrame({"features": vectors, "x": [1, 2, 3]}))
+    expanded = {"0": 2, "1": 0, "2": 0.5}
+    assert [each["features"] for each in read(data)] == [expanded, expanded, {}]
+    assert read(data, ignore=("features",))[0]["features"] == {"x": 1}
+    data = parquet(pl.DataFrame({"a": [{"v": vector(2**18, [7, 99_999], [1.0, 3.0])}]}))
+    assert read(data)[0]["features"] == {"a.v.7": 1, "a.v.99999": 3}
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (vector(2, [2], [1.0]), "row 1: the Spark vector 'v' has indices that do not fit"),
+        (vector(2, [0, 1], [1.0]), "do not fit"),
+        (vector(2, [1, 1], [1.0, 2.0]), "do not fit"),
+        ([vector(2, [1], [1.0])], "Spark vectors in a list or map"),
+    ],
+)
+def test_a_spark_vector_that_cannot_be_expanded_is_refused(read, value, message):
+    with pytest.raises(InputError, match=message):
+        read(parquet(pl.DataFrame({"v": [value]})))

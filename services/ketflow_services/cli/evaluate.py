@@ -75,7 +75,7 @@ def evaluate(
     ketflow = PipelineContender(Pipeline(replace(settings, label_timeout=None, default_label=None)))
     model = ketflow.pipeline.model
     known_classes, setup = model.classes, RunSetup.of(settings, model)
-    options = replace(read_options(settings, model), label=settings.label)
+    options = replace(read_options(settings, model), needs_label=True)
     stream = FileStream(file, options, settings)
     parts = iter(stream)
     first = list(islice(parts, 1))  # a table's header spells the declared fields

@@ -11,6 +11,9 @@ from ketflow.data.values import CODE, MISSING, TRUTHS
 from ketflow_services.files.notes import quoted
 from ketflow_services.files.numbers import read_numbers, split_units
 
+NUMBER_END = "\v"
+"""Follows each typed number of a sheet that is written as text. It is stripped as any blank is."""
+
 
 @dataclass
 class Cells:
@@ -28,6 +31,11 @@ class Cells:
     def grid(self, values: Bools) -> Bools:
         """(columns, rows)"""
         return values.reshape(len(self.names), -1)
+
+    def keep_typed_numbers(self, columns: list[pl.Series]) -> None:
+        """They are the same under either decimal mark, and so say nothing of the file's."""
+        is_typed = pl.concat(columns).str.ends_with(NUMBER_END).fill_null(False).to_numpy()
+        self.with_comma[is_typed] = self.with_point[is_typed]
 
     def keep_as_text(self, columns: list[int]) -> None:
         """These are then read as an event's text is, with no units or thousands."""

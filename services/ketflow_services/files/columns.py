@@ -10,6 +10,9 @@ from ketflow_services.classifier.names import fold, matches, tidy
 from ketflow_services.files.notes import Notes, listed, quoted
 from ketflow_services.files.read_options import ReadOptions
 
+LABEL_NAMES = ("@@class@@", "label", "class")
+"""The first is Weka's, for the class of a folder of texts."""
+
 
 @dataclass(frozen=True)
 class ColumnRoles:
@@ -27,20 +30,27 @@ def assign_roles(
     options: ReadOptions,
     notes: Notes,
     *,
-    label_is_last: bool = False,
+    default_label: int | None = None,
+    words: Set[int] = frozenset(),
     is_sparse: bool = False,
     only_features: Set[int] = frozenset(),
 ) -> ColumnRoles:
-    """`label_is_last` applies where no column is called `label`, and the user names none."""
+    """`default_label` applies where the user names no label, unless that column has another part.
+
+    `words` are columns that may be called `label` or `id` by chance.
+    """
     names = [tidy(name) or f"column {at + 1}" for at, name in enumerate(header)]
     ignored = {at for name in options.ignore for at in _find(names, name, "--ignore")}
     # These stand in an object of features, where `id` and `label` mean nothing special.
     outer = [f"{options.features}.{n}" if at in only_features else n for at, n in enumerate(names)]
-    if label_is_last and options.label in (None, "label") and not matches(names, "label"):
-        label = _last_as_label(names, options, notes)
+    if options.label is None and default_label is not None:
+        label = _as_label(names, default_label, options, notes)
+    elif options.label is None and words:
+        label = None
+        notes.add("last", "no attribute is plainly the label; --label names one")
     else:
-        label = _find_one(outer, options.label, "label", ignored)
-    row_id = _find_one(outer, options.id, "id", ignored | {label})
+        label = _find_one(outer, options.required_label, "label", ignored)
+    row_id = _find_one(outer, options.id, "id", {*ignored, *words, label})
     if label is not None and label == row_id:
         raise InputError(f"column {quoted(names[label])} cannot be both the label and the id")
 
@@ -75,16 +85,15 @@ def assign_roles(
     return ColumnRoles(features, label, row_id, _declared_types(list(positions), options))
 
 
-def _last_as_label(names: list[str], options: ReadOptions, notes: Notes) -> int | None:
+def _as_label(names: list[str], at: int, options: ReadOptions, notes: Notes) -> int | None:
     """Unless it has another part, as in a file of unlabelled rows for a loaded model."""
-    last = len(names) - 1
     taken = [options.id or "id", options.time, options.weight, *options.ignore]
-    if fold(names[last]) in {fold(name) for name in (*taken, *options.known_features) if name}:
+    if fold(names[at]) in {fold(name) for name in (*taken, *options.known_features) if name}:
         return None
-    if fold(names[last]) != "class":
-        message = f"the label is the last column, {quoted(names[last])}; --label names another"
-        notes.add("last", message)
-    return last
+    if fold(names[at]) not in LABEL_NAMES:
+        column = "the last column" if at == len(names) - 1 else f"column {at + 1}"
+        notes.add("last", f"the label is {column}, {quoted(names[at])}; --label names another")
+    return at
 
 
 def _declared_types(features: list[str], options: ReadOptions) -> dict[int, str]:

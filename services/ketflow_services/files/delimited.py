@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from operator import itemgetter
 
@@ -28,20 +29,23 @@ def read_delimited(
     options: ReadOptions,
     notes: Notes,
     read_again: Callable[[], Iterator[LineChunk]] | None,
+    *,
+    is_sheet: bool = False,
 ) -> Iterator[TableBatch]:
     """`read_again` gives the same content from its start, where the source allows that."""
-    header, parts = _split(chunks, options, notes)
-    whole_file = (lambda: _split(read_again(), options, notes)[1]) if read_again else None
-    reader = _RowReader(header, options, notes, whole_file)
+    split = partial(_split, options=options, notes=notes, is_sheet=is_sheet)
+    header, parts = split(chunks)
+    whole_file = (lambda: split(read_again())[1]) if read_again else None
+    reader = _RowReader(header, options, notes, whole_file, is_sheet=is_sheet)
     for rows in parts:
         yield from reader.read(rows)
     yield from reader.finish()
 
 
 def _split(
-    chunks: Iterator[LineChunk], options: ReadOptions, notes: Notes
+    chunks: Iterator[LineChunk], options: ReadOptions, notes: Notes, *, is_sheet: bool
 ) -> tuple[HeaderLine, Iterator[SplitRows]]:
-    texts = decode(chunks)
+    texts = decode(chunks, ', which Excel calls "CSV UTF-8"')
     head: list[str] = []
 
     def head_lines() -> Iterator[str]:
@@ -50,17 +54,18 @@ def _split(
             head.extend(lines)
             yield from lines
 
-    header = find_header(head_lines(), options)
-    if options.header and (title := "".join(head[: header.first_line - 1]).strip()):
-        message = f"the header is on line {header.first_line}; skipped {quoted(title)} above it"
-        notes.add("title", message)
+    header = find_header(head_lines(), options, is_sheet=is_sheet)
+    if title := "".join(head[: header.first_line - 1]).strip():
+        where = f"{header.noun} is on line {header.first_line}"
+        notes.add("title", f"{where}; skipped {quoted(title)} above it")
     below = chain(["".join(head[header.last_line :])], texts)
-    return header, Splitter(header, notes).split(below)
+    return header, Splitter(header, notes, is_sheet=is_sheet).split(below)
 
 
 def _roles(header: HeaderLine, options: ReadOptions, notes: Notes) -> ColumnRoles:
     try:
-        return assign_roles(header.names, options, notes, label_is_last=header.is_data)
+        last = len(header.names) - 1 if header.is_data else None
+        return assign_roles(header.names, options, notes, default_label=last)
     except InputError as error:
         names, by_position = header.names, (options.label or "").isdigit()
         if options.header and (header.has_number or by_position or len(set(names)) < len(names)):
@@ -78,8 +83,10 @@ class _RowReader:
         options: ReadOptions,
         notes: Notes,
         whole_file: Callable[[], Iterator[SplitRows]] | None,
+        *,
+        is_sheet: bool,
     ) -> None:
-        self._notes = notes
+        self._notes, self._is_sheet = notes, is_sheet
         self._roles = _roles(header, options, notes)
         self._marks = DecimalMarkFinder(options.decimal, header.separator)
         all_cells = (lambda: map(self._cells, whole_file())) if whole_file else None
@@ -116,11 +123,10 @@ class _RowReader:
 
     def _cells(self, rows: SplitRows) -> Cells:
         roles, columns = self._roles, rows.cells.get_columns()
-        cells = read_cells(
-            [columns[at].alias(name) for at, name in roles.features.items()],
-            rows.lines,
-            point_is_decimal=self._marks.mark == "point",
-        )
+        features = [columns[at].alias(name) for at, name in roles.features.items()]
+        cells = read_cells(features, rows.lines, point_is_decimal=self._marks.mark == "point")
+        if self._is_sheet:
+            cells.keep_typed_numbers(features)
         cells.keep_as_text([at for at, kind in roles.types.items() if kind in ("category", "text")])
         return cells
 

@@ -4,7 +4,7 @@ import datetime
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -15,11 +15,13 @@ import openpyxl
 from ketflow.errors import InputError
 from ketflow_services.classifier.names import matches
 from ketflow_services.files.batches import TableBatch
+from ketflow_services.files.cells import NUMBER_END
 from ketflow_services.files.chunks import CHUNK_BYTES, MAX_LINE_BYTES, LineChunk
 from ketflow_services.files.delimited import read_delimited
 from ketflow_services.files.header import MAX_TITLE_LINES
 from ketflow_services.files.notes import Notes, listed, quoted
 from ketflow_services.files.read_options import ReadOptions
+from ketflow_services.files.sheet_survey import SheetSurvey
 
 T = TypeVar("T")
 
@@ -29,7 +31,7 @@ MAX_INFLATION = 100
 """Apache POI's limit. Excel's own files unpack to about ten times their size."""
 _ALWAYS_UNPACKED = 16 << 20
 _FIRST_ROWS = 1000
-_ESCAPES = str.maketrans({'"': '""', "\n": " ", "\r": " "})
+_ESCAPES = str.maketrans({'"': '""', "\n": " ", "\r": " ", NUMBER_END: " "})
 
 # It warns of each thing that it would drop if the workbook were saved, and nothing is.
 warnings.filterwarnings("ignore", module="openpyxl")
@@ -41,11 +43,31 @@ def read_excel(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table
         load = partial(openpyxl.load_workbook, read_only=True, data_only=True, keep_links=False)
         with closing(_reading(partial(load, file))) as book:
             sheet = _choose(book.worksheets, options, notes)
+            survey = SheetSurvey()
+            with suppress(
+                InputError
+            ):  # The rows before any damage are read, and then it is raised.
+                _reading(partial(survey.read, sheet))
+            if survey.n_unsaved:
+                message = (
+                    f"formulas with no saved value count as missing: {survey.n_unsaved:,}, from "
+                    f"cell {quoted(survey.first_unsaved)} on; save the workbook with Excel"
+                )
+                notes.add("formulas", message)
+
+            def rows() -> Iterator[Sequence[object]]:
+                return survey.unmerged(_rows(sheet), options.label or "label")
+
             # A sheet leaves out a row's last cells if they are empty, so one row shows too little.
-            first_rows = islice(_rows(sheet), 0 if options.header else _FIRST_ROWS)
+            first_rows = islice(rows(), 0 if options.header else _FIRST_ROWS)
             width = max(map(len, first_rows), default=0)
-            chunks = partial(_chunks, sheet, width, "," if options.decimal == "comma" else ".")
-            yield from read_delimited(chunks(), options, notes, chunks)
+            yield from read_delimited(
+                _chunks(rows(), width),
+                options,
+                notes,
+                lambda: _chunks(rows(), width),
+                is_sheet=True,
+            )
 
 
 def _reading(step: Callable[[], T]) -> T:
@@ -110,15 +132,14 @@ def _rows(sheet: Any) -> Iterator[Sequence[object]]:
         raise InputError(f"the sheet has over {MAX_ROWS:,} rows, which is Excel's limit")
 
 
-def _chunks(sheet: Any, width: int, decimal_mark: str) -> Iterator[LineChunk]:
+def _chunks(rows: Iterator[Sequence[object]], width: int) -> Iterator[LineChunk]:
     """A line for each row, so that messages give the sheet's own row numbers."""
     lines: list[str] = []
     first, size = 1, 0
     try:
-        for row in _rows(sheet):
+        for row in rows:
             width = max(width, len(row))
-            cells = (_spell(cell, decimal_mark) for cell in row)
-            line = "\t".join(chain(cells, [""] * (width - len(row)))) if row else ""
+            line = "\t".join(chain(map(_spell, row), [""] * (width - len(row)))) if row else ""
             if len(line) > MAX_LINE_BYTES:
                 limit = f"{MAX_LINE_BYTES >> 20} MiB"
                 raise InputError(f"line {first + len(lines)} is over the limit of {limit}")
@@ -132,11 +153,11 @@ def _chunks(sheet: Any, width: int, decimal_mark: str) -> Iterator[LineChunk]:
     yield LineChunk("".join(lines).encode(), first)
 
 
-def _spell(cell: object, decimal_mark: str) -> str:
+def _spell(cell: object) -> str:
     if isinstance(cell, datetime.timedelta):
         cell = cell.total_seconds()
     if isinstance(cell, int | float):
-        return str(cell).replace(".", decimal_mark)
+        return f"{cell}{NUMBER_END}"
     if isinstance(cell, datetime.datetime):
         return cell.isoformat().removesuffix("T00:00:00")
     return "" if cell is None else f'"{str(cell).translate(_ESCAPES)}"'

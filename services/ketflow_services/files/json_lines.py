@@ -24,7 +24,7 @@ def read_json_lines(
     chunks: Iterator[LineChunk], options: ReadOptions, notes: Notes
 ) -> Iterator[LineBatch]:
     # A stream may start without labels, so a wrong name shows only once the file has ended.
-    named = [("--label", options.label), ("--id", options.id)]
+    named = [("--label", options.required_label), ("--id", options.id)]
     named += [("--time", options.time), ("--weight", options.weight)]
     named += [("--ignore", name) for name in options.ignore]
     unseen = [(flag, name) for flag, name in named if name]

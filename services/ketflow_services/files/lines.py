@@ -34,7 +34,7 @@ class Lines:
         return Lines(self.text[rows], self.numbers[rows])
 
 
-def decode(chunks: Iterable[LineChunk]) -> Iterator[str]:
+def decode(chunks: Iterable[LineChunk], hint: str = "") -> Iterator[str]:
     for data, first_line in chunks:
         try:
             yield data.decode()
@@ -44,7 +44,7 @@ def decode(chunks: Iterable[LineChunk]) -> Iterator[str]:
             line = first_line + good.count(b"\n")
             raise InputError(
                 f"line {line} is not UTF-8 text (byte 0x{data[error.start]:02x}); "
-                'save the file as UTF-8, which Excel calls "CSV UTF-8"'
+                f"save the file as UTF-8{hint}"
             ) from None
 
 
@@ -53,13 +53,30 @@ def read_lines(
 ) -> Iterator[Lines]:
     """`uncomment` is called where the text has the `mark` that may start a comment."""
     first = 1
-    for text in decode(chunks):
+    for text in decode(_cut_comments(chunk, uncomment) for chunk in chunks):
         lines = pl.Series(text.split("\n")[:-1], dtype=pl.String)
         lines = (uncomment(lines) if mark in text else lines).str.strip_chars()
         kept = np.flatnonzero((lines != "").to_numpy())
         if len(kept):
             yield Lines(lines.gather(kept), first + kept)
         first += len(lines)
+
+
+def _cut_comments(chunk: LineChunk, uncomment: Callable[[pl.Series], pl.Series]) -> LineChunk:
+    """End each comment at its first byte that is not UTF-8, since it may be in any encoding."""
+    if chunk.data.isascii():
+        return chunk
+    lines, starts = chunk.data.split(b"\n"), {}
+    for at, line in enumerate(lines):
+        try:
+            line.decode()
+        except UnicodeDecodeError as error:
+            starts[at] = line[: error.start].decode()
+    left = uncomment(pl.Series(list(starts.values()), dtype=pl.String))
+    for (at, start), code in zip(starts.items(), left, strict=True):
+        if code != start:
+            lines[at] = start.encode()
+    return chunk._replace(data=b"\n".join(lines))
 
 
 def parse_lines(parts: Iterable[Lines], parse: Callable[[Lines], T], step: int) -> Iterator[T]:

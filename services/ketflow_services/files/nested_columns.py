@@ -1,6 +1,6 @@
 """A typed table's columns, under the dotted names that the same rows would have as JSON events.
 
-Structs are taken apart here, as whole columns. Lists and maps are left to `flatten`, row by row.
+Structs are taken apart here, as whole columns. Lists, maps and Spark vectors go row by row.
 """
 
 from collections import Counter
@@ -17,10 +17,11 @@ from ketflow_services.classifier.names import fold
 from ketflow_services.files.columns import assign_roles
 from ketflow_services.files.notes import Notes, quoted
 from ketflow_services.files.read_options import ReadOptions
+from ketflow_services.files.spark_vectors import by_index, is_vector
 
 
 class Leaf(NamedTuple):
-    """A column, or a field of one, that is not a struct."""
+    """A column, or a field of one, that is not a struct other than a Spark vector."""
 
     path: str
     values: pl.Expr
@@ -73,9 +74,13 @@ class NestedColumns:
                 "rename one, or --ignore both"
             )
         self.roles = assign_roles(names, options, notes, only_features=inner)
+        features = self.roles.features.items()
+        self._vectors = [name for at, name in features if is_vector(self.leaves[at].dtype)]
 
     def flatten(self, row: dict[str, Any]) -> dict[str, Any]:
-        if self._root and self._root.dtype == pl.Map:
+        for name in self._vectors:
+            row[name] = by_index(row[name], name) if row[name] else {}
+        if self._root and (self._root.dtype == pl.Map or self._root.path in self._vectors):
             row = (row.pop(self._root.path) or {}) | row
         if len(flat := flatten(row, self._skipped)) > MAX_FEATURES:
             raise InputError(f"there are {len(flat)} features; the limit is {MAX_FEATURES}")
@@ -92,6 +97,10 @@ class NestedColumns:
             if dtype.key.is_nested():
                 raise unreadable(path, dtype)
             return pl.Map(dtype.key, self.plain_type(path, dtype.value, depth + 1))
+        if is_vector(dtype) and depth > 1:
+            raise InputError(
+                f"column {quoted(path)} has Spark vectors in a list or map; --ignore it"
+            )
         if isinstance(dtype, pl.Struct):
             fields = dtype.to_schema().items()
             return pl.Struct({k: self.plain_type(f"{path}.{k}", v, depth + 1) for k, v in fields})
@@ -111,9 +120,11 @@ class NestedColumns:
                 is_left = ~pl.element().struct.field("key").is_in(keys)
                 left = values.map.entries().list.filter(is_left).list.to_map()
                 column = column._replace(values=left)
+        if is_vector(dtype) and self._use_ignore(path):
+            return
         if dtype in (pl.Struct, pl.Map) and fold(path) == fold(self._options.features):
             self._root = column
-        if dtype != pl.Struct:
+        if dtype != pl.Struct or is_vector(dtype):
             yield from (column, *entries)
             return
         is_ignored = self._use_ignore(path)

@@ -31,3 +31,9 @@ class ReadOptions:
     worksheet: str | None = None
     features: str = "features"
     """The struct or map of a Parquet file that holds its features, if it has one of this name."""
+    needs_label: bool = False
+    """Whether a table with no label column is an error, also where the user named none."""
+
+    @property
+    def required_label(self) -> str | None:
+        return self.label or ("label" if self.needs_label else None)

@@ -14,7 +14,7 @@ import polars as pl
 
 from ketflow.errors import InputError
 from ketflow_services.files.chunks import MAX_LINE_BYTES
-from ketflow_services.files.header import HeaderLine
+from ketflow_services.files.header import HeaderLine, with_bare_quotes
 from ketflow_services.files.notes import Notes
 
 csv.field_size_limit(MAX_LINE_BYTES)
@@ -40,8 +40,9 @@ class SplitRows:
 class Splitter:
     """Splits the text below the header, run by run."""
 
-    def __init__(self, header: HeaderLine, notes: Notes) -> None:
+    def __init__(self, header: HeaderLine, notes: Notes, *, is_sheet: bool) -> None:
         self._has_blanks = header.separator == " "
+        self._is_bare_tsv = header.is_data and header.separator == "\t" and not is_sheet
         header = replace(header, separator="\t") if self._has_blanks else header
         self._header, self._notes = header, notes
         self._names = header.names
@@ -61,6 +62,7 @@ class Splitter:
         """The rows that end in each text. A bad row raises after the rows before it."""
         for text in filter(None, texts):
             text = _with_tabs(text) if self._has_blanks else text
+            text = with_bare_quotes(text) if self._is_bare_tsv else text
             text, self._open_record = self._open_record + text, ""
             if (cells := self._split_with_polars(text)) is None:
                 yield from self._split_with_csv(text)
@@ -127,19 +129,30 @@ class Splitter:
         width = len(self._names)
         if len(row) == width:
             return row
+        filled = list(filter(str.strip, row))
+        if self._is_bare_tsv and len(filled) == width and not self._header.ends_in_separator:
+            return filled  # Tabs were doubled to line the columns up.
         if len(row) < self._header.width or "".join(row[width:]).strip():
-            separator = " " if self._has_blanks else self._header.separator
-            fix = f"put quotes around a cell that holds {separator!r}"
-            if len(row) < width:
-                fix = "give every column a cell, even an empty one"
-            elif not self._header.is_data:
-                fix += ", or name every column"
-            first = "the first row" if self._header.is_data else "the header"
             raise InputError(
-                f"line {self._line} has {len(row)} cell{'s' * (len(row) > 1)}, but {first} on "
-                f"line {self._header.first_line} has {width}; {fix}"
+                f"line {self._line} has {len(row)} cell{'s' * (len(row) > 1)}, but "
+                f"{self._header.noun} on line {self._header.first_line} has {width}; "
+                f"{self._advice(row)}"
             )
         return (row + [""] * width)[:width]
+
+    def _advice(self, row: list[str]) -> str:
+        header, is_short = self._header, len(row) < len(self._names)
+        if self._is_bare_tsv and "\t\t" in (header.text if is_short else "\t".join(row)):
+            return "put one tab between cells, since two in a row make an empty cell"
+        if is_short:
+            one_line = ", and keep each row on one line" * self._is_bare_tsv
+            return f"give every column a cell, even an empty one{one_line}"
+        if header.is_data and header.ends_in_separator:
+            return "if the last column is only empty in the first rows, name the label with --label"
+        fix = (
+            f"put quotes around a cell that holds {' ' if self._has_blanks else header.separator!r}"
+        )
+        return fix if header.is_data else f"{fix}, or name every column"
 
     def _unclosed_quote(self) -> InputError:
         return InputError(

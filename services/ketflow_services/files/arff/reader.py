@@ -15,7 +15,7 @@ from ketflow_services.files.arff.rows import Values, split_rows
 from ketflow_services.files.arff.tokens import uncomment
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.chunks import LineChunk
-from ketflow_services.files.columns import assign_roles
+from ketflow_services.files.columns import LABEL_NAMES, ColumnRoles, assign_roles
 from ketflow_services.files.ids_and_labels import IdLabelReader
 from ketflow_services.files.lines import BadLine, Lines, parse_lines, read_lines, refuse
 from ketflow_services.files.notes import Notes, quoted
@@ -31,22 +31,50 @@ def read_arff(
     attributes, parts = read_header(read_lines(chunks, "%", uncomment))
     if (first := next(parts, None)) is None:
         return
-    is_sparse = len(attributes) > MAX_FILLED and first.text[0].startswith("{")
-    table = _Table(attributes, options, notes, is_sparse=is_sparse)
+    has_sparse_rows = first.text[0].startswith("{")
+    is_sparse = len(attributes) > MAX_FILLED and has_sparse_rows
+    names, words = [each.name for each in attributes], _words(attributes, has_sparse_rows)
+    label = _default_label(attributes, words)
+    roles = assign_roles(
+        names, options, notes, default_label=label, words=words, is_sparse=is_sparse
+    )
+    table = _Table(attributes, roles, options, notes, is_sparse=is_sparse)
     step = _CELLS_PER_BATCH // (MAX_FILLED if is_sparse else len(attributes)) + 1
     for values, numbers in parse_lines(chain([first], parts), table.parse, step):
         yield from table.batch(values, numbers)
 
 
+def _words(attributes: list[Attribute], has_sparse_rows: bool) -> set[int]:
+    """Weka's StringToWordVector writes the class, and then a numeric attribute for each word."""
+    if has_sparse_rows or attributes[0].name == LABEL_NAMES[0]:
+        return {at for at, each in enumerate(attributes) if each.type == "numeric"}
+    return set()
+
+
+def _default_label(attributes: list[Attribute], words: set[int]) -> int | None:
+    others = [at for at in range(len(attributes)) if at not in words]
+    nominals = [at for at in others if attributes[at].type == "nominal"]
+    for group, wanted in ((nominals, LABEL_NAMES), (others, ["label"])):
+        for name in wanted:
+            for found in matches([attributes[at].name for at in group], name):
+                return group[found]
+    if (last := len(attributes) - 1) not in words:
+        return last
+    return 0 if nominals == [0] else None
+
+
 class _Table:
     def __init__(
-        self, attributes: list[Attribute], options: ReadOptions, notes: Notes, *, is_sparse: bool
+        self,
+        attributes: list[Attribute],
+        roles: ColumnRoles,
+        options: ReadOptions,
+        notes: Notes,
+        *,
+        is_sparse: bool,
     ) -> None:
-        self._attributes, self._is_sparse = attributes, is_sparse
+        self._attributes, self._roles, self._is_sparse = attributes, roles, is_sparse
         names = [each.name for each in attributes]
-        self._roles = roles = assign_roles(
-            names, options, notes, label_is_last=True, is_sparse=is_sparse
-        )
         has_classes = roles.label is not None and attributes[roles.label].type != "numeric"
         self._reader = IdLabelReader(options, notes, is_typed=False, has_nulls=has_classes)
         self._keeps_weights = options.weight is None
