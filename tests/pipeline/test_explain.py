@@ -1,11 +1,15 @@
 """Reasons in what the pipeline writes, and not in what it keeps."""
 
 import json
+from io import BytesIO
+from types import SimpleNamespace
 
+import fastavro
 import pytest
 
 from ketflow_services.classifier.events import SOURCE_HEADER, Record
 from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.serve.avro_output import SCHEMA, AvroOutput
 from ketflow_services.settings import Settings
 from tests.support.command import ketflow
 from tests.support.events import as_records, labelled_events, outputs, parsed, untidy_events
@@ -78,3 +82,13 @@ def test_a_sets_member_is_named_and_cut_short(member):
     (*_, last) = parsed(Pipeline(Settings(explain=1)).process(as_records(events)))
     (reason,) = last["reasons"]
     assert (reason["field"], list(reason["words"])) == ("order.tags", [member[:100]])
+
+
+def test_avro_output_carries_the_reasons():
+    frame, labels = tickets(300)
+    events = [{"text": text, "label": int(y)} for text, y in zip(frame.text, labels, strict=True)]
+    message = Pipeline(EXPLAIN).process(as_records(events)).predictions.messages()[-1]
+    written = AvroOutput(SimpleNamespace(register=lambda *_: 1), "predictions")(message)
+    found = fastavro.schemaless_reader(BytesIO(written[5:]), SCHEMA)
+    assert found["reasons"][0] == json.loads(message)["reasons"][0]
+    assert found["reasons"][0]["words"]
