@@ -21,7 +21,7 @@ from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.monitoring.history import COLUMNS
 from ketflow_services.monitoring.server import serve_http
 from ketflow_services.monitoring.telemetry import Telemetry
-from ketflow_services.serve.context import Every
+from ketflow_services.serve.context import CHECK_SECONDS, Every
 from ketflow_services.settings import Settings
 
 CLIENT = """
@@ -75,7 +75,7 @@ def measure(records: list[Record], batch_size: int, seconds: float) -> tuple[flo
         client.stdout.readline()
         deadline = time.monotonic() + seconds
         process, thread = time.process_time(), time.thread_time()
-        log_check = Every(1)
+        log_check = Every(CHECK_SECONDS)
         for chunk in cycle(batches):
             start = time.thread_time()
             batch = pipeline.process(chunk)

@@ -72,7 +72,7 @@ def story(rng):
     return healthy, np.concatenate([*stretches, np.full(20_000, healthy)]), [*alarms, end], end
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(24), 111])
 def test_a_verdict_is_right_or_not_known(seed):
     rng = np.random.default_rng(seed)
     healthy, chances, alarms, end = story(rng)

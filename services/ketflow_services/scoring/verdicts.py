@@ -167,7 +167,10 @@ def _compare(rows: LabelRows, healthy: float) -> tuple[bool, float, int] | None:
         if may_be_lower and accuracy.high < floor:
             return False, accuracy.value, n_labels
         if accuracy.value < floor:
-            may_be_good &= accuracy.high >= healthy - _LEVEL_MARGIN
+            is_noise = n_labels < _FEWEST_FOR_GOOD and accuracy.high >= healthy - _LEVEL_MARGIN
+            may_be_good &= is_noise and (
+                n_labels < _DIP_LABELS or accuracy.value >= healthy - LIMIT
+            )
         elif may_be_good and n_labels >= _FEWEST_FOR_GOOD and accuracy.low >= healthy - LIMIT:
             return True, accuracy.value, n_labels
         elif n_labels >= _FEWEST_AGAINST_LOWER:

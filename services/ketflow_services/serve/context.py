@@ -28,6 +28,8 @@ from ketflow_services.settings import Settings
 log = logging.getLogger(__name__)
 
 
+CHECK_SECONDS = 2
+"""Between the self-checks that the log gets."""
 _TOPIC_CHECK_SECONDS = 60
 
 
@@ -67,7 +69,7 @@ class ServiceContext:
     is_computing: bool = False
     as_output: Callable[[bytes], bytes] | None = None
     """Turns a prediction into the output's format, where that is not JSON."""
-    _review: Every = field(default_factory=lambda: Every(1))
+    _review: Every = field(default_factory=lambda: Every(CHECK_SECONDS))
     _topic_check: Every = field(default_factory=lambda: Every(_TOPIC_CHECK_SECONDS))
     _probe: Every = field(default_factory=lambda: Every(2))
 
