@@ -12,6 +12,7 @@ COMMANDS = (
     "run events.jsonl",
     "run events.jsonl --field kind=category",
     "run events.jsonl --positive 1 --flag-share 0.1 --explain 3",
+    "run words.jsonl --explain 3",
     "run events.jsonl --shots 64 --gradient spsa",
     "quanvolve bytes.npy --out rows.parquet",
     "quanvolve floats.npy --out maps.npz --shots 64",
@@ -19,7 +20,10 @@ COMMANDS = (
 
 
 def write_inputs(folder: Path) -> None:
-    """Images of two pixel types, and enough events to fill the replay memory, with a drift."""
+    """Images of two pixel types, and enough events to fill the replay memory, with a drift.
+
+    Other events have a word that decides their label, so that its shift of the angles grows large.
+    """
     rng = np.random.default_rng(0)
     with (folder / "events.jsonl").open("w") as file:
         for at in range(16_000):
@@ -28,6 +32,10 @@ def write_inputs(folder: Path) -> None:
             event = {"x": x, "y": x if at % 9 else None, "kind": "abc"[at % 3]}
             event["note"] = f"some words about order {at % 50}"
             print(json.dumps(event | {"label": label if at % 2 else None}), file=file)
+    with (folder / "words.jsonl").open("w") as file:
+        for label in rng.integers(2, size=3000).tolist():
+            note = "some words" + " urgent" * label
+            print(json.dumps({"note": note, "label": label}), file=file)
     images = rng.integers(256, size=(4, 12, 12), dtype=np.uint8)
     np.save(folder / "bytes.npy", images)
     np.save(folder / "floats.npy", images / 255)

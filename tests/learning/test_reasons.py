@@ -1,6 +1,9 @@
 """Reasons, against what happens when a field is left out."""
 
 import math
+import random
+from dataclasses import astuple
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -106,6 +109,97 @@ def test_words_and_members_are_named_and_a_missing_field_adds_nothing():
     assert next(iter(words["mail.body"])) == "login"
     assert next(iter(words["tags"])) in {"Gift card", "gift", "card"}
     assert words["tags"].keys() == {"web", "Gift card", "gift", "card"}
+
+
+def with_causes(n_rows):
+    """A tag, a word and a country that only fraud has, each in some of its rows."""
+    rng, rows, labels = random.Random(0), [], []
+    for _ in range(n_rows):
+        labels.append(is_fraud := rng.random() < 0.3)
+        tag, word, country = (is_fraud and rng.random() < 0.6 for _ in range(3))
+        rows.append(
+            {
+                "tags": rng.sample(["web", "app", "new", "old"], 2) + ["bad"] * tag,
+                "note": " ".join(rng.sample(["aa", "bb", "cc", "dd", "ee"], 3) + ["prize"] * word),
+                "country": "xx" if country else rng.choice(["no", "se", "dk"]),
+                "amount": rng.gauss(is_fraud, 1),
+                "noise": rng.gauss(0, 1),
+                "shop": rng.choice("abc"),
+            }
+        )
+    return rows, labels
+
+
+def causes(row):
+    found = "bad" in row["tags"], "prize" in row["note"], row["country"] == "xx"
+    return set(compress(["tags", "note", "country"], found))
+
+
+@pytest.fixture(scope="module", params=[900, 5000])
+def fraud(request):
+    """A model, and later rows with a cause that it predicts as fraud."""
+    rows, labels = with_causes(request.param + 1000)
+    model = HybridQuantumClassifier()
+    model.learn_many(rows[:-1000], labels[:-1000])
+    return model, [row for row in rows[-1000:] if causes(row) and model.predict_one(row)]
+
+
+@pytest.mark.parametrize("n_causes", [1, 2, 3])
+def test_causes_that_are_each_enough_are_the_top_reasons(fraud, n_causes):
+    model, rows = fraud
+    rows = [row for row in rows if len(causes(row)) == n_causes]
+    found = model.predict_outcome(rows, explain=3).reasons
+    tops = [list(named(found, at))[:n_causes] for at in range(len(rows))]
+    assert len(rows) > 50
+    assert np.mean([set(top) == causes(row) for top, row in zip(tops, rows, strict=True)]) >= 0.9
+    for at, row in enumerate(rows):
+        given, in_full = named(found, at), model.explain_one(row)
+        assert given == pytest.approx({name: in_full[name] for name in given}, abs=1e-3)
+
+
+def test_a_strong_word_has_the_size_that_it_adds_to_its_row_or_alone(fraud):
+    model, rows = fraud
+    errors = []
+    for row in (row for row in rows if "tags" in causes(row)):
+        alone = {name: row[name] for name in row.keys() - (causes(row) - {"tags"})}
+        expected = [
+            log_odds(model, each, True) - log_odds(model, each | {"tags": row["tags"][:-1]}, True)
+            for each in (row, alone)
+        ]
+        word, size = next(iter(model.explain_words(row)["tags"].items()))
+        assert (word, size > 0) == ("bad", True)
+        errors.append(min(abs(size - each) for each in expected))
+    assert np.quantile(errors, 0.9) < 1.5  # of about 8
+
+
+def test_a_strong_word_counts_against_another_class(fraud):
+    model, rows = fraud[0].serving_copy(), [row for row in fraud[1] if causes(row) == {"note"}]
+    model.set_decision(False, threshold=0)
+    assert max(model.explain_words(row)["note"]["prize"] for row in rows) < -2
+
+
+def test_two_strong_words_of_one_text_are_both_named():
+    rng = np.random.default_rng(0)
+    labels = rng.random(3000) < 0.3
+    strong = labels[:, None] & (rng.random((3000, 2)) < 0.5)
+    rows = [{"text": " ".join(["hi", "all", *compress(["prize", "claim"], has)])} for has in strong]
+    model = HybridQuantumClassifier()
+    model.learn_many(rows, labels)
+    words = model.explain_words({"text": "hi all prize claim"})["text"]
+    assert min(words["prize"], words["claim"]) > 3
+
+
+def test_reasons_with_several_causes_do_not_depend_on_the_pieces():
+    rows, labels = with_causes(1500)
+    labels = [None if at % 4 == 1 else label for at, label in enumerate(labels)]
+    found = []
+    for step in (1500, 7):
+        model, parts = HybridQuantumClassifier(), []
+        for at in range(0, 1500, step):
+            each = model.process_many(rows[at : at + step], labels[at : at + step], explain=3)
+            parts += zip(*map(np.ndarray.tolist, astuple(each.reasons)[:4]), strict=True)
+        found.append(parts)
+    assert found[0] == found[1]
 
 
 def test_the_keys_of_a_bag_of_words_are_fields():

@@ -3,7 +3,8 @@
 A row's angles are a sum over its fields, so leaving one out takes a known shift from them. The
 circuit's gradient estimates the effect of every field at once. It misses large shifts, since a
 confident row lies near the top of a sinusoid, so a term for the curvature says how much more each
-field may add. The circuit is then run without each of the strongest few.
+field may add. The circuit is then run without each of the strongest few. `large_shifts` deals
+with fields and words that hide each other.
 """
 
 from typing import Any
@@ -19,8 +20,9 @@ from ketflow.compiled.simd import pointer
 from ketflow.data.columns import Kind
 from ketflow.hashing import KIND_MASK
 from ketflow.learning.reasons import SMALLEST, Contributions, Predicted, log_odds, strongest_fields
-from ketflow.learning.reuploading import kernels
+from ketflow.learning.reuploading import kernels, large_shifts
 from ketflow.learning.reuploading.calibration import Calibration
+from ketflow.learning.reuploading.large_shifts import LargeShifts
 from ketflow.learning.reuploading.network import AVERAGE, Network
 from ketflow.learning.reuploading.token_training import add_scaled, dot
 
@@ -57,19 +59,34 @@ def contributions(
     known = network.embedding.excerpt(tokens.ids)
     sparse = known.positions, tokens.heights * network.gains[0].take(tokens.groups), known.rows
     cells = rows.spans, rows.keys, first_tokens, tokens.starts, field_keys, index
-    fields, highest, words, parts = _estimate(cells, dense, sparse, pullback(upstream), curvatures)
+    slopes = pullback(upstream)
+    fields, highest, words, sizes, parts = _estimate(cells, dense, sparse, slopes, curvatures)
 
     checked = strongest_fields(rows.spans, fields, highest, decisions, n_checked)
-    shifted, inputs, copy_labels = _without_each(angles, checked, parts, labels, dense, sparse)
+    shifted, inputs, copy_labels = _without_each(angles, checked, parts[0], labels, dense, sparse)
     logits = kernels.affine(program.expectations(shifted), readout)
     without = calibration.probabilities(logits, inputs, copy_labels, n_classes)
     measured = fields.copy()
     priors = _measure(measured, checked, labels, decisions, probabilities, without, no_prior)
-    return Contributions(measured, _words(words, fields, highest, measured), priors, checked)
+    found = Contributions(measured, _words(words, fields, highest, measured), priors, checked)
+
+    def log_odds_at(copies: Floats, of_rows: Ints) -> Doubles:
+        logits = kernels.affine(program.expectations(copies), readout)
+        return _log_odds(calibration.without_prior(logits, n_classes), decisions[of_rows])
+
+    row, cell, is_word = large_shifts.find(rows.spans, sizes, fields, decisions)
+    if len(row):
+        shifts = _shifts(row, parts[is_word, cell], dense, sparse)
+        large = LargeShifts(row, cell, rows.keys[cell] & ~KIND_MASK, is_word > 0, shifts)
+        whole = _log_odds(no_prior, decisions)
+        hidden = large_shifts.correct(found, large, angles, whole, log_odds_at)
+        # These rows have a stronger reason than a slight prior after all.
+        priors[hidden[abs(priors[hidden]) < _NOTABLE_PRIOR]] = 0
+    return found
 
 
 def _words(words: Doubles, linear: Doubles, highest: Doubles, measured: Doubles) -> Doubles:
-    """Words are not checked. They get as much of the curvature as their field has shown."""
+    """Estimates, with as much of the curvature as each word's field has shown."""
     low, high = words
     if len(cells := np.flatnonzero(high > low)):
         firsts = np.flatnonzero(highest)  # Only a field's first cell has a value.
@@ -133,21 +150,25 @@ def _estimate(
     sparse: _Sparse,
     slopes: Floats,
     curvatures: Floats,
-) -> tuple[Doubles, Doubles, Doubles, Ints]:
-    """By cell: fields' estimates without and with curvature, both for words, and `_shift`'s parts.
+) -> tuple[Doubles, Doubles, Doubles, Floats, Ints]:
+    """By cell: fields' estimates without and with curvature, and both for words. Then, for fields
+    and for words, the squared length of the shift, and `_shift`'s parts.
 
     Each row is walked backwards, since a cell's tokens end where the next one's begin.
     """
     spans, keys, first_tokens, starts, fields, index = cells
     by_field, highest, by_word = np.zeros(len(keys)), np.zeros(len(keys)), np.zeros((2, len(keys)))
-    parts, terms, width = np.empty((len(keys), 3), np.int64), _terms(dense, sparse), slopes.shape[1]
+    sizes, parts = np.zeros((2, len(keys)), np.float32), np.empty((2, len(keys), 3), np.int64)
+    terms, width = _terms(dense, sparse), slopes.shape[1]
 
-    def loss(row: int, field: int, start: int, stop: int) -> Any:
+    def loss(row: int, cell: int, is_word: int, field: int, start: int, stop: int) -> Any:
         linear = squares = simd.splat(0)
         for lane in range(0, width, simd.LANES):
             shift = _shift(row, field, start, stop, lane, terms)
             slope = simd.load_first(slopes, row * width + lane, width - lane)
             linear, squares = simd.fma(slope, shift, linear), simd.fma(shift, shift, squares)
+        sizes[is_word, cell], parts[is_word, cell, 0] = simd.total(squares), field
+        parts[is_word, cell, 1], parts[is_word, cell, 2] = start, stop
         return simd.total(linear), simd.total(simd.fma(squares, curvatures[row], linear))
 
     for row in range(len(spans)):
@@ -157,15 +178,30 @@ def _estimate(
             if first >= 0 and keys[cell] & KIND_MASK == Kind.WORD:  # the first of its field
                 for word in range(first, token):
                     own = cell + word - first
-                    by_word[0, own], by_word[1, own] = loss(row, -1, word, word + 1)
+                    by_word[0, own], by_word[1, own] = loss(row, own, 1, -1, word, word + 1)
             token = first if first >= 0 else token
             if cell == spans[row, 0] or keys[cell - 1] & ~KIND_MASK != field:
                 at -= 1  # most often the field before, which saves a search
                 if at < 0 or fields[at] != field:
                     at = index[probe(index, fields, field)]
-                parts[cell, 0], parts[cell, 1], parts[cell, 2] = at, token, end
-                (by_field[cell], highest[cell]), end = loss(row, at, token, end), token
-    return by_field, highest, by_word, parts
+                (by_field[cell], highest[cell]), end = loss(row, cell, 0, at, token, end), token
+    return by_field, highest, by_word, sizes, parts
+
+
+@kernel
+def _shifts(rows: Ints, parts: Ints, dense: _Dense, sparse: _Sparse) -> Floats:
+    terms, width = _terms(dense, sparse), dense[1].shape[1]
+    shifts = np.empty((len(rows), width), np.float32)
+    for at, row in enumerate(rows):
+        for lane in range(0, width, simd.LANES):
+            shift = _shift(row, parts[at, 0], parts[at, 1], parts[at, 2], lane, terms)
+            simd.store_first(shifts, at * width + lane, shift, width - lane)
+    return shifts
+
+
+@kernel
+def _log_odds(probabilities: Doubles, labels: Ints) -> Doubles:
+    return np.array([log_odds(probabilities, row, labels[row]) for row in range(len(labels))])
 
 
 @kernel
