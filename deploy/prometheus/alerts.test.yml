@@ -136,13 +136,17 @@ tests:
               description: The model has been under its healthy level for half an hour.
               runbook: docs/monitoring.md#ketflownotrecovered
 
-  - name: a first timeout is nothing learned, and not a lack of labels
+  - name: an hour with no label is nothing learned, though a model was loaded
     interval: 1m
     input_series:
-      - {series: 'ketflow_model_version{job="a", role="all"}', values: 0x90}
+      - {series: 'ketflow_model_version{job="a", role="all"}', values: 15x90}
+      - {series: 'ketflow_labels_total{job="a", role="all", outcome="learned"}', values: 0x90}
+      - {series: 'ketflow_labels_total{job="quiet-frozen", role="all", outcome="learned"}', values: 0x90}
+      - {series: 'ketflow_labels_total{job="quiet-frozen", role="all", outcome="frozen"}', values: 0+1x90}
+      - {series: 'ketflow_events_total{job="quiet-frozen", role="all", kind="event"}', values: 1+10x90}
       - {series: 'ketflow_events_total{job="a", role="all", kind="event"}', values: 1+10x90}
       - {series: 'ketflow_problem{job="a", kind="no_label"}', values: 0x90}
-      - {series: 'ketflow_model_version{job="quiet-idle", role="all"}', values: 0x90}
+      - {series: 'ketflow_labels_total{job="quiet-idle", role="all", outcome="learned"}', values: 0x90}
       - {series: 'ketflow_events_total{job="quiet-idle", role="all", kind="event"}', values: 0x90}
     alert_rule_test:
       - {alertname: KetflowNoLabels, eval_time: 80m}
@@ -151,7 +155,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: a, severity: info}
             exp_annotations:
-              description: Events have come for an hour, and the model has not been trained yet.
+              description: Events have come for an hour, and no label has joined one.
               runbook: docs/monitoring.md#ketflownothinglearned
 
   - name: lag adds up over scorers, and is left alone while it shrinks

@@ -115,16 +115,17 @@ groups:
           description: The model has been under its healthy level for half an hour.
           runbook: docs/monitoring.md#ketflownotrecovered
 
+      # Also with a loaded model, and after a restart.
       # That is as expected while the first labels, or the first --label-timeout, are awaited.
       - alert: KetflowNothingLearned
         expr: |
-          max by (job) (ketflow_model_version{role!="scorer"}) == 0
+          sum by (job) (ketflow_labels_total{role!="scorer"}) == 0
           and sum by (job) (ketflow_events_total{kind="event"}) > 0
         for: 1h
         labels:
           severity: info
         annotations:
-          description: Events have come for an hour, and the model has not been trained yet.
+          description: Events have come for an hour, and no label has joined one.
           runbook: docs/monitoring.md#ketflownothinglearned
 
   - name: ketflow-service

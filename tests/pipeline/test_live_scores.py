@@ -39,7 +39,7 @@ def frozen(model, role="all", **settings):
 
 
 def verdict(pipeline):
-    return pipeline.scores.judgement(pipeline.join.n_events)
+    return pipeline.scores.judgement()
 
 
 def test_the_window_grows_to_hold_a_class_of_two_in_a_thousand(model):
@@ -121,6 +121,33 @@ def test_accuracy_that_holds_while_the_rare_class_is_lost_has_not_held(model):
     assert pipeline.process(as_records(events)).alerts
     found = verdict(pipeline)
     assert (found.verdict, found.reason) == ("lower", "rare_class") and found.latest > 0.96
+
+
+def test_a_rare_class_that_slides_away_with_no_alarm_has_not_held(model):
+    pipeline, said = frozen(model), []
+    for seed, separation in enumerate((4, 4, 3.3, 2.6, 2, 2), 1):
+        pipeline.process(as_records(rare_events(10_000, 0.01, seed, separation)))
+        said.append(verdict(pipeline))
+    assert not pipeline.scores.verdicts.state.episodes
+    assert said[1].verdict == "held"
+    assert (said[-1].verdict, said[-1].reason) == ("lower", "rare_class")
+
+
+def test_a_rare_class_that_grows_rarer_is_ranked_no_worse(model):
+    pipeline = frozen(model)
+    pipeline.process(as_records(rare_events(10_000, 0.08, seed=1, separation=2)))
+    pipeline.process(as_records(rare_events(25_000, 0.01, seed=2, separation=2)))
+    assert verdict(pipeline).verdict == "held"
+
+
+def test_a_new_decision_rule_gets_a_level_of_its_own(model):
+    pipeline = frozen(model)
+    pipeline.process(as_records(rare_events(4000, 0.05, seed=1)))
+    before = verdict(pipeline)
+    pipeline = Pipeline.restore(pipeline.snapshot(), Settings(positive="fraud", flag_share=0.2))
+    pipeline.process(as_records(rare_events(6000, 0.05, seed=2)))
+    after = verdict(pipeline)
+    assert before.verdict == after.verdict == "held" and after.healthy < before.healthy - 0.05
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -77,6 +77,55 @@ def test_a_burst_of_early_labels_with_a_few_bad_ones_is_no_problem():
     )[0]
 
 
+def test_labels_have_not_stopped_while_a_large_batch_is_being_learned(monkeypatch):
+    service, seen = Service(), []
+    service.feed(EVENTS)
+    learn = service.pipeline.model.process_many
+
+    def scrape_and_learn(*arguments, **options):
+        seen.extend(found(service))
+        return learn(*arguments, **options)
+
+    monkeypatch.setattr(service.pipeline.model, "process_many", scrape_and_learn)
+    service.feed(EVENTS * 2, 6000)
+    assert "labels_stopped" not in seen
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda e: e | {"label": "ok"}, lambda e: e if e["label"] == "ok" else unlabelled([e])[0]],
+)
+def test_labels_that_turn_into_one_class_are_a_problem_until_another_comes(spoil):
+    service = Service()
+    service.feed(EVENTS + [spoil(each) for each in labelled_events(6500, seed=1)])
+    assert "labels are all 'ok'" in found(service)["one_class"]
+    assert service.pipeline.scores.judgement().verdict not in ("held", "recovered")
+    service.feed(EVENTS[:100])
+    assert "one_class" not in found(service)
+
+
+def test_a_run_of_2000_labels_is_no_problem():
+    service = Service()
+    service.feed(EVENTS + [e for e in labelled_events(4200, seed=1) if e["label"] == "ok"])
+    assert service.pipeline.scores.unusual_run() and "one_class" not in found(service)
+
+
+def test_a_feature_that_is_named_like_a_label_is_only_a_hint():
+    events = with_features(EVENTS[:500], target=lambda at: at % 2)
+    kinds, service = problems_along(unlabelled(events))
+    assert not kinds and "'features.target' looks like" in found(service)["nothing_learned"]
+
+
+def test_a_constant_or_an_id_may_be_dropped():
+    idle = with_features(EVENTS, debug=lambda _: 1, app=lambda _: "a b", uid=lambda at: f"u{at}x")
+    assert not problems_along(idle + EVENTS * 2, 777)[0]
+
+
+def test_ignoring_a_nested_field_does_not_hide_the_loss_of_its_namesake():
+    events = EVENTS + with_features(EVENTS, noise=lambda _: None)
+    assert problems_along(events, 1000, ignore=("billing.noise",))[0] == {"field_vanished"}
+
+
 def timed(events, start=0):
     return with_features(events, at=lambda at: 1_800_000_000 + start + at)
 

@@ -1,9 +1,12 @@
 """Which fields the events have had, and which of the usual ones they have lost."""
 
 from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
 
 from ketflow.arrays import Bools
-from ketflow.data.columns import MAX_FEATURES
+from ketflow.data.columns import MAX_FEATURES, Column, Kind
 from ketflow.data.table import Table
 from ketflow.hashing import KIND_MASK
 from ketflow_services.saved.snapshot import SavedPresence
@@ -16,7 +19,7 @@ class FieldPresence:
     """It follows the first `MAX_FEATURES` names. Another thread may read it."""
 
     def __init__(self, saved: SavedPresence | None = None) -> None:
-        self.state = saved or SavedPresence(0, {}, {}, [])
+        self.state = saved or SavedPresence(0, {}, {}, [], [])
 
     def watch(self, tables: Sequence[Table], is_event: Bools | None) -> None:
         """`is_event` leaves out the rows of events that have waited, which show the past."""
@@ -34,8 +37,9 @@ class FieldPresence:
 
     @property
     def vanished(self) -> list[str]:
-        """Usual fields that have had no value for a whole stretch, or since."""
-        return [name for name in self.state.missing if name not in self.state.n_cells]
+        """Usual fields that have had no value for a whole stretch, or since, but for constants."""
+        harmless = {*(name for name, _, _ in self.state.constants), *self.state.n_cells}
+        return [name for name in self.state.missing if name not in harmless]
 
     def never_seen(self, names: Sequence[str]) -> list[str]:
         """None before the first stretch has ended."""
@@ -50,7 +54,22 @@ class FieldPresence:
             name = names[key & ~KIND_MASK]
             if name in n_cells or len(n_cells) < MAX_FEATURES:
                 n_cells[name] = n_cells.get(name, 0) + count
+        self._watch_constants(rows)
         self.state.n_events += len(rows)
+
+    def _watch_constants(self, rows: Table) -> None:
+        state = self.state
+        if not state.n_events:
+            first = tuple({each.name: each for each in reversed(rows[:1].columns)}.values())
+            cells = zip(first, rows[:1].select(first)[0].tolist(), strict=True)
+            state.constants = [(name, int(kind), value) for (name, kind), value in cells]
+        if not state.constants:
+            return
+        values = rows.select(tuple(Column(name, Kind(kind)) for name, kind, _ in state.constants))
+        is_same = values == [value for _, _, value in state.constants]
+        if state.n_events >= STRETCH:
+            is_same |= np.isnan(values)
+        state.constants = list(compress(state.constants, is_same.all(axis=0)))
 
     def _end_stretch(self) -> None:
         state, known = self.state, self.state.is_usual

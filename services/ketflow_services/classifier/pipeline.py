@@ -31,7 +31,7 @@ from ketflow_services.classifier.models import model_from_bytes, open_model
 from ketflow_services.classifier.pairing import Pairing
 from ketflow_services.classifier.predictions import Predictions
 from ketflow_services.classifier.results import Alert, BatchResult, Counts, n_reported
-from ketflow_services.classifier.score_keeping import keep_scores
+from ketflow_services.classifier.score_keeping import keep_scores, task_of
 from ketflow_services.formats.schemas import Schemas
 from ketflow_services.saved.snapshot import (
     SNAPSHOT,
@@ -245,7 +245,9 @@ class Pipeline:
         self.counts.update(result.counts)
         has_late_rows = batch.waited and not self.frozen
         self.presence.watch(batch.rows, np.array(batch.is_event) if has_late_rows else None)
+        self.scores.set_task(task_of(self._rules.label, self.model), batch.first_position)
         keep_scores(self.scores, batch, result)
+        self.scores.n_events = self.join.n_events
         return result
 
     def _learn(self, batch: EventBatch, result: BatchResult) -> tuple[Outcome, Bools | slice]:
@@ -297,6 +299,7 @@ class Pipeline:
         self._make_decoder()
         self.store, self.join = store, LabelJoin(rules, store, join)
         self._pairing = Pairing(store, self.join.waiting, pairing)
+        self.scores.n_events = self.join.n_events
         self.scores.verdicts.given_level = rules.healthy_accuracy
 
     def _make_decoder(self) -> None:

@@ -3,12 +3,17 @@
 from bisect import bisect_right
 
 from ketflow.drift.reading import Reading
+from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.names import shortened
 from ketflow_services.classifier.results import BatchResult
-from ketflow_services.saved.live_scores import SavedEpisode
-from ketflow_services.scoring.classes import class_name
+from ketflow_services.saved.live_scores import SavedEpisode, SavedTask
+from ketflow_services.scoring.classes import class_name, score_key
 from ketflow_services.scoring.live import LiveScores
+
+
+def task_of(label: str, model: HybridQuantumClassifier) -> SavedTask:
+    return label, score_key(model.positive), model.threshold, model.flag_share
 
 
 def keep_scores(scores: LiveScores, batch: EventBatch, result: BatchResult) -> None:

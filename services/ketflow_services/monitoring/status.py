@@ -33,14 +33,14 @@ class Status:
         findings = self_check(pipeline, recent)
         if pipeline.role == "scorer":
             return cls(findings)
-        scores, n_events = pipeline.scores, pipeline.join.n_events
+        scores = pipeline.scores
         with scores.lock:
             return cls(
                 findings,
                 by_class=scores.by_class(),
                 positive=score_key(pipeline.model.positive),
-                judgement=scores.judgement(n_events),
+                judgement=scores.judgement(),
                 episodes=list(scores.verdicts.state.episodes),
                 n_alarms=scores.verdicts.state.n_alarms,
-                n_unscored=scores.n_unscored(n_events),
+                n_unscored=scores.n_unscored(),
             )

@@ -6,6 +6,9 @@ from ketflow_services.saved.scores import SavedClassCounts
 
 _Label = bool | int | float | str
 
+SavedTask = tuple[str, _Label | None, float | None, float | None]
+"""The label's field, the class to flag, the threshold and the share to flag."""
+
 
 class SavedLatestLabels(Struct):
     """Columns, by rising position."""
@@ -39,7 +42,8 @@ class SavedJudgement(Struct, frozen=True):
 
     verdict: str
     reason: str
-    """Why it is not known, or "rare_class" where that class and not accuracy is lower."""
+    """Why it is not known. With "lower", "rare_class" says that only that class is; with "held",
+    "no_level" says that the level was measured after the alarm."""
     healthy: float | None
     lowest: float | None
     latest: float | None
@@ -65,13 +69,38 @@ class SavedEpisode(Struct):
     """Set once the labels up to the next alarm have come."""
 
 
+class SavedLevel(Struct, frozen=True):
+    """A score over the events from `first` to `last`."""
+
+    measured: float
+    share: float
+    """For accuracy, the highest share of the commonest class that is no easier. For average
+    precision, the class's rate."""
+    first: int
+    last: int
+    weight: int
+    late_hits: int = 0
+    late_weight: int = 0
+    """Of the labels of those events that have come since."""
+
+
 class SavedVerdicts(Struct):
-    levels: list[tuple[int, float]]
-    """Each best accuracy so far, after the position at which it was measured."""
-    rare_class: tuple[_Label, float] | None
+    task: SavedTask | None
+    since: int
+    """The position at which the task last changed."""
+    levels: list[SavedLevel]
+    """Accuracies, each the best when it was measured."""
+    rare_class: tuple[_Label, SavedLevel] | None
     """A class too rare for accuracy to show its loss, and its healthy average precision."""
     episodes: list[SavedEpisode]
     n_alarms: int
+
+
+class SavedRuns(Struct):
+    label: _Label | None
+    length: int
+    n_changes: int
+    longest: list[tuple[_Label, int]]
 
 
 class SavedLiveScores(Struct):
@@ -81,9 +110,9 @@ class SavedLiveScores(Struct):
     predicted: list[_Label | None]
     first_classes: list[_Label]
     n_labels: int
-    arrivals: list[int]
-    """The positions of the latest labels to come."""
+    runs: SavedRuns
     lateness: list[int]
+    """Of the latest labels to come."""
     longest_wait: tuple[int, int]
     """In events, and the position at which it ended."""
     newest_at_step: int

@@ -100,6 +100,8 @@ class SavedPresence(Struct):
     is_usual: dict[str, bool]
     missing: list[str]
     """The usual fields that the last whole stretch lacked."""
+    constants: list[tuple[str, int, float]]
+    """The name, kind and value of each that has had one value, in all of the first stretch."""
 
 
 class SavedSnapshot(Struct):

@@ -34,6 +34,9 @@ class ClassWindow:
     n_own: int
     n_labels: int
     """Of all classes."""
+    first: int
+    last: int
+    """The positions that it covers."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,9 @@ class ClassHistory:
                 return self.newest if weight >= _COMPLETE * (self.newest + 1 - start) else position
         return position
 
-    def windows(self, lateness: int, since: int = 0) -> dict[Label, ClassWindow]:
+    def windows(
+        self, lateness: int, since: int = 0, only: Label | None = None
+    ) -> dict[Label, ClassWindow]:
         """Of the periods from `since` on that are settled, for all labels and for the class's.
 
         Newer periods hold only the quicker labels, and would flatter the class that has them.
@@ -103,6 +108,8 @@ class ClassHistory:
         sizes = [period.n_labels.total() for period in periods]
         windows, totals = {}, dict[tuple[int, int], ClassCounts]()
         for label, own_lateness in self._lateness.items():
+            if only not in (None, label):
+                continue
             settled = self.settled(max([lateness, *own_lateness]))
             first = last = sum(end <= settled + 1 for end in ends[: len(periods)])
             n_own = n_labels = 0
@@ -115,7 +122,8 @@ class ClassHistory:
             if n_labels:
                 if (first, last) not in totals:
                     totals[first, last] = ClassCounts.total(p.counts for p in periods[first:last])
-                windows[label] = ClassWindow(totals[first, last][label], n_own, n_labels)
+                span = starts[first], ends[last - 1] - 1
+                windows[label] = ClassWindow(totals[first, last][label], n_own, n_labels, *span)
         return windows
 
     def to_record(self) -> SavedClassHistory:

@@ -1,11 +1,13 @@
 """The labels of the latest events, in the order of those events."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ketflow.arrays import Bools, Doubles, Ints
+from ketflow.data.values import Label
 from ketflow.saved.container import require
 from ketflow_services.saved.live_scores import SavedLatestLabels
 from ketflow_services.scoring.pairs import Pairs
@@ -28,6 +30,16 @@ class LabelRows(NamedTuple):
 
     def take(self, rows: slice | Ints | Bools) -> "LabelRows":
         return LabelRows._make(column[rows] for column in self)
+
+    def last(self, n_rows: int) -> "LabelRows":
+        return self.take(slice(-n_rows, None))
+
+    def commonest(self) -> list[tuple[Label, float]]:
+        """The two classes with most rows, each with its share of the weight, the larger first."""
+        truths, total = self.labels[:, 0], self.weights.sum()
+        labels = [label for label, _ in Counter(truths.tolist()).most_common(2)]
+        shares = [(label, float(self.weights @ (truths == label) / total)) for label in labels]
+        return sorted(shares, key=lambda each: -each[1])
 
     def count_to(self, position: int) -> int:
         """How many rows lie at or before it."""
@@ -65,16 +77,18 @@ class LatestLabels:
         self.rows = _rows(saved.positions, saved.weights, saved.probabilities, labels)
         self._oldest, self._thinning = saved.oldest, saved.thinning
 
-    def add(self, pairs: Pairs) -> None:
-        scored = pairs.scored
-        labels = np.array([scored.truths, scored.predicted, scored.baselines], object).T
-        new = _rows(pairs.positions, pairs.weights, scored.probabilities, labels)
+    def add(self, new: LabelRows) -> None:
         if self._thinning or new.positions.min() < self._oldest:
             new = new.take(self._is_sampled(new.positions) & (new.positions >= self._oldest))
         rows = LabelRows._make(map(np.concatenate, zip(self.rows, new, strict=True)))
         if (rows.positions[1:] < rows.positions[:-1]).any():
             rows = rows.take(rows.positions.argsort(kind="stable"))
         self.rows = rows
+
+    def up_to(self, position: int) -> LabelRows:
+        """The rows of a sample also weigh for those that it leaves out."""
+        rows = self.rows.take(slice(self.rows.count_to(position)))
+        return rows._replace(weights=rows.weights << self._thinning)
 
     def trim(self, settled: int, newest: int) -> None:
         if (n_old := self.rows.count_to(settled) - KEPT) > 0:
@@ -103,6 +117,12 @@ class LatestLabels:
         """One position in `2**thinning`, evenly spread over events of any period."""
         limit = np.uint64((1 << 64 - self._thinning) - 1)
         return positions.astype(np.uint64) * _GOLDEN_RATIO <= limit
+
+
+def rows_of(pairs: Pairs) -> LabelRows:
+    scored = pairs.scored
+    labels = np.array([scored.truths, scored.predicted, scored.baselines], object).T
+    return _rows(pairs.positions, pairs.weights, scored.probabilities, labels)
 
 
 def _rows(

@@ -13,21 +13,27 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from ketflow.arrays import Ints
 from ketflow.data.values import Label
-from ketflow_services.saved.live_scores import SavedEpisode, SavedJudgement, SavedLiveScores
+from ketflow_services.saved.live_scores import (
+    SavedEpisode,
+    SavedJudgement,
+    SavedLiveScores,
+    SavedTask,
+)
 from ketflow_services.scoring.class_history import ClassHistory, ClassWindow
 from ketflow_services.scoring.classes import class_name
-from ketflow_services.scoring.latest_labels import LabelRows, LatestLabels
+from ketflow_services.scoring.latest_labels import LabelRows, LatestLabels, rows_of
 from ketflow_services.scoring.pairs import Pairs
+from ketflow_services.scoring.runs import Runs
 from ketflow_services.scoring.scores import Scored, Tally
-from ketflow_services.scoring.verdicts import Verdicts
+from ketflow_services.scoring.verdicts import Reason, Verdicts
 
 WINDOW = 1000
 
 _STEP = 1000
 _STRAGGLERS = 0.01
 # Labels have stopped after this many times the longest wait, which is kept for ten times itself.
+# A good verdict lapses after one.
 _WAITS_TO_STOP, _WAITS_TO_FORGET = 3, 10
 
 
@@ -58,7 +64,9 @@ class LiveScores:
         self.first_classes: list[Label] = saved.first_classes if saved else []
         """The first two among the labels. With one alone, any model is always right."""
         self.n_labels = saved.n_labels if saved else 0
-        self._arrivals = np.array(saved.arrivals if saved else [], np.int64)
+        self.n_events = 0
+        """Set after their labels have been added. The join's count runs ahead during a batch."""
+        self._runs = Runs(saved.runs if saved else None)
         self._lateness = np.array(saved.lateness if saved else [], np.int64)
         self._longest_wait = saved.longest_wait if saved else (0, 0)
         self._newest_at_step = saved.newest_at_step if saved else 0
@@ -78,9 +86,14 @@ class LiveScores:
             for source, episode in alarms:
                 end = bisect_right(pairs.sources, source)
                 self._take(pairs[start:end], events_by)
-                self.verdicts.alarm(episode, self._settled_rows(), self._windows_since)
+                self.verdicts.alarm(episode, self._settled_rows(), self._window_since)
                 start = end
             self._take(pairs[start:] if start else pairs, events_by)
+
+    def set_task(self, task: SavedTask, position: int) -> None:
+        if task != self.verdicts.state.task:
+            with self.lock:
+                self.verdicts.set_task(task, position)
 
     def add_predictions(self, predicted: list[Label | None]) -> None:
         if predicted:
@@ -123,27 +136,33 @@ class LiveScores:
         with self.lock:
             self._count()
             if self._windows is None:
-                self._windows = self._windows_since(0) if len(self.first_classes) > 1 else {}
+                has_two = len(self.first_classes) > 1
+                self._windows = self._history.windows(self._usual_lateness()) if has_two else {}
             return self._windows
 
-    def judgement(self, n_events: int) -> SavedJudgement:
+    def judgement(self) -> SavedJudgement:
         """On the last alarm or, with none, on the stream so far."""
         with self.lock:
-            is_stale = self.labels_have_stopped(n_events)
-            return self.verdicts.judge(self._settled_rows(), self._windows_since, is_stale)
+            doubt: Reason = "one_class" if self.unusual_run() else ""
+            if self._is_behind(1):
+                doubt = "stale"
+            return self.verdicts.judge(self._settled_rows(), self._window_since, doubt)
 
-    def n_unscored(self, n_events: int) -> int:
+    def unusual_run(self) -> tuple[Label, int] | None:
+        """The class that all the latest labels have, and their number, if that is unusual."""
+        with self.lock:
+            self._count()
+            return self._runs.unusual
+
+    def n_unscored(self) -> int:
         """How many of the stream's events are newer than any that has been scored."""
         with self.lock:
             self._count()
-            return max(0, n_events - 1 - self._history.newest)
+            return max(0, self.n_events - 1 - self._history.newest)
 
-    def labels_have_stopped(self, n_events: int) -> bool:
+    def labels_have_stopped(self) -> bool:
         """Whether they have fallen much further behind the events than they ever were of late."""
-        with self.lock:
-            behind, longest = self.n_unscored(n_events), self._longest_wait[0]
-            is_known = longest > 0 and self._history.newest >= 0
-            return is_known and behind > _WAITS_TO_STOP * max(longest, _STEP)
+        return self._is_behind(_WAITS_TO_STOP)
 
     def to_record(self) -> SavedLiveScores:
         with self.lock:
@@ -156,7 +175,7 @@ class LiveScores:
                 self.predicted,
                 self.first_classes,
                 self.n_labels,
-                self._arrivals.tolist(),
+                self._runs.to_record(),
                 self._lateness.tolist(),
                 self._longest_wait,
                 self._newest_at_step,
@@ -176,19 +195,31 @@ class LiveScores:
             self.n_labels += len(part)
             start += len(part)
             if len(part) == room:
-                self._step(events_by(part.sources[-1]))
+                self._step(events_by(part.sources[-1]), part.positions[-1])
 
-    def _step(self, n_events: int) -> None:
-        rows = self._settled_rows()
-        if self._usual_lateness():
-            self.verdicts.revise(_but_for_stragglers(np.sort(self._arrivals)))
-        self.verdicts.measure(rows, self._windows_since)
+    def _step(self, n_events: int, position: int) -> None:
+        """`position` is that of the step's last label, which may have had no prediction."""
+        self.verdicts.measure(self._settled_rows(), self._window_since)
         newest = self._history.newest
         self._latest.trim(self._history.settled(self._usual_lateness()), newest)
-        wait, (longest, ended) = n_events - self._newest_at_step, self._longest_wait
+        self._learn_wait(n_events, max(newest, position))
+
+    def _learn_wait(self, n_events: int, newest: int) -> None:
+        """A delay counts in full. A gap may be an outage, so it counts only as far as it passed."""
+        delay = n_events - newest + (int(np.median(self._lateness)) if self._lateness.any() else 0)
+        gap = min(n_events - self._newest_at_step, _WAITS_TO_STOP * self._usual_wait)
+        wait, (longest, ended) = max(delay, gap), self._longest_wait
         if wait > longest or n_events - ended > _WAITS_TO_FORGET * longest:
             self._longest_wait = wait, n_events
         self._newest_at_step = newest
+
+    @property
+    def _usual_wait(self) -> int:
+        return max(self._longest_wait[0], _STEP)
+
+    def _is_behind(self, n_waits: int) -> bool:
+        with self.lock:
+            return self.n_unscored() > n_waits * self._usual_wait and self._history.newest >= 0
 
     def _count(self) -> None:
         if not self._uncounted:
@@ -196,26 +227,25 @@ class LiveScores:
         pairs, self._uncounted, self._windows = Pairs.joined(self._uncounted), [], None
         # An event that had no prediction is neither a hit nor a miss.
         if pairs := pairs.having(pairs.scored.predicted):
-            positions = np.array(pairs.positions, np.int64)
-            newest = np.maximum(np.maximum.accumulate(positions), self._history.newest)
-            lateness = newest - positions
-            self._arrivals = np.concatenate([self._arrivals, positions])[-_STEP:]
+            rows = rows_of(pairs)
+            newest = np.maximum(np.maximum.accumulate(rows.positions), self._history.newest)
+            lateness = newest - rows.positions
             self._lateness = np.concatenate([self._lateness, lateness])[-_STEP:]
-            self._latest.add(pairs)
-            self._history.add(pairs, positions, lateness)
+            if lateness.any():
+                self.verdicts.correct(rows.take(lateness > 0))
+            self._runs.add(pairs.scored.truths)
+            self._latest.add(rows)
+            self._history.add(pairs, rows.positions, lateness)
 
     def _usual_lateness(self) -> int:
-        return _but_for_stragglers(np.sort(self._lateness)[::-1]) if self._lateness.any() else 0
+        """The greatest, but for a few stragglers."""
+        if not self._lateness.any():
+            return 0
+        return int(np.sort(self._lateness)[::-1][int(_STRAGGLERS * len(self._lateness))])
 
     def _settled_rows(self) -> LabelRows:
         self._count()
-        rows = self._latest.rows
-        return rows.take(slice(rows.count_to(self._history.settled(self._usual_lateness()))))
+        return self._latest.up_to(self._history.settled(self._usual_lateness()))
 
-    def _windows_since(self, position: int) -> dict[Label, ClassWindow]:
-        return self._history.windows(self._usual_lateness(), position)
-
-
-def _but_for_stragglers(values: Ints) -> int:
-    """The first of these, once a few have been passed over."""
-    return int(values[int(_STRAGGLERS * len(values))])
+    def _window_since(self, label: Label, position: int) -> ClassWindow | None:
+        return self._history.windows(self._usual_lateness(), position, label).get(label)

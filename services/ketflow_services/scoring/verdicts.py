@@ -1,23 +1,29 @@
-"""Whether accuracy has held or recovered since a drift alarm, or that this is not known yet.
+"""Whether accuracy has held or recovered since a drift alarm, or that this is not known yet."""
 
-Accuracy is compared with its healthy level: the best that it has kept up. That level never falls,
-or a slide would become the measure of itself.
-"""
-
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
 
 from ketflow.data.values import Label
-from ketflow_services.saved.live_scores import SavedEpisode, SavedJudgement, SavedVerdicts
+from ketflow_services.saved.live_scores import (
+    SavedEpisode,
+    SavedJudgement,
+    SavedLevel,
+    SavedTask,
+    SavedVerdicts,
+)
+from ketflow_services.scoring import levels
 from ketflow_services.scoring.class_history import ClassWindow
-from ketflow_services.scoring.intervals import Estimate, wilson
-from ketflow_services.scoring.latest_labels import KEPT, LabelRows
+from ketflow_services.scoring.intervals import wilson
+from ketflow_services.scoring.latest_labels import LabelRows
+from ketflow_services.scoring.levels import STRETCH, value_of
 
 Verdict = Literal["unknown", "held", "recovered", "lower"]
-Reason = Literal["", "no_labels", "few_labels", "no_level", "stale", "unclear", "rare_class"]
+Reason = Literal[
+    "", "no_labels", "few_labels", "no_level", "stale", "one_class", "unclear", "rare_class"
+]
 
 TOLERANCE = 0.03
 """Accuracy that is surely further than this under its healthy level is lower."""
@@ -25,63 +31,67 @@ LIMIT = 0.05
 """Accuracy has held or recovered only if it is surely within this."""
 KEPT_ALARMS = 100
 
-_WINDOWS = (50, 100, 200, 500, 1000, 2000, 4000, KEPT)
-_FEWEST_FOR_GOOD = 1000
 _FEWEST_FOR_LEVEL = _DIP_LABELS = 500
 _FEWEST_AGAINST_LOWER = 200
-# Verdicts are asked for all the time, so "surely" is three standard errors, and not `wilson`'s two.
-# Over few labels it is four, since there are many more such stretches.
-_THREE_ERRORS, _FOUR_ERRORS = (1.96 / 3) ** 2, (1.96 / 4) ** 2
-# The best of many noisy measurements is too high. One less sure than this is marked down.
-_LEVEL_MARGIN = 0.01
 # An alarm comes some way into its drift, whose onset must not count against the alarm before.
 _DETECTION_LABELS = 400
 _KEPT_LEVELS = 32
 _DOMINANT_SHARE = 0.9
-_FEWEST_RARE = 30
 _RARE_SHARE_KEPT = 0.8
 
-Windows = Callable[[int], dict[Label, ClassWindow]]
-"""The scores by class from a position on."""
+Windows = Callable[[Label, int], ClassWindow | None]
+"""A class's scores from a position on."""
 
 
 class Verdicts:
-    """Every method takes the settled labels."""
+    """`rows` are always the settled labels."""
 
     def __init__(self, saved: SavedVerdicts | None = None) -> None:
-        self.state = saved or SavedVerdicts([], None, [], 0)
+        self.state = saved or SavedVerdicts(None, 0, [], None, [], 0)
         self.given_level: float | None = None
         """The operator's, in place of the measured ones."""
 
     @property
     def healthy(self) -> float | None:
-        measured = self.state.levels[-1][1] if self.state.levels else None
+        measured = value_of(best) if (best := self._best) else None
         return measured if self.given_level is None else self.given_level
 
-    def revise(self, position: int) -> None:
-        """Labels still come from this position on, so a level there had only the quicker ones.
-
-        Those from before the last alarm stand: a backfill must not wipe out its verdict.
-        """
+    def set_task(self, task: SavedTask, position: int) -> None:
+        """From this position on. Levels that were measured on another task say nothing of it."""
         state = self.state
-        limit = max(position, state.episodes[-1].position if state.episodes else 0)
-        state.levels = [each for each in state.levels if each[0] < limit]
+        if state.task not in (None, task):
+            state.since, state.levels, state.rare_class = position, [], None
+        state.task = task
+
+    def correct(self, late: LabelRows) -> None:
+        """With labels that have come after those of newer events."""
+        state = self.state
+        state.levels = [levels.corrected(each, late) for each in state.levels]
+        if state.rare_class:
+            label, level = state.rare_class
+            state.rare_class = label, levels.corrected(level, late.take(late.labels[:, 0] == label))
 
     def measure(self, rows: LabelRows, windows: Windows) -> None:
-        state, level = self.state, _level(rows)
-        if level is not None and not (state.levels and level <= state.levels[-1][1]):
-            state.levels = [*state.levels[1 - _KEPT_LEVELS :], (int(rows.positions[-1]), level)]
+        rows = _since(rows, self.state.since)
+        if len(rows.hits) >= _FEWEST_FOR_LEVEL:
+            self._measure_accuracy(rows)
+            self._measure_rare_class(rows, windows)
         newest = int(rows.positions[-1]) if len(rows.hits) else -1
-        episodes = state.episodes
+        episodes = self.state.episodes
         for at, episode in enumerate(episodes):
             if episode.outcome or newest < episode.position - 1:
                 continue
             end = episodes[at + 1].position if at + 1 < len(episodes) else None
             own = rows if end is None else _before(rows, end).take(slice(-_DETECTION_LABELS))
-            has_level = episode.has_level or _level(_before(rows, episode.position)) is not None
-            episode = replace(episode, has_level=has_level, lowest=_lowest(own, episode))
+            episode = replace(episode, lowest=_lowest(own, episode))
+            if not episode.has_level:
+                before = _before(rows, episode.position)
+                self._measure_accuracy(before)  # Even a few labels can show that it was higher.
+                is_enough = len(before.hits) >= _FEWEST_FOR_LEVEL
+                episode.has_level = is_enough and not levels.is_one_class(before)
             if end is not None and newest >= end - 1:
-                episode.outcome = outcome = self._judge(episode, own, windows, False)
+                doubt: Reason = "" if self._can_judge(episode) else "no_level"
+                episode.outcome = outcome = self._judge(episode, own, windows, doubt)
                 if outcome.verdict not in ("held", "recovered"):  # The fall goes on.
                     episodes[at + 1] = replace(episodes[at + 1], lowest=outcome.lowest)
             episodes[at] = episode
@@ -92,69 +102,85 @@ class Verdicts:
         state.episodes = [*state.episodes[1 - KEPT_ALARMS :], episode]
         state.n_alarms += 1
         self.measure(rows, windows)
-        self._measure_rare_class(windows(0))
 
-    def judge(self, rows: LabelRows, windows: Windows, is_stale: bool) -> SavedJudgement:
-        """Since the last alarm or, with none, since the start."""
-        episodes = self.state.episodes
-        return self._judge(episodes[-1] if episodes else None, rows, windows, is_stale)
+    def judge(self, rows: LabelRows, windows: Windows, doubt: Reason) -> SavedJudgement:
+        """Since the last alarm or, with none, since the start. A doubt rules out a good verdict.
+
+        After an alarm with no level to go by, "held" has the reason "no_level": it compares with
+        the level since, and says nothing of that alarm.
+        """
+        last = self.state.episodes[-1] if self.state.episodes else None
+        found = self._judge(last, _since(rows, self.state.since), windows, doubt)
+        if last and not self._can_judge(last) and found.verdict in ("held", "recovered"):
+            return replace(found, verdict="held", reason="no_level")
+        return found
+
+    @property
+    def _best(self) -> SavedLevel | None:
+        return max(self.state.levels, key=value_of, default=None)
+
+    def _can_judge(self, episode: SavedEpisode) -> bool:
+        is_measured = episode.has_level and episode.position > self.state.since
+        return is_measured or self.given_level is not None
 
     def _judge(
-        self, last: SavedEpisode | None, rows: LabelRows, windows: Windows, is_stale: bool
+        self, last: SavedEpisode | None, rows: LabelRows, windows: Windows, doubt: Reason
     ) -> SavedJudgement:
         healthy = self.healthy
-        since = last.position if last else 0
-        after = rows.take(slice(rows.count_to(since - 1), None))
+        since = max(last.position if last else 0, self.state.since)
+        after = _since(rows, since)
         lowest = _lowest(rows, last) if last else None
-        n_labels = min(len(after.hits), _FEWEST_FOR_GOOD)
-        latest = after.take(slice(-n_labels, None)).accuracy()[0] if n_labels else None
+        n_labels = min(len(after.hits), STRETCH)
+        latest = after.last(n_labels).accuracy()[0] if n_labels else None
 
         verdict: Verdict = "unknown"
-        reason: Reason = "few_labels" if n_labels < _FEWEST_FOR_GOOD else "unclear"
+        reason: Reason = "few_labels" if n_labels < STRETCH else "unclear"
         if not n_labels:
             reason = "no_labels"
-        elif healthy is None or (last and not last.has_level and self.given_level is None):
+        elif healthy is None:
             reason = "no_level"
         elif found := _compare(after, healthy):
             is_good, latest, n_labels = found
             if not is_good:
                 verdict, reason = "lower", ""
-            elif is_stale:
-                reason = "stale"
-            elif last and (doubt := self._rare_class_verdict(windows, since)):
-                verdict, reason = doubt, "rare_class"
+            elif doubt:
+                reason = doubt
+            elif rare := self._rare_class_verdict(rows, windows, since):
+                verdict, reason = rare, "rare_class"
             else:
                 verdict, reason = "recovered" if _is_dip(lowest, healthy) else "held", ""
         return SavedJudgement(verdict, reason, healthy, lowest, latest, n_labels)
 
-    def _measure_rare_class(self, windows: dict[Label, ClassWindow]) -> None:
+    def _measure_accuracy(self, rows: LabelRows) -> None:
+        """The runners-up are kept, since late labels may correct the best."""
+        if level := levels.higher_accuracy(rows, self._best):
+            self.state.levels = sorted([*self.state.levels, level], key=value_of)[-_KEPT_LEVELS:]
+
+    def _measure_rare_class(self, rows: LabelRows, windows: Windows) -> None:
         """Where one class is nearly all, accuracy holds even if the next is no longer found."""
-        rates = {label: rate.value for label, w in windows.items() if (rate := w.scores.rate)}
-        if len(rates) < 2 or max(rates.values()) < _DOMINANT_SHARE:
-            self.state.rare_class = None
+        (commonest, share), *others = rows.commonest()
+        if share < _DOMINANT_SHARE or not others:
             return
         known = self.state.rare_class
-        label, best = known or (sorted(rates, key=rates.__getitem__)[-2], 0.0)
-        if precision := _average_precision(windows.get(label)):
-            self.state.rare_class = label, max(best, precision.low)
+        label, best = known if known and known[0] != commonest else (others[0][0], None)
+        if level := levels.higher_precision(windows(label, self.state.since), best):
+            self.state.rare_class = label, level
 
-    def _rare_class_verdict(self, windows: Windows, since: int) -> Verdict | None:
+    def _rare_class_verdict(self, rows: LabelRows, windows: Windows, since: int) -> Verdict | None:
         """None if that class gives no cause for doubt."""
-        if self.state.rare_class is None or self.given_level is not None:
+        if self.given_level is not None or rows.commonest()[0][1] < _DOMINANT_SHARE:
             return None
-        label, healthy = self.state.rare_class
-        precision = _average_precision(windows(since).get(label))
-        if precision and precision.value >= _RARE_SHARE_KEPT * healthy:
+        if self.state.rare_class is None:
+            return "unknown"
+        label, level = self.state.rare_class
+        window = windows(label, since)
+        precision = levels.average_precision(window)
+        if not (window and precision and (rate := window.scores.rate)):
+            return "unknown"
+        healthy = levels.precision_at(level, rate.high)
+        if precision.value >= _RARE_SHARE_KEPT * healthy:
             return None
-        return "lower" if precision and precision.high < healthy else "unknown"
-
-
-def _estimates(rows: LabelRows, fewest: int = 0) -> Iterator[tuple[int, Estimate]]:
-    """Accuracy over ever more of the latest labels, after their number."""
-    for n_labels in sorted({min(size, len(rows.hits)) for size in _WINDOWS if size >= fewest}):
-        accuracy, effective = rows.take(slice(-n_labels, None)).accuracy()
-        scale = _THREE_ERRORS if n_labels >= _FEWEST_FOR_GOOD else _FOUR_ERRORS
-        yield n_labels, wilson(accuracy, effective * scale)
+        return "lower" if precision.high < healthy else "unknown"
 
 
 def _compare(rows: LabelRows, healthy: float) -> tuple[bool, float, int] | None:
@@ -163,32 +189,27 @@ def _compare(rows: LabelRows, healthy: float) -> tuple[bool, float, int] | None:
     Newer labels that point the other way leave it open.
     """
     floor, may_be_good, may_be_lower = healthy - TOLERANCE, True, True
-    for n_labels, accuracy in _estimates(rows):
+    for n_labels, accuracy in levels.estimates(rows):
         if may_be_lower and accuracy.high < floor:
             return False, accuracy.value, n_labels
         if accuracy.value < floor:
-            is_noise = n_labels < _FEWEST_FOR_GOOD and accuracy.high >= healthy - _LEVEL_MARGIN
+            is_noise = n_labels < STRETCH and accuracy.high >= healthy - levels.MARGIN
             may_be_good &= is_noise and (
                 n_labels < _DIP_LABELS or accuracy.value >= healthy - LIMIT
             )
-        elif may_be_good and n_labels >= _FEWEST_FOR_GOOD and accuracy.low >= healthy - LIMIT:
+        elif may_be_good and n_labels >= STRETCH and accuracy.low >= healthy - LIMIT:
             return True, accuracy.value, n_labels
         elif n_labels >= _FEWEST_AGAINST_LOWER:
             may_be_lower = False
     return None
 
 
-def _level(rows: LabelRows) -> float | None:
-    """None for too few labels, and for a run of one class, on which any model is right."""
-    truths = rows.labels[-_FEWEST_FOR_GOOD:, 0]
-    if len(truths) < _FEWEST_FOR_LEVEL or (truths == truths[-1:]).all():
-        return None
-    found = _estimates(rows, _FEWEST_FOR_GOOD)
-    return max(min(each.value, each.low + _LEVEL_MARGIN) for _, each in found)
-
-
 def _before(rows: LabelRows, position: int) -> LabelRows:
     return rows.take(slice(rows.count_to(position - 1)))
+
+
+def _since(rows: LabelRows, position: int) -> LabelRows:
+    return rows.take(slice(rows.count_to(position - 1), None))
 
 
 def _lowest(rows: LabelRows, episode: SavedEpisode) -> float | None:
@@ -205,8 +226,4 @@ def _lowest(rows: LabelRows, episode: SavedEpisode) -> float | None:
 def _is_dip(lowest: float | None, healthy: float) -> bool:
     if lowest is None or lowest >= healthy - LIMIT:
         return False
-    return wilson(lowest, _DIP_LABELS * _FOUR_ERRORS).high < healthy
-
-
-def _average_precision(window: ClassWindow | None) -> Estimate | None:
-    return window.scores.average_precision if window and window.n_own >= _FEWEST_RARE else None
+    return wilson(lowest, _DIP_LABELS * levels.FOUR_ERRORS).high < healthy

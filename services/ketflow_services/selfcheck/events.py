@@ -1,10 +1,10 @@
 """Checks on the events: whether they can be read, and whether their fields are of use."""
 
 from collections.abc import Iterator
-from itertools import accumulate
 
 from ketflow_services.classifier.field_presence import STRETCH
 from ketflow_services.classifier.names import shortened
+from ketflow_services.classifier.paths import within_row
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import Counts, n_events, n_reported
 from ketflow_services.saved.snapshot import SavedRules
@@ -59,20 +59,27 @@ def check_fields(pipeline: Pipeline) -> Iterator[Finding]:
     unseen = presence.never_seen(used)
     if len(used) > _DENSE_FIELDS and len(unseen) < len(used):
         unseen = []
-    if gone := [name for name in presence.vanished + unseen if _is_feature(name, pipeline.rules)]:
+    described = model.describe()
+    idle = [
+        each
+        for each in described["fields"]
+        if not each["used"] and each["name"] not in (model.fields or ())
+    ]
+    idle_names = {each["name"] for each in idle}
+    missing = [name for name in presence.vanished + unseen if name not in idle_names]
+    if gone := [name for name in missing if _is_feature(name, pipeline.rules)]:
         yield Finding(
             "field_vanished",
             f"none of the last {STRETCH:,} events has a value for {listed(gone)}",
             "mend the producer, or --ignore a field that has gone for good",
         )
 
-    if len(model.classes) < 2 or (described := model.describe())["rows_learned"] < _FEWEST_LEARNED:
+    if len(model.classes) < 2 or described["rows_learned"] < _FEWEST_LEARNED:
         return
-    idle: dict[str, list[str]] = {}
-    for each in described["fields"]:
-        if not each["used"] and each["name"] not in (model.fields or ()):
-            idle.setdefault(each["note"], []).append(each["name"])
-    whys = "; ".join(f"{listed(names)} ({why})" for why, names in idle.items())
+    by_note: dict[str, list[str]] = {}
+    for each in idle:
+        by_note.setdefault(each["note"], []).append(each["name"])
+    whys = "; ".join(f"{listed(names)} ({why})" for why, names in by_note.items())
     remedy = "leave such a field out with --ignore, or give it another type with --field"
     if not used and not model.fields:
         cause = f"the model can use no field{f': {whys}' if idle else ''}"
@@ -83,6 +90,8 @@ def check_fields(pipeline: Pipeline) -> Iterator[Finding]:
 
 def _is_feature(name: str, rules: SavedRules) -> bool:
     """False if a setting takes it, or an object around it, out of the features."""
-    paths = [f".{path}" for path in (*rules.ignore, rules.id, rules.label, rules.weight) if path]
-    within = tuple(accumulate(f".{step}" for step in name.split(".")))
-    return not any(path.endswith(within) for path in paths)
+    return not any(
+        f"{name}.".startswith(f"{in_row(path).removeprefix(f'{in_row(rules.features)}.')}.")
+        for path in filter(None, (*rules.ignore, rules.id, rules.label, rules.weight))
+        for in_row in (str, within_row)
+    )

@@ -16,7 +16,7 @@ PROBLEMS = {
     "labels_unjoined": "Labels join no event",
     "too_many_classes": "The labels have too many classes",
     "no_model": "There is no model, and learning is frozen",
-    "one_class": "Only one class has been seen",
+    "one_class": "The labels have only one class",
     "positive_unseen": "The class to flag has never occurred",
     "training_failing": "Training fails",
     "field_vanished": "A field has vanished",

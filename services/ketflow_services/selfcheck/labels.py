@@ -34,7 +34,12 @@ def check_first_label(pipeline: Pipeline, is_last: bool) -> Iterator[Finding]:
     if not n_reported(counts) and not pipeline.frozen:
         n_timeouts = counts["waiting", "timed_out"] + counts["waiting", "defaulted"]
         expects_late = rules.label_timeout or pipeline.topics.labels
-        has_sign = search.likely or (search.n_records and not search.has_ids and not has_model)
+        # Among the features, a name such as "class" may well be a feature's.
+        within, _, name = (search.likely or "").partition(f"{rules.features}.")
+        may_be_feature = search.has_ids and not within and name != rules.label
+        has_sign = (search.likely and not may_be_feature) or (
+            search.n_records and not search.has_ids and not has_model
+        )
         if is_last:
             if not has_model and not rules.default_label:
                 cause = f"no row has a label in {quoted(rules.label)}, so every prediction is null"
@@ -84,11 +89,11 @@ def check_joins(pipeline: Pipeline, counts: Counts) -> Iterator[Finding]:
 
 def check_flow(pipeline: Pipeline, recent: Recent) -> Iterator[Finding]:
     """For a stream that goes on. At the end of a file, the totals say this."""
-    scores, events, counts = pipeline.scores, pipeline.join.n_events, pipeline.counts
+    scores, counts = pipeline.scores, pipeline.counts
     n_defaults, n_given = recent.n_defaults_in_a_row, counts["waiting", "defaulted"]
     n_real = n_used(counts) - n_given
-    if scores.labels_have_stopped(events):
-        cause = f"none of the last {scores.n_unscored(events):,} events has been scored"
+    if scores.labels_have_stopped():
+        cause = f"none of the last {scores.n_unscored():,} events has been scored"
         remedy = _LABEL_SETTINGS + (", and that scorers run" if pipeline.role == "learner" else "")
         if pipeline.frozen:
             yield Finding("not_scored", cause, remedy)

@@ -20,6 +20,8 @@ from ketflow_services.selfcheck.recent import Recent
 _FEWEST_FOR_ONE_CLASS = 100
 # Until then, a rare class may only not have come yet.
 _FEWEST_FOR_ABSENCE = 1000
+# A real stream may have a run of 2,000, which only holds back a good verdict.
+_FEWEST_FOR_RUN = 3000
 _FEWEST_FOR_SKILL, _FEWEST_FOR_NO_SKILL = 10, 50
 _STANDARD_ERRORS = 3
 _MOST_EVENTS, _EXCESS_SHARE = 0.5, 0.4
@@ -47,21 +49,23 @@ def check_training(pipeline: Pipeline, recent: Recent) -> Iterator[Finding]:
 
 
 def check_classes(pipeline: Pipeline, is_last: bool) -> Iterator[Finding]:
-    model, counts = pipeline.model, pipeline.counts
-    classes, n_labels = pipeline.scores.first_classes or model.classes, n_used(counts)
+    model, scores = pipeline.model, pipeline.scores
+    classes, n_labels = scores.first_classes or model.classes, n_used(pipeline.counts)
     is_sure = is_last or n_labels >= _FEWEST_FOR_ABSENCE
     if len(classes) == 1 and n_labels and not pipeline.frozen:
         cause, remedy = one_class_advice(classes[0])
         if pipeline.rules.default_label:
             remedy = "check that the other labels come, and within --label-timeout"
-        n_events = pipeline.join.n_events
-        are_few = 2 * n_labels < n_events - pipeline.scores.n_unscored(n_events)
+        are_few = 2 * n_labels < scores.n_events - scores.n_unscored()
         if n_labels >= _FEWEST_FOR_ONE_CLASS and (is_sure or are_few):
             yield Finding("one_class", cause, remedy)
         elif len(model.classes) == 1:
             yield Finding("nothing_learned", cause, f"wait for another class; {remedy}")
     elif (is_sure or pipeline.role == "scorer") and (advice := unknown_positive(model)):
         yield Finding("positive_unseen", *advice)
+    if (run := scores.unusual_run()) and run[1] >= _FEWEST_FOR_RUN:
+        cause = f"the last {run[1]:,} labels are all {quoted(run[0])}, far more in a row than usual"
+        yield Finding("one_class", cause, "check that the other classes' labels are still sent")
 
 
 def check_skill(pipeline: Pipeline) -> Iterator[Finding]:

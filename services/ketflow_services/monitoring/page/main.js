@@ -2,6 +2,7 @@
 
 import { drawCharts } from "./charts.js";
 import { showPanels } from "./panels.js";
+import { onRestyle } from "./plot.js";
 import { byId, clock, element, show, toned } from "./text.js";
 import { STATES, judge } from "./verdict.js";
 
@@ -32,18 +33,18 @@ async function ask(span) {
   }
 }
 
-let lastHeard = null;
+let lastAnswer = null;
 
 async function refresh() {
   const live = await ask(document.querySelector("#spans :checked").value);
   document.body.classList.toggle("disconnected", !live);
   if (!live) {
-    const since = lastHeard ? `These figures are from ${clock(lastHeard)}. ` : "";
+    const since = lastAnswer ? `These figures are from ${clock(lastAnswer.now)}. ` : "";
     const text = `${since}Trying again every second.`;
     showTop("offline", "bad", [{ tone: "bad", title: "The service does not answer", text }]);
     return;
   }
-  lastHeard = live.now;
+  lastAnswer = live;
   show("role", live.role === "demo" ? "demo" : `role: ${live.role}`);
   showTop(live.state, STATES[live.state].tone, judge(live));
   showPanels(live);
@@ -59,4 +60,5 @@ async function poll() {
 }
 
 byId("spans").addEventListener("change", refresh);
+onRestyle(() => lastAnswer && drawCharts(lastAnswer));
 poll();

@@ -107,8 +107,10 @@ function showLogs({ alarms, judgement, n_alarms, dead_letters, refusals }) {
   const title = (text) => element("b", {}, text.replaceAll("_", " "));
   show("alarm-count", n_alarms > alarms.length ? `the latest ${alarms.length} of ${count(n_alarms)}` : n_alarms ? `${count(n_alarms)} in all` : "");
   show("alarms", ...alarms.map(({ time, signal, features, outcome }, i) => {
-    const verdict = (i ? outcome : judgement)?.verdict ?? "unknown";
-    const { tone, words } = outcome && verdict === "unknown" ? { words: "not known" } : VERDICTS[verdict];
+    const found = i ? outcome : judgement;
+    const verdict = found && found.reason !== "no_level" ? found.verdict : "unknown";
+    const isFinal = outcome || found?.verdict === "held";
+    const { tone, words } = isFinal && verdict === "unknown" ? { words: "not known" } : VERDICTS[verdict];
     const pill = toned(element("span", { className: "pill" }, words), tone);
     return entry(time, pill, title(SIGNALS[signal]), features.length ? ": " : "", ...listed(features));
   }));

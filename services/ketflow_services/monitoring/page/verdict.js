@@ -37,6 +37,7 @@ const WHY_UNKNOWN = {
   few_labels: "Too few events since the alarm have been scored.",
   no_level: "Accuracy had not been measured before, so there is nothing to compare with.",
   stale: "Labels have stopped coming.",
+  one_class: "The latest labels are all of one class, on which any model can be right.",
   unclear: "The labels cannot tell yet whether accuracy is back at its healthy level.",
   rare_class: "Accuracy is as before, but that says little of the rare class, whose labels cannot tell yet.",
 };
@@ -65,18 +66,20 @@ function whatFollowed({ verdict, reason, healthy, lowest, latest, n_labels }, { 
 
 function ofDrift(live) {
   const { now, judgement, alarms: [last], model } = live;
-  const { verdict } = judgement;
+  const { verdict, reason } = judgement;
   const { tone, words } = VERDICTS[verdict];
   const learning = model?.frozen ? "Learning is frozen, so unfreeze it if the change is real" : "The model goes on learning";
   const remedy = verdict !== "lower" ? undefined
     : `Look for a fault in the events or the labels. ${learning}. If this level is the new normal, set --healthy-accuracy.`;
   const followed = whatFollowed(judgement, live);
   if (last) {
-    const isOld = tone === "good" && now - last.time > RECENT_SECONDS;
+    // With no level from before the alarm, "held" speaks only of the time since.
+    const isOld = tone === "good" && (reason === "no_level" || now - last.time > RECENT_SECONDS);
     const title = isOld ? `No drift since ${clock(last.time)}` : `Drift: ${words}`;
     return { tone, title, text: [followed, "\n", ...whatMoved(last)], remedy };
   }
-  if (verdict === "lower") return { tone, title: "Accuracy has fallen", text: `${followed} No drift alarm has been raised.`, remedy };
+  const fallen = reason ? "The rare class is ranked worse" : "Accuracy has fallen";
+  if (verdict === "lower") return { tone, title: fallen, text: `${followed} No drift alarm has been raised.`, remedy };
   if (verdict === "held") return { tone, title: "No drift", text: followed };
   return { title: "No drift alarm", text: "The labels do not yet show that accuracy is at a healthy level." };
 }
