@@ -78,6 +78,7 @@ def story(rng):
     [
         *((seed, "") for seed in (*range(12), 111)),
         *enumerate(["season", "stragglers", "early alarm", "long delay"] * 3, 12),
+        (206, "early alarm"),  # the errors' labels are late, after a gap
     ],
 )
 def test_a_verdict_is_right_or_not_known(seed, twist):

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
+from ketflow.arrays import Ints
 from ketflow.data.values import Label
 from ketflow_services.saved.live_scores import (
     SavedEpisode,
@@ -22,7 +23,7 @@ from ketflow_services.saved.live_scores import (
 )
 from ketflow_services.scoring.class_history import ClassHistory, ClassWindow
 from ketflow_services.scoring.classes import class_name
-from ketflow_services.scoring.latest_labels import LabelRows, LatestLabels, rows_of
+from ketflow_services.scoring.latest_labels import KEPT, LabelRows, LatestLabels, rows_of
 from ketflow_services.scoring.pairs import Pairs
 from ketflow_services.scoring.runs import Runs
 from ketflow_services.scoring.scores import Scored, Tally
@@ -162,7 +163,8 @@ class LiveScores:
 
     def labels_have_stopped(self) -> bool:
         """Whether they have fallen much further behind the events than they ever were of late."""
-        return self._is_behind(_WAITS_TO_STOP)
+        is_known = self._longest_wait[0] > 0  # A migrated snapshot has no wait yet.
+        return is_known and self._is_behind(_WAITS_TO_STOP)
 
     def to_record(self) -> SavedLiveScores:
         with self.lock:
@@ -206,7 +208,7 @@ class LiveScores:
 
     def _learn_wait(self, n_events: int, newest: int) -> None:
         """A delay counts in full. A gap may be an outage, so it counts only as far as it passed."""
-        delay = n_events - newest + (int(np.median(self._lateness)) if self._lateness.any() else 0)
+        delay = n_events - newest + _exceeded_by(self._lateness[-_STEP:], 0.5)
         gap = min(n_events - self._newest_at_step, _WAITS_TO_STOP * self._usual_wait)
         wait, (longest, ended) = max(delay, gap), self._longest_wait
         if wait > longest or n_events - ended > _WAITS_TO_FORGET * longest:
@@ -230,7 +232,7 @@ class LiveScores:
             rows = rows_of(pairs)
             newest = np.maximum(np.maximum.accumulate(rows.positions), self._history.newest)
             lateness = newest - rows.positions
-            self._lateness = np.concatenate([self._lateness, lateness])[-_STEP:]
+            self._lateness = np.concatenate([self._lateness, lateness])[-KEPT:]
             if lateness.any():
                 self.verdicts.correct(rows.take(lateness > 0))
             self._runs.add(pairs.scored.truths)
@@ -238,10 +240,9 @@ class LiveScores:
             self._history.add(pairs, rows.positions, lateness)
 
     def _usual_lateness(self) -> int:
-        """The greatest, but for a few stragglers."""
-        if not self._lateness.any():
-            return 0
-        return int(np.sort(self._lateness)[::-1][int(_STRAGGLERS * len(self._lateness))])
+        """The greatest, but for a few stragglers. It rises sooner than it falls, since after a gap
+        in the labels only the quick ones come."""
+        return max(_exceeded_by(self._lateness[-n:], _STRAGGLERS) for n in (_STEP, KEPT))
 
     def _settled_rows(self) -> LabelRows:
         self._count()
@@ -249,3 +250,9 @@ class LiveScores:
 
     def _window_since(self, label: Label, position: int) -> ClassWindow | None:
         return self._history.windows(self._usual_lateness(), position, label).get(label)
+
+
+def _exceeded_by(values: Ints, share: float) -> int:
+    """The value that at most this share of them exceeds."""
+    at = len(values) - 1 - int(share * len(values))
+    return int(np.partition(values, at)[at]) if values.any() else 0
