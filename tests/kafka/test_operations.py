@@ -81,7 +81,8 @@ def test_starting_from_a_model_trained_offline(default_app):
 
 
 def test_dead_letters_are_sent_again_once(app):
-    nested = [{"id": size, "x": 1, "extra": {"text": "y" * size}} for size in (5, 50_000)]
+    clash = {"extra": {"a": 1}, "extra.a": 2}
+    nested = [{"id": size, "x": "y" * size, **clash} for size in (5, 50_000)]
     app.send(nested, key=b"k", headers=[("trace", b"1")])
     service = app.serve()
     app.topics.read(app.names.dead_letters, 2)
