@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from ketflow_services.classifier.dead_letters import REASONS
 from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
+from ketflow_services.formats import schemas
 from ketflow_services.formats.errors import Rejected
 from ketflow_services.formats.framing import VALUE_HEADER, frame_for
 from ketflow_services.formats.proto_files import load_schema
@@ -271,8 +272,8 @@ def assert_answer_or_reason(pipeline, value):
 @pytest.fixture(scope="module")
 def pipeline():
     made = Pipeline(Settings())
-    schemas = [saved("AVRO", AVRO), PROTOBUF, JSON]
-    made.schemas.by_frame = {frame_for(id): each for id, each in enumerate(schemas, 1)}
+    kinds = [saved("AVRO", AVRO), PROTOBUF, JSON]
+    made.schemas.by_frame = {frame_for(id): each for id, each in enumerate(kinds, 1)}
     return made
 
 
@@ -352,3 +353,13 @@ def test_damaged_envelopes_give_an_outcome(pipeline, steps, value):
         sum(n for (kind, _), n in counts.items() if kind in ("event", "label", "change", "invalid"))
         == 1
     )
+
+
+def test_a_schema_is_not_compiled_again_for_each_batch_while_labels_are_awaited(monkeypatch):
+    compiled, compile = [], schemas._compile
+    monkeypatch.setattr(schemas, "_compile", lambda *given: compiled.append(1) or compile(*given))
+    pipeline = Pipeline(Settings())
+    pipeline.schemas.by_frame = {FRAME: saved("AVRO", record("R", a="int"))}
+    for at in range(10):
+        assert len(pipeline.process([Record(FRAME + b"\2", offset=at)]).predictions) == 1
+    assert len(compiled) == 2  # for the events, and for the search for their label

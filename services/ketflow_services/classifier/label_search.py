@@ -1,6 +1,6 @@
 """Looks for the field that may hold the label, for as long as no label has come."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -17,6 +17,11 @@ _MAX_CLASSES = 20
 _LABEL_NAMES = ("label", "labels", "target", "class", "outcome", "truth", "y")
 
 
+def search_rules(rules: SavedRules) -> SavedRules:
+    """With no field for features, so that what lies beside those shows."""
+    return msgspec.structs.replace(rules, features="\0", ignore=())
+
+
 class LabelSearch:
     """It sees a sample, which depends on the batches, so it is only good for a hint."""
 
@@ -28,14 +33,8 @@ class LabelSearch:
         self._alone: set[str] = set()
         self._widest = 0
 
-    def look_at_records(
-        self,
-        records: Sequence[RecordLike],
-        rules: SavedRules,
-        new_decoder: Callable[[SavedRules], RecordDecoder],
-    ) -> None:
-        """They are read again with no field for features, so that what lies beside those shows."""
-        decoder = new_decoder(msgspec.structs.replace(rules, features="\0", ignore=()))
+    def look_at_records(self, records: Sequence[RecordLike], decoder: RecordDecoder) -> None:
+        """A few are read again, by a decoder that has the `search_rules`."""
         events = decoder.events([records[at] for at in self._sample(len(records))], BatchResult())
         self._look((event.features or {}, event.has_id) for _, event in events)
 

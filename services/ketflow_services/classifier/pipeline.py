@@ -26,7 +26,7 @@ from ketflow_services.classifier.field_notes import FieldNotes
 from ketflow_services.classifier.field_presence import FieldPresence
 from ketflow_services.classifier.join import LabelJoin
 from ketflow_services.classifier.keys import id_in_key, read_key
-from ketflow_services.classifier.label_search import LabelSearch
+from ketflow_services.classifier.label_search import LabelSearch, search_rules
 from ketflow_services.classifier.models import model_from_bytes, open_model
 from ketflow_services.classifier.pairing import Pairing
 from ketflow_services.classifier.predictions import Predictions
@@ -78,7 +78,7 @@ class Pipeline:
         result = BatchResult()
         self._process(self._decoder.events(records, result), records.__getitem__, result)
         if self._lacks_labels:
-            self.label_search.look_at_records(records, self._rules, self._new_decoder)
+            self.label_search.look_at_records(records, self._search_decoder)
         if self.role == "learner":  # scorers write the dead letters of the topic that they read
             result.dead_letters = [
                 each
@@ -175,7 +175,7 @@ class Pipeline:
         """Pending events stay, and their labels are scored against what was emitted for them."""
         self.model = model
         if self._declared != tuple(model.fields or ()):
-            self._make_decoder()
+            self._make_decoders()
 
     @property
     def rules(self) -> SavedRules:
@@ -296,18 +296,18 @@ class Pipeline:
         pairing: SavedPairing | None = None,
     ) -> None:
         self._rules = rules
-        self._make_decoder()
+        self._make_decoders()
         self.store, self.join = store, LabelJoin(rules, store, join)
         self._pairing = Pairing(store, self.join.waiting, pairing)
         self.scores.n_events = self.join.n_events
         self.scores.verdicts.given_level = rules.healthy_accuracy
 
-    def _make_decoder(self) -> None:
+    def _make_decoders(self) -> None:
         self._declared = tuple(self.model.fields or ())
-        self._decoder = self._new_decoder(self._rules)
-
-    def _new_decoder(self, rules: SavedRules) -> RecordDecoder:
-        return RecordDecoder(rules, self._topics, self._declared, self.schemas)
+        self._decoder, self._search_decoder = (
+            RecordDecoder(rules, self._topics, self._declared, self.schemas)
+            for rules in (self._rules, search_rules(self._rules))
+        )
 
     def _store_arrivals(self, arrivals: SavedArrivals) -> None:
         for each in arrivals.events:
