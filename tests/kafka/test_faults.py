@@ -10,15 +10,15 @@ from ketflow_services.kafka.durability import unsafe_topics
 from ketflow_services.kafka.topics import ensure_topic, partitions_of
 from ketflow_services.serve import context
 from ketflow_services.settings import Settings
+from tests.support.kafka import require_java
 from tests.support.service import Application
-from tools.kafka.broker import Brokers, missing_program
+from tools.kafka.broker import Brokers
 from tools.kafka.harness import Topics, wait_until
 
 
 @pytest.fixture(scope="module")
 def kafka(tmp_path_factory):
-    if program := missing_program():
-        pytest.skip(f"Apache Kafka needs Java 17+ and Maven, and `{program}` is not installed")
+    require_java()
     with Brokers(tmp_path_factory.mktemp("kafka")) as running:
         yield running
 

@@ -7,10 +7,14 @@ import pytest
 from tools.kafka.broker import Broker, missing_program
 
 
+def require_java():
+    if program := missing_program():
+        pytest.skip(f"this needs Java 17+ and Maven, and `{program}` is not installed")
+
+
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
-    if program := missing_program():
-        pytest.skip(f"Apache Kafka needs Java 17+ and Maven, and `{program}` is not installed")
+    require_java()
     with Broker(tmp_path_factory.mktemp("kafka"), secured=True) as running:
         yield running
 

@@ -14,14 +14,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from tools.kafka.broker import HOST, missing_program
+from tests.support.kafka import require_java
+from tools.kafka.broker import HOST
 from tools.kafka.registry import SchemaRegistry
 
 
 @pytest.fixture(scope="session")
 def registry(tmp_path_factory):
-    if program := missing_program():
-        pytest.skip(f"the registry needs Java 17+ and Maven, and `{program}` is not installed")
+    require_java()
     with SchemaRegistry(tmp_path_factory.mktemp("registry")) as running:
         yield running
 

@@ -48,11 +48,6 @@ class ClassScores:
         return int(self.weights[1].sum())
 
     @property
-    def n_predicted(self) -> int:
-        """The weight of the rows for which it was predicted."""
-        return int(self.weights[:, 1].sum())
-
-    @property
     def precision(self) -> Estimate | None:
         return _share(self.weights[:, 1], self.squares[:, 1])
 
