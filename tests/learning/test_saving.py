@@ -128,6 +128,10 @@ def forge(saved, random):
     elif isinstance(old, list):
         choices += [old[1:], old * 2, old[::-1]]
     node[key] = random.choice(choices)
+    return with_body(saved, body)
+
+
+def with_body(saved, body):
     forged = msgspec.msgpack.encode(body)
     return saved[: HEADER - 32] + hashlib.sha256(forged).digest() + forged
 
@@ -143,6 +147,13 @@ def test_a_forged_file_is_refused_or_works(saved, random):
     except KetflowError:
         return
     assert outcome.probabilities.sum(axis=1) == pytest.approx(1)
+
+
+def test_a_label_prior_that_would_overflow_is_refused():
+    model = trained()
+    model._loop.state.learner.calibration.bonus[0, 3] = 1e9
+    with pytest.raises(FormatError, match="label prior is out of range"):
+        HybridQuantumClassifier.from_bytes(model.to_bytes())
 
 
 def field_paths(node, path=()):
@@ -173,3 +184,17 @@ def test_a_forged_file_of_format_1_is_refused_or_opens(name, random):
         model = HybridQuantumClassifier.from_bytes(forge(saved, random))
         outcome = model.process_many(ROWS[:150], [None] * 150)
         assert outcome.probabilities.sum(axis=1) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda body: body["parameters"].update(n_qubits=2**40),
+        lambda body: body["labelled"]["table"]["columns"][0].__setitem__(1, -1e300),
+    ],
+)
+def test_a_number_that_cannot_be_migrated_is_refused(damage):
+    saved = (FORMAT_1 / "default.ketflow").read_bytes()
+    damage(body := msgspec.msgpack.decode(saved[HEADER:]))
+    with pytest.raises(FormatError, match="out of range"):
+        HybridQuantumClassifier.from_bytes(with_body(saved, body))

@@ -134,6 +134,8 @@ def _migrate(body: memoryview | bytes, kind: str, version: int) -> bytes:
         return msgspec.msgpack.encode(MIGRATIONS[kind, version](msgspec.msgpack.decode(body)))
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"it lacks the fields of format {version} ({error!r})") from None
+    except (OverflowError, MemoryError):
+        raise ValueError("a size or a number is out of range") from None
 
 
 def _encode_array(value: Any) -> object:

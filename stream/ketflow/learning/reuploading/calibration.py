@@ -6,7 +6,13 @@ import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.compiled.jit import inline, kernel
-from ketflow.learning.reuploading.last_label import N_KNOTS, add_bonus, choose_pairs, fit_bonus
+from ketflow.learning.reuploading.last_label import (
+    MAX_BONUS,
+    N_KNOTS,
+    add_bonus,
+    choose_pairs,
+    fit_bonus,
+)
 from ketflow.saved.container import require
 
 # A class that the circuit has not been trained on yet trails the likeliest by this much.
@@ -34,6 +40,8 @@ class Calibration:
     def __post_init__(self) -> None:
         require(self.bonus.shape == (2, N_KNOTS), "the label prior is out of shape")
         require(np.isfinite(self.neighbour_distance + self.bonus.sum()), "a bad label prior")
+        in_range = (abs(self.bonus[0]) <= MAX_BONUS) & (self.bonus[1] > 0)
+        require(in_range.all(), "the label prior is out of range")
         require(0 < self.inverse_temperature <= 4, "the temperature is out of range")
 
     @property

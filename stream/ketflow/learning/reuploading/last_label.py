@@ -14,6 +14,7 @@ from ketflow.compiled.jit import inline, kernel
 
 # The bonus is stored at squared distances that double, from 2 ** -6 of that between neighbours.
 N_KNOTS = 12
+MAX_BONUS = 20.0
 _FIRST_KNOT = -6
 _BONUS_LEARNING_RATE = 0.15
 
@@ -97,4 +98,4 @@ def fit_bonus(
             gradient = error * weight
             bonus[1, knot] += gradient**2 - 0.001 * weight * (bonus[1, knot] - 0.5)
             moved = bonus[0, knot] - _BONUS_LEARNING_RATE * gradient / np.sqrt(bonus[1, knot])
-            bonus[0, knot] = min(max(moved, -20.0), 20.0)
+            bonus[0, knot] = min(max(moved, -MAX_BONUS), MAX_BONUS)
