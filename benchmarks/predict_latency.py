@@ -36,6 +36,7 @@ def feed(servers: str, topic: str, data: Path, rate: int, seconds: float) -> Non
         time.sleep(max(0, begun + tick / 100 - time.perf_counter()))
         for id, row in enumerate(islice(rows, rate // 100), WARM_UP + tick * rate // 100):
             topics.producer.produce(topic, event(id, *row))
+        topics.producer.poll(0)  # Unread delivery reports would fill its queue.
     topics.flush()
 
 
@@ -72,11 +73,13 @@ def measure(
         feeder = multiprocessing.get_context("spawn").Process(target=feed, args=load)
         feeder.start()
         before = wait_until(lambda: (n := committed(topics, name)) > WARM_UP + 2 * rates[0] and n)
-        process, started = psutil.Process(service.process.pid), time.perf_counter()
-        process.cpu_percent()
+        processes = [stream := psutil.Process(service.process.pid), *stream.children()]
+        started = time.perf_counter()
+        for each in processes:
+            each.cpu_percent()
         taken = ask(service.port, data, rates[1], seconds)
         handled = (committed(topics, name) - before) / (time.perf_counter() - started)
-        cpu = process.cpu_percent()
+        cpu = sum(each.cpu_percent() for each in processes)
         feeder.join()
     yield from (round(handled), f"{cpu:.0f}%")
     yield from (f"{each:.1f}" for each in np.percentile(taken, [50, 90, 99, 100]))
@@ -89,7 +92,7 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=100, help="requests a second")
     parser.add_argument("--setups", nargs="+", choices=SETUPS, default=list(SETUPS))
     arguments = parser.parse_args()
-    rates, seconds = (arguments.rate, arguments.requests), 8 if arguments.quick else 15
+    rates, seconds = (arguments.rate, arguments.requests), 8 if arguments.quick else 45
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder, "k"), quick=False) as broker:
         common = arguments.data, Path(folder), rates, seconds
         print_table(

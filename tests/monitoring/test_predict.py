@@ -2,10 +2,8 @@
 
 import logging
 import socket
-import threading
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
@@ -14,7 +12,7 @@ from ketflow.errors import InputError
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.monitoring.server import serve_http
 from ketflow_services.monitoring.telemetry import Telemetry
-from ketflow_services.serve.predict_route import predict_routes
+from ketflow_services.serve.predict_route import check_token, predict_route
 from ketflow_services.serve.predictor import Predictor
 from ketflow_services.settings import Settings
 from tests.support.events import as_records, labelled_events, parsed
@@ -26,7 +24,7 @@ EVENT = {"id": "q", "features": {"x": 1.2, "noise": 0.1, "city": "Oslo"}}
 
 @pytest.fixture
 def start():
-    """The address, the pipeline whose model answers, and the predictor."""
+    """The address, and the pipeline whose model answers."""
     with ExitStack() as stack:
 
         def serve(n_events=600, **changes):
@@ -34,17 +32,16 @@ def start():
             pipeline = Pipeline(replace(settings, label_timeout=None))  # These have no times.
             predictor = Predictor(settings)
             pipeline.process(as_records(labelled_events(n_events)))
-            predictor.offer(pipeline.model)
-            telemetry.set_state("active")
-            routes = partial(predict_routes, predictor)
-            url = stack.enter_context(serve_http(telemetry, port=0, routes=routes))
-            return url, pipeline, predictor
+            predictor.take(pipeline.model.serving_copy())
+            routes = [predict_route(predictor)]
+            url = stack.enter_context(serve_http(telemetry, port=0, more=routes))
+            return url, pipeline
 
         yield serve
 
 
 def test_it_answers_as_the_topic_would_and_changes_nothing(start):
-    url, pipeline, _ = start(positive="fraud", flag_share=0.3, explain=2, ignore=("noise",))
+    url, pipeline = start(positive="fraud", flag_share=0.3, explain=2, ignore=("noise",))
     events, before = list(labelled_events(300, seed=1)), pipeline.snapshot()
     batch = post(url, events)
     assert batch.status == 200
@@ -57,7 +54,7 @@ def test_it_answers_as_the_topic_would_and_changes_nothing(start):
 
 
 def test_each_event_of_a_batch_gets_its_answer_or_its_dead_letters_reason(start):
-    url, _, _ = start(label_timeout="1h")
+    url, _ = start(label_timeout="1h")
     change = b'{"op": "c", "before": null, "after": {"id": 5, "x": -2}, "source": {}, "ts_ms": 1}'
     items = [b'{"x": NaN}', b"7", b'{"id": 1, "label": "ok"}', b'{"id": [], "x": 1}', change]
     first, *refused, last = post(url, b"[%s]" % b",".join(items)).body
@@ -89,14 +86,14 @@ def test_each_event_of_a_batch_gets_its_answer_or_its_dead_letters_reason(start)
     ids=lambda value: str(value)[:30] if isinstance(value, tuple) else "",
 )
 def test_a_bad_request_gets_a_status_that_says_why(start, body, options, refusal):
-    url, _, _ = start(n_events=20)
+    url, _ = start(n_events=20)
     assert post(url, body, **options).refusal == refusal
     assert post(url, EVENT).status == 200
 
 
 def test_a_token_is_required_once_it_is_set_and_is_never_logged(start, caplog):
     caplog.set_level(logging.DEBUG)
-    url, _, _ = start(n_events=20, predict_token=TOKEN)
+    url, _ = start(n_events=20, predict_token=TOKEN)
     for wrong in ("", TOKEN, f"Basic {TOKEN}", f"Bearer {TOKEN}x", "Bearer é"):
         reply = post(url, EVENT, Authorization=wrong)
         assert (reply.refusal, reply.headers["WWW-Authenticate"]) == ((401, "bad_token"), "Bearer")
@@ -109,15 +106,15 @@ def test_a_token_is_required_once_it_is_set_and_is_never_logged(start, caplog):
 
 def test_anywhere_but_on_loopback_it_does_not_start_without_a_good_token():
     with pytest.raises(InputError, match="needs a token; set KETFLOW_PREDICT_TOKEN"):
-        predict_routes(Predictor(Settings(predict=True)), is_loopback=False)
-    assert predict_routes(Predictor(Settings(predict_token=TOKEN)), is_loopback=False)
+        check_token(Settings(predict=True), is_loopback=False)
+    check_token(Settings(predict_token=TOKEN), is_loopback=False)
     for token in ("", "short", f"{TOKEN}\n"):
         with pytest.raises(InputError, match="must be 16 or more ASCII characters"):
-            Predictor(Settings(predict_token=token))
+            check_token(Settings(predict_token=token), is_loopback=True)
 
 
 def test_the_rate_counts_events_and_not_callers_without_the_token(start):
-    url, _, _ = start(n_events=20, predict_rate=0.01, predict_token=TOKEN)
+    url, _ = start(n_events=20, predict_rate=0.01, predict_token=TOKEN)
     assert post(url, EVENT).status == 401
     assert post(url, [EVENT] * 10, Authorization=f"Bearer {TOKEN}").status == 200
     reply = post(url, EVENT, Authorization=f"Bearer {TOKEN}")
@@ -126,25 +123,7 @@ def test_the_rate_counts_events_and_not_callers_without_the_token(start):
 
 
 def test_it_says_when_it_is_off_or_has_no_model(start):
-    with serve_http(Telemetry(), port=0, routes=partial(predict_routes, None)) as url:
+    with serve_http(Telemetry(), port=0, more=[predict_route(None)]) as url:
         assert post(url, EVENT).refusal == (404, "off")
-    url, _, _ = start(n_events=0)
+    url, _ = start(n_events=0)
     assert post(url, EVENT).refusal == (503, "no_model")
-
-
-def test_an_answer_is_that_of_a_whole_model_while_another_thread_trains(start):
-    url, pipeline, predictor = start(block_size=50)
-    expected = [parsed(pipeline.preview(as_records([EVENT])))[0]]
-
-    def train():
-        for seed in range(60):
-            pipeline.process(as_records(labelled_events(130, seed, swap_at=seed % 2 * 130)))
-            expected.append(parsed(pipeline.preview(as_records([EVENT])))[0])
-            predictor.offer(pipeline.model)
-
-    (thread := threading.Thread(target=train)).start()
-    answers = []
-    while thread.is_alive():
-        answers.append(post(url, EVENT).body)
-    assert len({each["model_version"] for each in answers}) > 1
-    assert all(each in expected for each in answers)

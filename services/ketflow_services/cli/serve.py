@@ -3,7 +3,6 @@
 import gc
 import logging
 import signal
-import sys
 import threading
 from functools import partial
 
@@ -12,10 +11,6 @@ from ketflow_services.logs import fields, start_logging
 from ketflow_services.settings import Settings
 
 log = logging.getLogger(__name__)
-
-# A request gives up the interpreter at each system call and kernel, and by default the main loop
-# may then keep it for 5 ms.
-_SWITCH_SECONDS = 0.00005
 
 
 @with_settings(
@@ -38,10 +33,8 @@ def serve(settings: Settings) -> None:
     from ketflow_services.cli.compilation import load_kernels_quietly
     from ketflow_services.kafka.registry import Registry
     from ketflow_services.kafka.topics import ApplicationNames
-    from ketflow_services.monitoring.server import serve_http
     from ketflow_services.monitoring.telemetry import Telemetry
-    from ketflow_services.serve.predict_route import predict_routes
-    from ketflow_services.serve.predictor import Predictor
+    from ketflow_services.serve.predict_process import http_service
     from ketflow_services.serve.service import run_service
     from ketflow_services.serve.start import start_timestamp
 
@@ -51,20 +44,19 @@ def serve(settings: Settings) -> None:
     start_timestamp(settings)
     if settings.schema_registry:
         Registry(settings)
-    predictor = Predictor(settings) if settings.predict else None
     start_logging(settings)
     telemetry = Telemetry(settings.role)
-    routes = partial(predict_routes, predictor)
-    with serve_http(telemetry, settings.http_host, settings.http_port, routes) as url:
+    load_kernels = partial(load_kernels_quietly, settings)
+    with http_service(settings, telemetry, load_kernels) as (url, predictor):
         about = fields(events=names.events, predictions=names.predictions, http=url)
         log.info("starting", extra=about)
-        load_kernels_quietly(settings)  # Neither the first event nor a takeover should wait.
+        load_kernels()  # Neither the first event nor a takeover should wait.
+        if predictor:
+            predictor.begin()
         # A batch is thousands of short-lived objects, and each 700 would set off a collection.
         # A much higher threshold makes pauses long enough to show in the p99 latency.
         gc.freeze()
         gc.set_threshold(10_000)
-        if predictor:
-            sys.setswitchinterval(_SWITCH_SECONDS)
         run_service(settings, telemetry, stop, predictor)
     log.info("stopped")
 

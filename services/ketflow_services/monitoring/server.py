@@ -6,7 +6,7 @@ import ipaddress
 import logging
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import Any, Protocol
@@ -21,6 +21,7 @@ from ketflow.errors import InputError
 from ketflow_services.monitoring.health import Health
 
 DEFAULT_PORT = 9464
+HEALTH_CHECKS = "/(healthz|readyz)"
 
 _TEXT = "text/plain; charset=utf-8"
 # The browser itself refuses outside requests and inline scripts. Plotly sets inline styles.
@@ -31,9 +32,6 @@ _LIMITS: dict[str, Any] = {
     "max_header_size": 64 << 10,
     "max_body_size": 64 << 10,  # unless a handler raises it
 }
-
-Routes = Callable[[bool], Sequence[URLSpec]]
-"""More routes, given whether the server is bound to loopback."""
 
 
 class Monitored(Protocol):
@@ -49,31 +47,25 @@ def serve_http(
     monitored: Monitored,
     host: str = "127.0.0.1",
     port: int | None = None,
-    routes: Routes = lambda _: (),
+    more: Sequence[URLSpec] = (),
 ) -> Iterator[str]:
-    """Serve from a background thread, and yield the address.
+    """Serve from a background thread, and yield the address."""
+    routes = [
+        URLSpec(HEALTH_CHECKS, _HealthCheck),
+        URLSpec("/metrics", _Metrics),
+        *more,
+        URLSpec(".*", _Resource),
+    ]
+    with listen(host, port) as listener, serving(listener, host, routes, monitored=monitored):
+        yield url_of(listener, host)
 
-    Port 0 takes any free port. Without a port, a second instance on one machine still starts: it
-    takes a free port where the default is in use.
-    """
-    # Its notes on a malformed request quote that request, which may hold a token.
-    logging.getLogger("tornado.general").setLevel(logging.ERROR)
-    with _listen(host, port) as listener:
-        address, port = listener.getsockname()[:2]
-        is_loopback = ipaddress.ip_address(address).is_loopback
-        application = Application(
-            [
-                ("/(healthz|readyz)", _HealthCheck),
-                ("/metrics", _Metrics),
-                *routes(is_loopback),
-                (".*", _Resource),
-            ],
-            monitored=monitored,
-            host_names={"localhost", host.lower()} if is_loopback else None,
-            log_function=lambda _: None,
-        )
-        with _running(application, listener):
-            yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+def url_of(listener: socket.socket, host: str) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
 
 
 class Handler(RequestHandler):
@@ -146,7 +138,15 @@ class _Resource(Handler):
 
 
 @contextmanager
-def _running(application: Application, listener: socket.socket) -> Iterator[None]:
+def serving(
+    listener: socket.socket, host: str, routes: Sequence[URLSpec], **shared: object
+) -> Iterator[None]:
+    """Answer from a background thread. Handlers find `shared` in their settings."""
+    # Its notes on a malformed request quote that request, which may hold a token.
+    logging.getLogger("tornado.general").setLevel(logging.ERROR)
+    application = Application([*routes], log_function=lambda _: None)
+    names = {"localhost", host.lower()} if is_loopback(listener) else None
+    application.settings.update(shared, host_names=names)
     loop, stop = asyncio.new_event_loop(), asyncio.Event()
 
     async def serve() -> None:
@@ -170,7 +170,10 @@ def _running(application: Application, listener: socket.socket) -> Iterator[None
         thread.join(5)
 
 
-def _listen(host: str, port: int | None) -> socket.socket:
+def listen(host: str, port: int | None) -> socket.socket:
+    """Port 0 takes any free port. So does no port, where the default is in use: a second instance
+    on one machine still starts.
+    """
     wanted, is_ipv6 = DEFAULT_PORT if port is None else port, ":" in host
     try:
         return socket.create_server(
@@ -180,7 +183,7 @@ def _listen(host: str, port: int | None) -> socket.socket:
         )
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
-            return _listen(host, 0)
+            return listen(host, 0)
         cause = (error.strerror or "").partition(" (while")[0]  # The rest repeats the address.
         raise InputError(
             f"cannot serve HTTP on {host} port {wanted}: {cause}; set --http-host or --http-port"

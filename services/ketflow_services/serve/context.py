@@ -21,7 +21,7 @@ from ketflow_services.logs import fields
 from ketflow_services.monitoring.health import InstanceState
 from ketflow_services.monitoring.telemetry import Telemetry
 from ketflow_services.selfcheck.findings import Finding
-from ketflow_services.serve.predictor import Predictor
+from ketflow_services.serve.predict_process import PredictProcess
 from ketflow_services.serve.problem_log import ProblemLog
 from ketflow_services.settings import Settings
 
@@ -64,7 +64,7 @@ class ServiceContext:
     stop: threading.Event
     instance: str
     """Unique to this run of the service, and the same with each of its connections."""
-    predictor: Predictor | None = None
+    predictor: PredictProcess | None = None
     problem_log: ProblemLog = field(default_factory=ProblemLog)
     is_computing: bool = False
     as_output: Callable[[bytes], bytes] | None = None

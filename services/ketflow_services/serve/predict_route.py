@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import math
+import re
 import time
 from http import HTTPStatus
 
@@ -17,8 +18,10 @@ from ketflow_services.formats.json import read_json
 from ketflow_services.formats.limits import too_deep
 from ketflow_services.monitoring.server import Handler
 from ketflow_services.serve.predictor import Predictor, Refusal
+from ketflow_services.settings import Settings
 
 MAX_EVENTS = 1000
+MIN_TOKEN_LENGTH = 16
 
 _JSON = "application/json"
 # A longer body is handled on another thread, so that it does not hold up the short ones.
@@ -28,17 +31,25 @@ _SHORT_BYTES = 8 << 10
 _DISCARDED_BYTES = 32 << 20
 
 
-def predict_routes(predictor: Predictor | None, is_loopback: bool) -> list[URLSpec]:
+def predict_route(predictor: Predictor | None) -> URLSpec:
     if predictor is None:
-        return [URLSpec("/predict", _Off)]
-    settings = predictor.settings
-    if not is_loopback and settings.predict_token is None:
+        return URLSpec("/predict", _Off)
+    rate = _TokenBucket(predictor.settings.predict_rate)
+    return URLSpec("/predict", _Predict, {"predictor": predictor, "rate": rate})
+
+
+def check_token(settings: Settings, is_loopback: bool) -> None:
+    token = settings.predict_token
+    if token is None and not is_loopback:
         raise InputError(
             f"{settings.origin('predict')} on {settings.http_host}, which others can reach, "
             "needs a token; set KETFLOW_PREDICT_TOKEN"
         )
-    shared = {"predictor": predictor, "rate": _TokenBucket(settings.predict_rate)}
-    return [URLSpec("/predict", _Predict, shared)]
+    if token is not None and not re.fullmatch(f"[!-~]{{{MIN_TOKEN_LENGTH},}}", token):
+        raise InputError(
+            f"{settings.origin('predict_token')} must be {MIN_TOKEN_LENGTH} or more ASCII "
+            "characters, with no space or line break; `openssl rand -hex 32` makes one"
+        )
 
 
 class _Refused(Exception):
@@ -149,15 +160,8 @@ class _Predict(Handler):
             raise _Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "too_large", detail)
 
     def _check_model(self) -> None:
-        if self._predictor.has_model:
-            return
-        state = self.settings["monitored"].health.state
-        error, detail = "no_model", f"this instance has no model yet; it is {state}"
-        if state == "standby":
-            error, detail = state, "this instance stands by, with no current model; ask another"
-        elif state == "active":
-            detail = "no label has been learned yet"
-        raise _Refused(HTTPStatus.SERVICE_UNAVAILABLE, error, detail, retry_after="1")
+        if why := self._predictor.refusal:
+            raise _Refused(HTTPStatus.SERVICE_UNAVAILABLE, why.error, why.detail, retry_after="1")
 
     def _answer(self) -> tuple[HTTPStatus, bytes, int]:
         """With the number of events."""

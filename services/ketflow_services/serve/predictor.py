@@ -1,16 +1,13 @@
-"""Answers events at once, with a copy of the model that the main loop leaves after each commit."""
+"""Answers events at once, with a copy of the model."""
 
 import time
 
 import msgspec
 
-from ketflow.errors import InputError
 from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.settings import Settings
-
-MIN_TOKEN_LENGTH = 16
 
 _NO_FEATURES = "it is a label or a deletion, and has no features to predict from"
 
@@ -22,33 +19,25 @@ class Refusal(msgspec.Struct):
 
 
 class Predictor:
-    """The main loop calls `offer` and `withdraw`, and other threads call `answer`."""
+    """One thread calls `take` and `withdraw`, and others call `answer`."""
 
     def __init__(self, settings: Settings) -> None:
-        token = settings.predict_token
-        if token is not None and not (
-            len(token) >= MIN_TOKEN_LENGTH and all("!" <= each <= "~" for each in token)
-        ):
-            raise InputError(
-                f"{settings.origin('predict_token')} must be {MIN_TOKEN_LENGTH} or more ASCII "
-                "characters, with no space or line break; `openssl rand -hex 32` makes one"
-            )
         self.settings = settings
-        self.has_model = False
+        self.refusal: Refusal | None = Refusal("no_model", "this instance has no model yet")
+        """Why it cannot answer."""
         self._pipeline: Pipeline | None = None
 
-    def offer(self, model: HybridQuantumClassifier) -> None:
-        """Call this only from the thread that trains the model."""
-        copy = model.serving_copy()
+    def take(self, model: HybridQuantumClassifier) -> None:
+        """Nothing else may use this model."""
+        model.predict_outcome([{}])  # A model's first prediction takes several times as long.
         if self._pipeline:
-            self._pipeline.replace_model(copy)
+            self._pipeline.replace_model(model)
         else:
-            self._pipeline = Pipeline(self.settings, copy, role="scorer")
-        self.has_model = bool(copy.classes)
+            self._pipeline = Pipeline(self.settings, model, role="scorer")
+        self.refusal = None if model.classes else Refusal("no_model", "no label has been learned")
 
     def withdraw(self) -> None:
-        """Another instance goes on learning, and this one no longer follows."""
-        self.has_model = False
+        self.refusal = Refusal("standby", "this instance stands by; ask another")
 
     def answer(self, events: list[bytes]) -> list[bytes | Refusal]:
         """For each JSON event, its prediction as on the topic. There must have been a model."""

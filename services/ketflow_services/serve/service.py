@@ -17,7 +17,7 @@ from ketflow_services.selfcheck.findings import Finding
 from ketflow_services.selfcheck.model import backend_problem
 from ketflow_services.serve.context import RoleConflict, ServiceContext, Stopped
 from ketflow_services.serve.learner import run_learner
-from ketflow_services.serve.predictor import Predictor
+from ketflow_services.serve.predict_process import PredictProcess
 from ketflow_services.serve.problem_log import ProblemLog
 from ketflow_services.serve.schema_source import register_output
 from ketflow_services.serve.scorer import run_scorer
@@ -34,7 +34,7 @@ def run_service(
     settings: Settings,
     telemetry: Telemetry,
     stop: threading.Event,
-    predictor: Predictor | None = None,
+    predictor: PredictProcess | None = None,
 ) -> None:
     """There is one way to recover: drop everything, and start as a new instance would."""
     names = ApplicationNames.of(settings)
