@@ -14,9 +14,12 @@ COMMANDS = (
     "run events.jsonl --positive 1 --flag-share 0.1 --explain 3",
     "run words.jsonl --explain 3",
     "run events.jsonl --shots 64 --gradient spsa",
+    "run events.jsonl --feature-map map.qasm --observable XZ",
     "quanvolve bytes.npy --out rows.parquet",
     "quanvolve floats.npy --out maps.npz --shots 64",
 )
+FEATURE_MAP = """OPENQASM 3; include "stdgates.inc"; input float a; input float b;
+qubit[2] q; h q; rz(a) q[0]; cp(a * b) q[0], q[1];"""
 
 
 def write_inputs(folder: Path) -> None:
@@ -36,6 +39,7 @@ def write_inputs(folder: Path) -> None:
         for label in rng.integers(2, size=3000).tolist():
             note = "some words" + " urgent" * label
             print(json.dumps({"note": note, "label": label}), file=file)
+    (folder / "map.qasm").write_text(FEATURE_MAP)
     images = rng.integers(256, size=(4, 12, 12), dtype=np.uint8)
     np.save(folder / "bytes.npy", images)
     np.save(folder / "floats.npy", images / 255)

@@ -165,6 +165,15 @@ class ModelSettings(Group):
     seed: int = setting(0, "Seed of a new model or filter bank.", low=0, high=2**32 - 1)
     qubits: int | None = setting(None, "Qubits of a new model.", parameter="n_qubits")
     layers: int | None = setting(None, "Layers of a new model's circuit.", parameter="n_layers")
+    feature_map: Path | None = setting(
+        None, "An OpenQASM 3 circuit whose inputs are trained functions of the row."
+    )
+    ansatz: Path | None = setting(None, "An OpenQASM 3 circuit whose inputs are weights.")
+    observable: tuple[str, ...] = setting(
+        (),
+        "What to measure, such as ZZII or 0.5*XXII-ZZII. May be repeated.",
+        parameter="observables",
+    )
     block_size: int | None = setting(None, "Rows between drift checks, and between trainings.")
     retrain: Literal["always", "drift"] | None = setting(
         None, "Train after every block, or only after a drift."

@@ -6,7 +6,7 @@ from qiskit import QuantumCircuit, qasm3
 from qiskit.circuit import Parameter, ParameterVector
 
 from ketflow.arrays import Floats
-from ketflow.circuits.to_qiskit import to_observable, to_qiskit
+from ketflow.circuits.to_qiskit import bound_to_qiskit, to_observable
 from ketflow.data.rows import Row, RowsLike
 from ketflow.learning.classifier import HybridQuantumClassifier
 
@@ -24,10 +24,10 @@ class TrainedCircuit:
 
     def __init__(self, model: HybridQuantumClassifier) -> None:
         self._model = model.from_bytes(model.to_bytes(serving_only=True), backend="native")
-        self._circuit = model.circuit
-        self.n_inputs = model.n_row_angles
+        self._circuit = model.model_circuit.parametric
+        self.n_inputs = model.model_circuit.n_inputs
         self.weights: Floats = self._model.angles([{}])[0, self.n_inputs :]
-        self.observables = [to_observable(mask, model.n_qubits) for mask in model.observables]
+        self.observables = list(map(to_observable, model.model_circuit.observables))
 
     def inputs(self, rows: RowsLike) -> Floats:
         """The values of `x` for each row: (rows, n_inputs)."""
@@ -36,7 +36,7 @@ class TrainedCircuit:
     def to_qiskit(self, row: Row | None = None) -> QuantumCircuit:
         """The circuit with its trained weights, and with `x` bound too if a row is given."""
         x = ParameterVector("x", self.n_inputs) if row is None else self.inputs([row])[0].tolist()
-        return to_qiskit(self._circuit, [*x, *self.weights.tolist()])
+        return bound_to_qiskit(self._circuit, [*x, *self.weights.tolist()])
 
     def to_qasm(self, row: Row | None = None) -> str:
         """The same in OpenQASM 3, measuring qubit i into bit i."""
@@ -54,7 +54,7 @@ class TrainedCircuit:
 
         inputs = list(ParameterVector("x", self.n_inputs))
         weights = list(ParameterVector("w", len(self.weights)))
-        circuit, observables = to_qiskit(self._circuit, inputs + weights), self.observables
+        circuit, observables = bound_to_qiskit(self._circuit, inputs + weights), self.observables
         # EstimatorQNN would transpile the circuit and leave the observables on the old qubits.
         if passes := options.pop("pass_manager", None):
             circuit = passes.run(circuit)

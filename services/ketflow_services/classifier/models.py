@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import Any
 
 from ketflow.backends.base import Backend
 from ketflow.backends.registry import make_backend
@@ -17,6 +18,7 @@ _PARAMETERS = {
     for each in GROUPS["model"]
     if each.name not in ("model", "freeze", "field")
 }
+_CIRCUIT_PARTS = ("feature_map", "ansatz", "observable")
 
 # Restored and newly published models take over the backend, and with it what is left of its budget.
 _shared_backend = cache(make_backend)
@@ -28,7 +30,7 @@ def open_model(settings: Settings) -> HybridQuantumClassifier:
     if settings.model is not None:
         model = HybridQuantumClassifier.load(settings.model, backend)
         return _check_agrees(model, settings, str(settings.model))
-    values = {parameter: getattr(settings, name) for name, parameter in _PARAMETERS.items()}
+    values = {parameter: _value(settings, name) for name, parameter in _PARAMETERS.items()}
     chosen = {parameter: value for parameter, value in values.items() if value is not None}
     is_paper = chosen.pop("recipe", None) == "paper"
     make = HybridQuantumClassifier.paper if is_paper else HybridQuantumClassifier
@@ -56,6 +58,20 @@ def match_fields(
         model.declare_fields(declared)
 
 
+def _value(settings: Settings, name: str) -> Any:
+    """A setting as the library takes it, and as a loaded model shows it."""
+    value = getattr(settings, name)
+    if name not in _CIRCUIT_PARTS:
+        return value
+    if not value:
+        return None
+    # Qiskit is slow to import, so only those who bring a circuit wait for it.
+    from ketflow.circuits.from_qiskit import observable_from
+    from ketflow.circuits.qasm import read_qasm
+
+    return tuple(map(observable_from, value)) if name == "observable" else read_qasm(value)
+
+
 def _backend(settings: Settings) -> Backend:
     """The settings choose it, never a model: opening a file must not start jobs on a device."""
     return _shared_backend(
@@ -72,10 +88,13 @@ def _check_agrees(
     model: HybridQuantumClassifier, settings: Settings, source: str
 ) -> HybridQuantumClassifier:
     for name, parameter in _PARAMETERS.items():
-        wanted, stored = getattr(settings, name), getattr(model, parameter)
-        if name in settings.given and wanted != stored:
+        if name in settings.given and _value(settings, name) not in (
+            None,
+            getattr(model, parameter),
+        ):
+            stored = "another" if name in _CIRCUIT_PARTS else getattr(model, parameter)
             raise InputError(
-                f"{name} is set to {wanted}, but {source} was made with {stored}; "
+                f"{name} is set to {getattr(settings, name)}, but {source} was made with {stored}; "
                 "drop the setting, or start a new model"
             )
     if settings.field:

@@ -1,8 +1,10 @@
 """The classifier's two circuits: the default one and the published one."""
 
-from itertools import count, pairwise
+from itertools import combinations, count, pairwise
 
 from ketflow.circuits.circuit import Circuit, Gate
+
+_MAX_PRODUCTS = 255
 
 
 def reuploading_circuit(n_qubits: int, n_layers: int, entangle: bool = True) -> Circuit:
@@ -33,6 +35,17 @@ def paper_circuit(n_qubits: int, n_layers: int = 3) -> Circuit:
 def parity(n_qubits: int) -> int:
     """The observable with Z on every qubit."""
     return (1 << n_qubits) - 1
+
+
+def z_products(n_qubits: int) -> list[int]:
+    """The default observables: Z on each qubit, on each pair and so on, while they are few."""
+    products: list[int] = []
+    for size in range(1, n_qubits + 1):
+        masks = [sum(1 << q for q in group) for group in combinations(range(n_qubits), size)]
+        if len(products) + len(masks) > _MAX_PRODUCTS:
+            break
+        products += masks
+    return products
 
 
 def _chain(n_qubits: int) -> list[Gate]:

@@ -1,15 +1,26 @@
 """Converts the circuit description to Qiskit's."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import ParameterVector
+from qiskit.circuit import ParameterExpression, ParameterVector
 from qiskit.quantum_info import SparsePauliOp
 
 from ketflow.circuits.circuit import Circuit, Gate
+from ketflow.circuits.observables import PauliSum
+from ketflow.circuits.parametric import ParametricCircuit
 from ketflow.errors import InputError
+
+_OPERATORS = {
+    "add": operator.add,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "power": operator.pow,
+}
 
 
 def to_qiskit(circuit: Circuit, angles: Sequence[Any] | None = None) -> QuantumCircuit:
@@ -33,9 +44,29 @@ def to_qiskit(circuit: Circuit, angles: Sequence[Any] | None = None) -> QuantumC
     return result
 
 
-def to_observable(mask: int, n_qubits: int) -> SparsePauliOp:
-    """The product of Z on a bit mask of qubits."""
-    return SparsePauliOp(f"{mask:0{n_qubits}b}".replace("0", "I").replace("1", "Z"))
+def bound_to_qiskit(parametric: ParametricCircuit, values: Sequence[Any]) -> QuantumCircuit:
+    """`values` gives each parameter a number or a `ParameterExpression`."""
+    angles = parametric.formulas.fold(values, _affine, _apply)
+    return to_qiskit(parametric.circuit, angles)
+
+
+def to_observable(observable: PauliSum) -> SparsePauliOp:
+    return SparsePauliOp.from_list(observable.terms)
+
+
+def _affine(value: Any, scale: float, offset: float) -> Any:
+    if not scale:
+        return offset
+    scaled = value if scale == 1 else value * scale
+    return scaled + offset if offset else scaled
+
+
+def _apply(operation: str, *operands: Any) -> Any:
+    if not any(isinstance(each, ParameterExpression) for each in operands):
+        return float(getattr(np, operation)(*operands))
+    if operation in _OPERATORS:
+        return _OPERATORS[operation](*operands)
+    return getattr(operands[0], operation)()
 
 
 def _rotate(circuit: QuantumCircuit, gate: Gate, angle: Any) -> None:

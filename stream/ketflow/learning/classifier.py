@@ -3,7 +3,7 @@
 import copy
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +11,12 @@ from river import base
 
 from ketflow.arrays import Doubles, Floats
 from ketflow.backends.base import Backend, Usage
+from ketflow.backends.formulas import CompiledFormulas
 from ketflow.backends.registry import make_backend
 from ketflow.backends.saved import is_plain, record_backend, reopen_backend
 from ketflow.checks import whole_number
 from ketflow.circuits.circuit import Circuit
+from ketflow.circuits.model_circuit import ModelCircuit
 from ketflow.data.cells import words_in
 from ketflow.data.columns import plain_name
 from ketflow.data.fields import Fields, check_fields
@@ -24,10 +26,17 @@ from ketflow.data.table import Table, empty_table
 from ketflow.data.values import Label
 from ketflow.data.weights import read_weights
 from ketflow.errors import InputError
+from ketflow.learning.circuit_choice import (
+    DefaultObservables,
+    as_arguments,
+    choose_circuit,
+    describe_circuit,
+    is_chosen,
+)
 from ketflow.learning.decision import RecentProbabilities
 from ketflow.learning.loop import Loop
 from ketflow.learning.outcome import Outcome
-from ketflow.learning.parameters import Parameters, Recipe, Retrain
+from ketflow.learning.parameters import PLAIN_PARAMETERS, Parameters, Recipe, Retrain
 from ketflow.learning.reasons import MAX_REASONS
 from ketflow.learning.state import ModelState
 from ketflow.saved.container import PathLike
@@ -45,9 +54,10 @@ class HybridQuantumClassifier(base.Classifier):
     Parameters
     ----------
     n_qubits
-        From 1 to 16.
+        From 1 to 16. By default 6, or as many as `feature_map` has.
     n_layers
-        Layers of rotations. CX chains run between them.
+        Layers of rotations, by default 3. CX chains run between them. With `feature_map` or
+        `ansatz`, how often the two are applied, by default once: each time with new parameters.
     block_size
         Rows between drift checks, and between trainings.
     backend
@@ -82,6 +92,15 @@ class HybridQuantumClassifier(base.Classifier):
     flag_share
         Flag this share of rows: those whose probability of `positive` is highest among the rows
         that have lately been learned or observed.
+    feature_map
+        A Qiskit circuit, in place of the built-in one. Each of its parameters is a trained
+        function of the row. If only `ansatz` is given, this is `zz_feature_map`.
+    ansatz
+        The circuit that follows, whose parameters are weights. If only `feature_map` is given,
+        this is `real_amplitudes`.
+    observables
+        What the readout gets: one or a list of Qiskit's `SparsePauliOp` or `Pauli`, or of text
+        such as "0.5*XXII - ZZII". By default, products of Z on one qubit, on two and so on.
 
     Examples
     --------
@@ -99,8 +118,8 @@ class HybridQuantumClassifier(base.Classifier):
 
     def __init__(
         self,
-        n_qubits: int = 6,
-        n_layers: int = 3,
+        n_qubits: int | None = None,
+        n_layers: int | None = None,
         block_size: int = 200,
         backend: str | Backend = "native",
         shots: int | None = None,
@@ -115,9 +134,14 @@ class HybridQuantumClassifier(base.Classifier):
         positive: Label | None = None,
         threshold: float | None = None,
         flag_share: float | None = None,
+        feature_map: Any = None,
+        ansatz: Any = None,
+        observables: Any = None,
     ) -> None:
-        self.n_qubits = n_qubits
-        self.n_layers = n_layers
+        self.feature_map = feature_map
+        self.ansatz = ansatz
+        chosen = choose_circuit(feature_map, ansatz, observables, n_qubits, n_layers, entangle)
+        self.n_qubits, self.n_layers, custom = chosen
         self.block_size = block_size
         self.backend = backend
         self.shots = shots
@@ -132,14 +156,17 @@ class HybridQuantumClassifier(base.Classifier):
         self.positive = positive
         self.threshold = threshold
         self.flag_share = flag_share
-        values = {name: getattr(self, name) for name in Parameters.__dataclass_fields__}
+        values = {name: getattr(self, name) for name in PLAIN_PARAMETERS}
         values["seed"] = secrets.randbits(32) if seed is None else seed
-        parameters = Parameters(**values)
+        parameters = Parameters(**values, custom=custom)
         self._declared = Fields(parameters.fields)
         runner = make_backend(backend, shots=shots, seed=parameters.seed)
         if shots is not None and shots != runner.shots:
             raise InputError(f"shots is {shots}, but the backend was made with {runner.shots}")
         self._loop = Loop(ModelState.start(parameters), runner)
+        self.observables = observables
+        if not is_chosen(observables):
+            self.observables = DefaultObservables.of(self._loop.circuit)
         if runner.name != "native":
             _ = self._loop.program  # a device that is too small is refused now, not in mid-stream
 
@@ -300,35 +327,27 @@ class HybridQuantumClassifier(base.Classifier):
 
     @property
     def circuit(self) -> Circuit:
-        return self._loop.state.learner.circuit(self._loop.state.parameters)[0]
+        return self._loop.circuit.parametric.circuit
 
     @property
-    def observables(self) -> tuple[int, ...]:
-        """Bit masks of qubits, each standing for the product of Z on them."""
-        return self._loop.state.learner.circuit(self._loop.state.parameters)[1]
-
-    @property
-    def n_row_angles(self) -> int:
-        """How many of the circuit's first angles depend on the row. The others are weights."""
-        return self._loop.state.learner.n_row_angles(self._loop.state.parameters)
+    def model_circuit(self) -> ModelCircuit:
+        """The circuit with its formulas, its inputs and its observables."""
+        return self._loop.circuit
 
     def angles(self, rows: RowsLike) -> Floats:
-        """The angles that the trained circuit turns by: (rows, slots)."""
-        learner = self._loop.state.learner
-        if not learner.n_trained_classes:
-            raise InputError("the model has not been trained yet")
-        return np.concatenate(
-            [learner.angles(table) for table in self._read(rows) or [empty_table()]]
-        )
+        """The values of the trained circuit's parameters: (rows, inputs and then weights)."""
+        return CompiledFormulas(self._loop.circuit.scaling).evaluate(self._trained_values(rows))
 
     def expectations(self, rows: RowsLike) -> Floats:
         """What the trained circuit measures: (rows, observables)."""
-        return self._loop.program.expectations(self.angles(rows))
+        norms = np.array([each.norm for each in self._loop.circuit.observables], np.float32)
+        return self._loop.program.expectations(self._trained_values(rows)) * norms
 
     def describe(self) -> dict[str, Any]:
         """The parameters and a summary of what has been learned, as plain values."""
         state = self._loop.state
-        return asdict(state.parameters) | {
+        return state.parameters.plain() | {
+            "circuit": describe_circuit(state.parameters.custom),
             "backend": self._loop.backend.name,
             "shots": self._loop.backend.shots,
             "version": state.version,
@@ -371,11 +390,19 @@ class HybridQuantumClassifier(base.Classifier):
     def _from_state(cls, state: ModelState, backend: str | Backend | None) -> Self:
         assert state.saved_backend
         runner = reopen_backend(state.saved_backend, backend)
-        model = cls(backend=runner, shots=runner.shots, **asdict(state.parameters))
+        given = state.parameters.plain() | as_arguments(state.parameters.custom)
+        model = cls(backend=runner, shots=runner.shots, **given)
         if runner is not backend and is_plain(runner, state.parameters.seed):
             model.backend = runner.name
         model._loop, model.fields = Loop(state, runner), model.fields or None
         return model
+
+    def _trained_values(self, rows: RowsLike) -> Floats:
+        learner = self._loop.state.learner
+        if not learner.n_trained_classes:
+            raise InputError("the model has not been trained yet")
+        tables = self._read(rows) or [empty_table()]
+        return np.concatenate([learner.angles(table) for table in tables])
 
     def _read(self, rows: RowsLike) -> list[Table]:
         return list(map(self._declared.apply, read_rows(rows)))

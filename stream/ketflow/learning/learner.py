@@ -7,7 +7,7 @@ import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.backends.base import Backend, Program
-from ketflow.circuits.circuit import Circuit
+from ketflow.circuits.model_circuit import ModelCircuit
 from ketflow.data.fields import FieldUse
 from ketflow.data.table import Table
 from ketflow.data.values import Label
@@ -72,16 +72,13 @@ class Learner(Protocol):
     def fields(self) -> list[FieldUse]:
         """As of a recent training."""
 
-    def circuit(self, parameters: Parameters) -> tuple[Circuit, tuple[int, ...]]:
-        """The circuit and its observables."""
-
-    def n_row_angles(self, parameters: Parameters) -> int:
-        """How many of the circuit's first angles depend on the row. The others are weights."""
+    def circuit(self, parameters: Parameters) -> ModelCircuit: ...
 
     def check(self, parameters: Parameters, n_classes: int) -> None:
         """Refuse loaded state that does not fit these."""
 
-    def angles(self, rows: Table) -> Floats: ...
+    def angles(self, rows: Table) -> Floats:
+        """What the program takes for each row: the inputs, and then the weights."""
 
     def probabilities(self, program: Program, rows: Table, labels: Ints, n_classes: int) -> Doubles:
         """Each row's prediction, given the labels of the rows before it. Changes nothing."""

@@ -9,7 +9,9 @@ import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Ints
 from ketflow.backends.base import Backend, Program
+from ketflow.backends.parametric import compile_parametric
 from ketflow.backends.registry import make_backend
+from ketflow.circuits.model_circuit import ModelCircuit
 from ketflow.data.classes import LabelIndices
 from ketflow.data.table import Table
 from ketflow.data.values import class_key
@@ -39,14 +41,18 @@ class Loop:
         """Copies compile their own program."""
         return Loop, (self.state, self.backend)
 
+    @property
+    def circuit(self) -> ModelCircuit:
+        return self.state.learner.circuit(self.state.parameters)
+
     @cached_property
     def program(self) -> Program:
-        return self.backend.compile(*self.state.learner.circuit(self.state.parameters))
+        return compile_parametric(self.backend, *self.circuit.as_trained())
 
     @cached_property
     def simulator(self) -> Program:
         """Exact, and apart from the backend, whose time, budget and count it leaves alone."""
-        return make_backend().compile(*self.state.learner.circuit(self.state.parameters))
+        return compile_parametric(make_backend(), *self.circuit.as_trained())
 
     def for_serving(self) -> "Loop":
         """A copy that predicts on the simulator."""

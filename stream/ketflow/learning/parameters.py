@@ -1,7 +1,8 @@
 """The classifier's parameters, which every recipe is given."""
 
+from copy import copy
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from ketflow.checks import one_of, real_number, whole_number
 from ketflow.circuits.circuit import MAX_QUBITS
@@ -9,6 +10,7 @@ from ketflow.data.blocks import MAX_BLOCK_SIZE
 from ketflow.data.fields import FieldType, check_fields
 from ketflow.data.values import Label, read_label
 from ketflow.errors import InputError
+from ketflow.learning.custom_circuit import CustomCircuit
 
 MAX_LAYERS = 64
 MIN_FLAG_SHARE = 0.0001
@@ -35,6 +37,7 @@ class Parameters:
     positive: Label | None
     threshold: float | None
     flag_share: float | None
+    custom: CustomCircuit | None = None
 
     def __post_init__(self) -> None:
         self.n_qubits = whole_number("n_qubits", self.n_qubits, 1, MAX_QUBITS)
@@ -49,6 +52,15 @@ class Parameters:
         self.recipe = one_of("recipe", self.recipe, get_args(Recipe))
         self.fields = check_fields(self.fields)
         self._check_decision()
+        if self.custom and self.recipe == "paper":
+            raise InputError("the paper's recipe takes no feature_map, ansatz or observables")
+        if self.custom and self.custom.n_qubits != self.n_qubits:
+            theirs = self.custom.n_qubits
+            raise InputError(f"n_qubits must be {theirs}, as in the circuit, got {self.n_qubits}")
+
+    def plain(self) -> dict[str, Any]:
+        """A copy of all but the custom circuit."""
+        return {name: copy(getattr(self, name)) for name in PLAIN_PARAMETERS}
 
     def _check_decision(self) -> None:
         self.positive = read_label(self.positive)
@@ -63,3 +75,6 @@ class Parameters:
             raise InputError(f"{bars[0]} needs positive, the class to flag")
         if self.positive is not None and not bars:
             raise InputError("positive needs threshold or flag_share, to say when it is flagged")
+
+
+PLAIN_PARAMETERS = tuple(name for name in Parameters.__dataclass_fields__ if name != "custom")

@@ -3,20 +3,8 @@
 from msgspec import Struct
 
 from ketflow.arrays import Doubles
+from ketflow.saved.circuit import SavedCircuit
 from ketflow.saved.container import Format
-
-
-class SavedGate(Struct):
-    name: str
-    qubits: tuple[int, ...]
-    slot: int | None
-    angle: float
-
-
-class SavedCircuit(Struct):
-    n_qubits: int
-    gates: tuple[SavedGate, ...]
-    n_slots: int
 
 
 class SavedAngle(Struct):

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from ketflow.arrays import Doubles, Floats, Ints
+from ketflow.saved.circuit import SavedCustomCircuit
 from ketflow.saved.container import Format
 from ketflow.saved.drift import SavedBlockMonitor, SavedPaperMonitor
 from ketflow.saved.reuploading import SavedReuploading
@@ -48,6 +49,7 @@ class SavedParameters(Struct):
     positive: bool | int | float | str | None
     threshold: float | None
     flag_share: float | None
+    custom: SavedCustomCircuit | None
 
 
 class SavedRecentProbabilities(Struct):

@@ -25,6 +25,7 @@ class SavedEmbedding(Struct):
 class SavedNetwork(Struct):
     encoder: SavedEncoder
     to_angles: Floats
+    weights: Floats
     readout: Floats
     gains: Floats
     embedding: SavedEmbedding

@@ -13,6 +13,7 @@ from ketflow.arrays import Doubles, Floats
 from ketflow.backends.qiskit.backend import QiskitBackend, QiskitProgram, bindings, walsh_hadamard
 from ketflow.backends.qiskit.jobs import Deadline
 from ketflow.circuits.circuit import Circuit
+from ketflow.circuits.observables import PauliSum
 from ketflow.circuits.to_qiskit import to_observable, to_qiskit
 from ketflow.errors import InputError
 
@@ -143,10 +144,8 @@ class EstimatorProgram(_PrimitiveProgram):
         circuit, shots = self._transpiled, self._backend.shots
         values = np.ones((len(angles), len(masks)))
         if asked := [i for i, mask in enumerate(masks) if mask]:
-            observables = [
-                to_observable(masks[i], self._circuit.n_qubits).apply_layout(circuit.layout)
-                for i in asked
-            ]
+            products = (PauliSum.of_mask(masks[i], self._circuit.n_qubits) for i in asked)
+            observables = [to_observable(each).apply_layout(circuit.layout) for each in products]
             rows, precision = bindings(circuit, angles)[:, None], shots**-0.5 if shots else 0.0
             results = self._run(deadline, rows, observables, precision=precision)
             found = np.concatenate([data.evs for data in results])

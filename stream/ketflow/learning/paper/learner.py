@@ -7,8 +7,8 @@ import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.backends.base import Program
-from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.classifier import paper_circuit, parity
+from ketflow.circuits.model_circuit import ModelCircuit
 from ketflow.data.columns import Columns, Kind
 from ketflow.data.fields import FieldUse, inferred_types
 from ketflow.data.table import Table, empty_table
@@ -57,12 +57,10 @@ class PaperLearner:
     def is_unsettled(self) -> bool:
         return False
 
-    def circuit(self, parameters: Parameters) -> tuple[Circuit, tuple[int, ...]]:
+    def circuit(self, parameters: Parameters) -> ModelCircuit:
         n_qubits = parameters.n_qubits
-        return paper_circuit(n_qubits, parameters.n_layers), (parity(n_qubits),)
-
-    def n_row_angles(self, parameters: Parameters) -> int:
-        return parameters.n_qubits
+        circuit = paper_circuit(n_qubits, parameters.n_layers)
+        return ModelCircuit.plain(circuit, n_qubits, [parity(n_qubits)])
 
     def check(self, parameters: Parameters, n_classes: int) -> None:
         require(n_classes <= 2, "the paper's recipe has two classes")

@@ -48,7 +48,7 @@ def contributions(
     readout, n_classes = network.readout[AVERAGE], probabilities.shape[1]
     encoded, first_tokens = network.encoder.encode_cells(rows)
     angles, tokens = network.angles(encoded), encoded.tokens
-    expectations, pullback = program.differentiate(angles)
+    expectations, pullback = program.differentiate(network.with_weights(angles))
     no_prior = calibration.without_prior(kernels.affine(expectations, readout), n_classes)
     upstream, curvatures = _slopes(
         no_prior, decisions, readout[:-1].T.copy(), calibration.inverse_temperature
@@ -59,19 +59,19 @@ def contributions(
     known = network.embedding.excerpt(tokens.ids)
     sparse = known.positions, tokens.heights * network.gains[0].take(tokens.groups), known.rows
     cells = rows.spans, rows.keys, first_tokens, tokens.starts, field_keys, index
-    slopes = pullback(upstream)
+    slopes = np.ascontiguousarray(pullback(upstream)[:, : angles.shape[1]])
     fields, highest, words, sizes, parts = _estimate(cells, dense, sparse, slopes, curvatures)
 
     checked = strongest_fields(rows.spans, fields, highest, decisions, n_checked)
     shifted, inputs, copy_labels = _without_each(angles, checked, parts[0], labels, dense, sparse)
-    logits = kernels.affine(program.expectations(shifted), readout)
+    logits = kernels.affine(program.expectations(network.with_weights(shifted)), readout)
     without = calibration.probabilities(logits, inputs, copy_labels, n_classes)
     measured = fields.copy()
     priors = _measure(measured, checked, labels, decisions, probabilities, without, no_prior)
     found = Contributions(measured, _words(words, fields, highest, measured), priors, checked)
 
     def log_odds_at(copies: Floats, of_rows: Ints) -> Doubles:
-        logits = kernels.affine(program.expectations(copies), readout)
+        logits = kernels.affine(program.expectations(network.with_weights(copies)), readout)
         return _log_odds(calibration.without_prior(logits, n_classes), decisions[of_rows])
 
     row, cell, is_word = large_shifts.find(rows.spans, sizes, fields, decisions)

@@ -2,15 +2,15 @@
 
 import copy
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from functools import lru_cache
 from typing import ClassVar, Self
 
 import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.backends.base import Program
-from ketflow.circuits.circuit import Circuit
-from ketflow.circuits.classifier import reuploading_circuit
+from ketflow.circuits.classifier import reuploading_circuit, z_products
+from ketflow.circuits.model_circuit import ModelCircuit
 from ketflow.data.classes import MAX_CLASSES
 from ketflow.data.fields import FieldUse
 from ketflow.data.table import Table, concatenate
@@ -33,7 +33,6 @@ from ketflow.learning.reuploading.training import fit
 from ketflow.saved.container import require
 from ketflow.saved.reuploading import SavedReuploading
 
-_MAX_OBSERVABLES = 255
 _MAX_EARLIER_NETWORKS = 4
 _EARLIER_TOKENS = 8192
 _REFIT_EVERY = 2000
@@ -72,7 +71,7 @@ class ReuploadingLearner:
 
     @classmethod
     def start(cls, parameters: Parameters) -> Self:
-        n_slots = parameters.n_qubits * parameters.n_layers
+        n_slots = cls.circuit(parameters).n_inputs
         return cls(BlockMonitor(parameters.false_alarm_rate), Replay.empty(n_slots))
 
     @property
@@ -83,19 +82,11 @@ class ReuploadingLearner:
     def is_unsettled(self) -> bool:
         return self.replay.n_seen < DEFAULT_BLOCK_SIZE or self.since_drift < _TRAININGS_AFTER_DRIFT
 
-    def circuit(self, parameters: Parameters) -> tuple[Circuit, tuple[int, ...]]:
-        n_qubits = parameters.n_qubits
-        observables: list[int] = []
-        for size in range(1, n_qubits + 1):
-            masks = [sum(1 << q for q in group) for group in combinations(range(n_qubits), size)]
-            if len(observables) + len(masks) > _MAX_OBSERVABLES:
-                break
-            observables += masks
-        circuit = reuploading_circuit(n_qubits, parameters.n_layers, parameters.entangle)
-        return circuit, tuple(observables)
-
-    def n_row_angles(self, parameters: Parameters) -> int:
-        return self.circuit(parameters)[0].n_slots
+    @staticmethod
+    def circuit(parameters: Parameters) -> ModelCircuit:
+        if parameters.custom:
+            return parameters.custom.model_circuit
+        return _built_in(parameters.n_qubits, parameters.n_layers, parameters.entangle)
 
     def check(self, parameters: Parameters, n_classes: int) -> None:
         highest = max(self.calibration.last_label, self.replay.labels.max(initial=-1))
@@ -104,16 +95,15 @@ class ReuploadingLearner:
         if self.network:
             shape = 1, len(self.network.encoder.inputs)
             require(self.calibration.last_inputs.shape == shape, "the last row is out of shape")
-        circuit, observables = self.circuit(parameters)
-        require(self.replay.own_angles.shape[1] == circuit.n_slots, "the memory is out of shape")
+        circuit = self.circuit(parameters)
+        require(self.replay.own_angles.shape[1] == circuit.n_inputs, "the memory is out of shape")
         for network in filter(None, [self.network, *self.earlier_networks]):
-            sizes = (network.to_angles.shape[2], network.readout.shape[1] - 1)
-            fits = sizes == (circuit.n_slots, len(observables)) and network.n_classes <= n_classes
+            fits = network.fits(circuit) and network.n_classes <= n_classes
             require(fits, "the weights do not fit the circuit")
 
     def angles(self, rows: Table) -> Floats:
         assert self.network
-        return self.network.angles(self.network.encode(rows))
+        return self.network.with_weights(self.network.angles(self.network.encode(rows)))
 
     def probabilities(self, program: Program, rows: Table, labels: Ints, n_classes: int) -> Doubles:
         assert self.network
@@ -253,9 +243,14 @@ class ReuploadingLearner:
         """A copy of the serving network or, at the start of the stream, a random one."""
         network = self.network
         if not network or (not self.replay.n_seen and age <= _RESTART_ROWS):
-            circuit, observables = self.circuit(parameters)
-            network = Network.start(encoder, circuit.n_slots, len(observables), rng)
+            network = Network.start(encoder, self.circuit(parameters), rng)
         elif not self.replay.n_seen:
             # The first block's rows come again as if new, and their tokens would know their labels.
             network = replace(network, embedding=Embedding.empty(network.embedding.n_slots))
         return network.adapted(encoder, n_classes)
+
+
+@lru_cache(maxsize=16)
+def _built_in(n_qubits: int, n_layers: int, entangle: bool) -> ModelCircuit:
+    circuit = reuploading_circuit(n_qubits, n_layers, entangle)
+    return ModelCircuit.plain(circuit, circuit.n_slots, z_products(n_qubits))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ketflow.arrays import Floats, Ints
 from ketflow.backends.base import Program
+from ketflow.circuits.model_circuit import ModelCircuit
 from ketflow.data.table import Table
 from ketflow.hashing import field_key
 from ketflow.learning.reuploading import kernels
@@ -31,6 +32,8 @@ class Network:
 
     encoder: Encoder
     to_angles: Floats
+    weights: Floats
+    """An ansatz's, which are a layer that has only its bias."""
     readout: Floats
     gains: Floats
     """For each part of each column, and last for all others: the factor on its tokens' angles, and
@@ -41,23 +44,29 @@ class Network:
     def __post_init__(self) -> None:
         shape = 4, len(self.encoder.inputs) + 1, self.embedding.n_slots
         require(self.to_angles.shape == shape, "bad angle weights")
+        require(self.weights.ndim == 3 and self.weights.shape[:2] == (4, 1), "bad ansatz weights")
         require(self.readout.ndim == 3 and len(self.readout) == 4 and self.n_classes, "bad readout")
         shape = 2, len(self.encoder.columns) + 1, N_PARTS
         require(self.gains.shape == shape and (self.gains >= 0).all(), "bad gains")
         require(self.is_finite, "a weight is not a finite number")
 
     @classmethod
-    def start(
-        cls, encoder: Encoder, n_slots: int, n_observables: int, rng: np.random.Generator
-    ) -> "Network":
-        n_inputs = len(encoder.inputs)
+    def start(cls, encoder: Encoder, circuit: ModelCircuit, rng: np.random.Generator) -> "Network":
+        n_inputs, n_slots = len(encoder.inputs), circuit.n_inputs
         to_angles = np.zeros((4, n_inputs + 1, n_slots), np.float32)
         to_angles[LATEST, :-1] = rng.normal(
             0, _INITIAL_SPREAD / max(1, n_inputs) ** 0.5, (n_inputs, n_slots)
         )
         to_angles[LATEST, -1] = rng.uniform(-np.pi, np.pi, n_slots)
-        readout = np.zeros((4, n_observables + 1, 1), np.float32)
-        return cls(encoder, to_angles, readout, _first_gains(encoder), Embedding.empty(n_slots))
+        weights = np.zeros((4, 1, circuit.n_weights), np.float32)
+        weights[LATEST] = rng.uniform(-np.pi, np.pi, circuit.n_weights)
+        readout = np.zeros((4, len(circuit.observables) + 1, 1), np.float32)
+        gains, embedding = _first_gains(encoder), Embedding.empty(n_slots)
+        return cls(encoder, to_angles, weights, readout, gains, embedding)
+
+    def fits(self, circuit: ModelCircuit) -> bool:
+        sizes = self.to_angles.shape[2], self.weights.shape[2], self.readout.shape[1] - 1
+        return sizes == (circuit.n_inputs, circuit.n_weights, len(circuit.observables))
 
     @property
     def n_classes(self) -> int:
@@ -65,7 +74,8 @@ class Network:
 
     @property
     def is_finite(self) -> bool:
-        return math.isfinite(self.to_angles.sum() + self.readout.sum() + self.gains.sum())
+        layers = self.to_angles, self.weights, self.readout, self.gains
+        return math.isfinite(sum(layer.sum() for layer in layers))
 
     def encode(self, rows: Table) -> Encoded:
         """For predicting, which needs no tokens if none is known."""
@@ -79,8 +89,17 @@ class Network:
             self.embedding.add_to(angles, rows.tokens, self.gains[0])
         return angles
 
+    def with_weights(self, angles: Floats, weights: int = AVERAGE) -> Floats:
+        """The rows' own angles, each followed by the ansatz's weights."""
+        if not self.weights.size:
+            return angles
+        width = angles.shape[1]
+        whole = np.empty((len(angles), width + self.weights.shape[2]), np.float32)
+        whole[:, :width], whole[:, width:] = angles, self.weights[weights]
+        return whole
+
     def logits(self, program: Program, rows: Encoded, weights: int = AVERAGE) -> Floats:
-        expectations = program.expectations(self.angles(rows, weights))
+        expectations = program.expectations(self.with_weights(self.angles(rows, weights), weights))
         return kernels.affine(expectations, self.readout[weights])
 
     def predict(self, program: Program, rows: Table) -> Floats:
@@ -99,6 +118,7 @@ class Network:
         """A copy to train. New inputs and new classes start with no weight."""
         network = copy.copy(self if encoder is self.encoder else self._rewired(encoder))
         network.to_angles, network.gains = network.to_angles.copy(), network.gains.copy()
+        network.weights = network.weights.copy()
         network.readout = np.zeros((*self.readout.shape[:2], n_classes), np.float32)
         network.readout[:, :, : self.n_classes] = self.readout
         return network
@@ -123,7 +143,7 @@ class Network:
         }:
             angles = FLAG_HEIGHT * self.to_angles[AVERAGE, list(lost.values())]
             embedding = embedding.plus(np.array(list(lost)), angles)
-        return Network(encoder, to_angles, self.readout, gains, embedding)
+        return Network(encoder, to_angles, self.weights, self.readout, gains, embedding)
 
 
 def _first_gains(encoder: Encoder) -> Floats:

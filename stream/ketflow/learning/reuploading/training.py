@@ -42,18 +42,22 @@ def fit(
         angles = kernels.affine(batch, to_angles[LATEST])
         if trainer:
             trainer.add_to(angles, chosen)
-        expectations, pullback = program.differentiate(angles)
+        expectations, pullback = program.differentiate(network.with_weights(angles, LATEST))
         by_logit, by_expectation = kernels.cross_entropy_gradients(
             expectations, targets[part], weights[part], readout[LATEST]
         )
         by_angle = pullback(by_expectation)
+        if network.weights.size:
+            by_angle, by_weight = map(np.ascontiguousarray, np.hsplit(by_angle, angles.shape[1:]))
+            no_inputs = np.empty((len(chosen), 0), np.float32)
+            kernels.adam_step(network.weights, no_inputs, by_weight, rates.angles * fall, 0.0, 0.0)
         kernels.adam_step(readout, expectations, by_logit, rates.readout * fall, 0.0, rates.l2)
         kernels.adam_step(to_angles, batch, by_angle, angle_rate * fall, l1, 0.0)
         if trainer:
             trainer.step(by_angle, chosen)
     if not network.is_finite:
         raise DivergedError("training diverged")
-    for layer in (to_angles, readout):
+    for layer in (to_angles, network.weights, readout):
         layer[AVERAGE] += (layer[LATEST] - layer[AVERAGE]) * np.float32(rates.averaging)
     if trainer:
         trainer.finish()

@@ -24,10 +24,10 @@ def _model_from_1(body: Body) -> Body:
         backend["seed"] = body["parameters"]["seed"]
     backend["spent_circuits"] = backend["spent"]["circuits"]
     backend["spent_shots"] = backend["spent"]["shots"]
-    no_decision = dict.fromkeys(["positive", "threshold", "flag_share"])
+    unset = dict.fromkeys(["positive", "threshold", "flag_share", "custom"])
     return body | {
         "blocks": blocks_from_1(body),
-        "parameters": body["parameters"] | {"fields": {}} | no_decision,
+        "parameters": body["parameters"] | {"fields": {}} | unset,
         "recent": {"values": ["<f8", [0], b""], "n_seen": 0, "surplus": 0.0},
         "learner": learner | {"type": recipe, "monitor": monitor},
     }

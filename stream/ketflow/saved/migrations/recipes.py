@@ -62,6 +62,7 @@ def _network_from_1(body: Body) -> Body:
     no_rows = np.empty((0, read_array(body["to_angles"]).shape[-1] + 2), np.float32)
     # The average of the weights starts as the weights.
     layers = {name: read_array(body[name])[[0, 1, 2, 0]] for name in ("to_angles", "readout")}
+    layers["weights"] = np.empty((4, 1, 0), np.float32)
     layers["gains"] = np.zeros((2, len({column for column, *_ in inputs}) + 1, 5), np.float32)
     layers["gains"][0] = 1
     return {name: stored_array(layer) for name, layer in layers.items()} | {
