@@ -17,9 +17,11 @@ COMMANDS = (
     "run events.jsonl --feature-map map.qasm --observable XZ",
     "quanvolve bytes.npy --out rows.parquet",
     "quanvolve floats.npy --out maps.npz --shots 64",
+    "quanvolve bytes.npy --out own.npz --circuit filter.qasm",
 )
 FEATURE_MAP = """OPENQASM 3; include "stdgates.inc"; input float a; input float b;
 qubit[2] q; h q; rz(a) q[0]; cp(a * b) q[0], q[1];"""
+FILTER = """OPENQASM 3; include "stdgates.inc"; input float a; qubit q; ry(a * a) q;"""
 
 
 def write_inputs(folder: Path) -> None:
@@ -40,6 +42,7 @@ def write_inputs(folder: Path) -> None:
             note = "some words" + " urgent" * label
             print(json.dumps({"note": note, "label": label}), file=file)
     (folder / "map.qasm").write_text(FEATURE_MAP)
+    (folder / "filter.qasm").write_text(FILTER)
     images = rng.integers(256, size=(4, 12, 12), dtype=np.uint8)
     np.save(folder / "bytes.npy", images)
     np.save(folder / "floats.npy", images / 255)

@@ -422,6 +422,9 @@ class ImageSettings(Group):
     background: float = setting(
         0.0, "What lies behind transparent pixels: 0 is black, 1 white.", low=0, high=1
     )
+    channels: Literal["first", "last"] | None = setting(
+        None, "Whether an array's channels come before its rows and columns, or after."
+    )
     images_key: str | None = setting(None, "The array of a .npz that holds the images.")
     labels_key: str | None = setting(None, "The array of a .npz that holds the labels.")
 
@@ -431,6 +434,9 @@ class FilterSettings(Group):
     """The filter bank. The library checks the ranges."""
 
     bank: Path | None = setting(None, "Use this saved filter bank.")
+    circuit: tuple[str, ...] = setting(
+        (), "An OpenQASM 3 filter whose inputs are a patch's pixels. May be repeated."
+    )
     kernel_size: int = setting(3, "The side of a patch.")
     filters: int = setting(8, "Filters to draw.", parameter="n_filters")
     encoding: Literal["integrated", "rotational", "threshold", "higher_order"] = setting(
@@ -443,6 +449,7 @@ class FilterSettings(Group):
     mapping: Literal["simple", "rndmul", "rndlin"] = setting(
         "rndmul", "How an integrated filter turns a pixel into an angle."
     )
+    every_pixel: bool = setting(True, "Draw a pixel's gates again if they have no effect.")
     coupling_map: str | None = setting(None, "Qubits that gates may join: 0-1,1-2,2-3.")
     connection_probability: float = setting(
         0.15, "The chance of a gate on a pair of qubits, in the other encodings."

@@ -26,17 +26,35 @@ def test_a_bank_and_a_memo_table_of_format_1_still_open():
     assert remembering.tally.circuits == 0
 
 
-def test_a_bank_and_a_memo_table_are_written_as_format_1_was(tmp_path):
-    layer = Quanvolution.load(FIXTURES / "bank-v1.ketflow")
+def test_a_bank_of_format_1_keeps_its_memo_table_when_it_is_saved_again(tmp_path):
+    Quanvolution.load(FIXTURES / "bank-v1.ketflow").save(tmp_path / "bank")
+    layer = Quanvolution.load(tmp_path / "bank")
     layer.load_memo(FIXTURES / "memo-v1.ketflow")
-    layer.save(tmp_path / "bank-v1.ketflow")
-    layer.save_memo(tmp_path / "memo-v1.ketflow")
-    for name in ("bank-v1.ketflow", "memo-v1.ketflow"):
-        assert (tmp_path / name).read_bytes() == (FIXTURES / name).read_bytes()
+    layer.save_memo(tmp_path / "memo")
+    assert (tmp_path / "memo").read_bytes() == (FIXTURES / "memo-v1.ketflow").read_bytes()
 
 
 def test_a_seed_draws_the_same_bank_on_another_day():
-    assert Quanvolution(seed=0).fingerprint == "1b7e02079a67"
+    assert Quanvolution(seed=0).fingerprint == "62985ddab0e2"
+    assert Quanvolution(seed=0, every_pixel=False).fingerprint == "1b7e02079a67"
+
+
+def test_a_memo_table_of_filters_as_first_drawn_brings_them_back(tmp_path):
+    first, layer = Quanvolution(every_pixel=False), Quanvolution()
+    expected = first.transform(RAMP)
+    first.save_memo(tmp_path / "memo")
+    with pytest.warns(UserWarning, match="every_pixel=False"):
+        layer.load_memo(tmp_path / "memo")
+    np.testing.assert_array_equal(layer.transform(RAMP), expected)
+    assert layer.tally.circuits == 0
+
+
+def test_a_saved_bank_opens_with_a_parameter_that_it_never_used(tmp_path):
+    drawn = Quanvolution(encoding="rotational")
+    bank = drawn.filter_bank
+    replace(bank, spec=replace(bank.spec, n_qubits=6)).save(tmp_path / "bank")
+    loaded = Quanvolution.load(tmp_path / "bank")
+    np.testing.assert_array_equal(loaded.transform(RAMP), drawn.transform(RAMP))
 
 
 def test_the_circuits_come_from_the_file_and_not_from_the_seed(tmp_path):

@@ -59,6 +59,36 @@ def test_an_integrated_gate_is_half_the_angle_about_the_true_pauli_product():
     np.testing.assert_allclose(qiskit_state(layer, 0, patch).data, state, atol=1e-9)
 
 
+def reach_of_each_pixel(size=3, **design):
+    """(pixels, filters): the most that changing one pixel alone moves a filter's output."""
+    layer = Quanvolution(size, levels=None, padding="valid", **design)
+    before, after = np.random.default_rng(1).random((2, 32, size, size))
+    alone = np.eye(size**2, dtype=bool).reshape(-1, size, size)
+    moved = [layer.transform(np.where(pixel, after, before)) for pixel in alone]
+    return abs(np.array(moved) - layer.transform(before)).max(axis=(1, 3, 4))
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"n_filters": 100},
+        {"mapping": "simple"},
+        {"mapping": "rndlin"},
+        {"size": 1, "n_qubits": 1, "n_gates": 1},
+        {"size": 5, "n_qubits": 10, "n_gates": 25},
+        {"size": 2, "coupling_map": [(0, 1), (2, 3)]},
+    ],
+)
+def test_every_pixel_can_change_an_integrated_filters_output(design):
+    assert reach_of_each_pixel(**design).min() > 2e-5
+    assert reach_of_each_pixel(every_pixel=False, **design).min() < 2e-6
+
+
+def test_one_seed_gives_the_same_gates_under_every_mapping():
+    banks = [Quanvolution(mapping=each).filter_bank for each in ("simple", "rndlin", np.sqrt)]
+    assert len({tuple(each.circuit for each in bank.filters) for bank in banks}) == 1
+
+
 def test_integrated_filters_use_every_pixel_and_all_fifteen_pauli_pairs_evenly():
     filters = Quanvolution(n_filters=200).filter_bank.filters
     for filter_ in filters:

@@ -1,9 +1,11 @@
 """A job that format 1 left half done goes on. Never write these fixtures again."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from ketflow import Quanvolution
 from ketflow_services.kafka.topics import ensure_compacted
@@ -21,9 +23,22 @@ def test_a_part_on_disk_is_not_made_again(tmp_path):
     assert (progress.resumed, progress.made) == (2, 2)
     assert output["labels"].tolist() == ["a", "b", "a", "b"]
     with np.load(FOLDER / "in.npz") as source:
-        expected = Quanvolution().transform(source["images"])
+        expected = Quanvolution(every_pixel=False).transform(source["images"])
     # Another CPU rounds differently.
     np.testing.assert_allclose(output["features"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kept", ["out.npz", "memo"])
+def test_a_job_keeps_to_the_filters_of_its_earlier_output_or_memo_table(tmp_path, kept):
+    job = partial(run_sidecar, FOLDER / "in.npz", tmp_path / "out.npz")
+    options = {"memo": tmp_path / "memo"} if kept == "memo" else {}
+    _, first = job(every_pixel=False, **options)
+    if kept == "memo":
+        (tmp_path / "out.npz").unlink()
+    progress, again = job(**options)
+    np.testing.assert_array_equal(again["features"], first["features"])
+    assert (progress.counts.circuits == 0) == (kept == "memo")
+    assert job(force=True, every_pixel=True)[1]["fingerprint"] == Quanvolution().fingerprint
 
 
 def test_the_images_in_a_receipt_are_not_sent_again(broker, application_id, tmp_path):

@@ -14,6 +14,7 @@ from ketflow_services.cli.terminal import note
 from ketflow_services.settings import Settings
 
 _SAMPLE_PIXELS = 8_000_000
+_SCORE = "Each figure is -ln(divergence from Haar-random states): higher is more expressive."
 
 _Plot = Annotated[Path | None, typer.Option(help="Write the plots to this HTML page.")]
 _Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
@@ -37,10 +38,12 @@ def quantization(
     import math
 
     from ketflow.quanvolution import quantization as analysis
+    from ketflow.quanvolution.spec import BankSpec
     from ketflow_services.quanvolution.configure import open_images
 
     check_output(plot, [images])
-    source, preparation = open_images(images, settings, settings.max_value, [plot] if plot else [])
+    unquantized = BankSpec(levels=None, max_value=settings.max_value)
+    source, preparation = open_images(images, settings, unquantized, [plot] if plot else [])
     count = max(1, _SAMPLE_PIXELS // math.prod(preparation.shape))
     if count < len(source):
         note(f"measuring a sample of {count:,} images; all {len(source):,} would save more runs")
@@ -49,7 +52,7 @@ def quantization(
     for each in skipped:
         note(f"skipped {each.id}: {each.cause}")
     tradeoffs = analysis.measure_quantization(
-        stack, levels or analysis.DEFAULT_LEVELS, settings.kernel_size
+        stack, levels or analysis.DEFAULT_LEVELS, settings.kernel_size, channels="last"
     )
     tolerance = analysis.DEFAULT_TOLERANCE if tolerance is None else tolerance
     suggested = analysis.suggest_levels(tradeoffs, tolerance)
@@ -81,7 +84,7 @@ def quantization(
         raise typer.Exit(SOME_SKIPPED)
 
 
-@with_settings("kernel_size", "filter_qubits", "coupling_map", "seed")
+@with_settings("kernel_size", "filter_qubits", "coupling_map", "seed", "circuit", "mapping")
 def expressibility(
     settings: Settings,
     gates: Annotated[
@@ -91,11 +94,21 @@ def expressibility(
     plot: _Plot = None,
     as_json: _Json = False,
 ) -> None:
-    """Measure filters' expressibility against gate count and connection probability."""
+    """Measure filters' expressibility against gate count and connection probability.
+
+    With --circuit, measure those circuits instead.
+    """
     from ketflow.quanvolution.expressibility import sweep_connections, sweep_gates
     from ketflow.quanvolution.spec import BankSpec
     from ketflow_services.quanvolution.configure import spec_from
 
+    if settings.circuit:
+        if plot or gates:
+            raise InputError("--plot and --gates are for drawn filters, not for --circuit")
+        _score_circuits(settings, as_json)
+        return
+    if "mapping" in settings.given:
+        raise InputError("--mapping is for --circuit: drawn filters are measured with each mapping")
     check_output(plot)
     asked = spec_from(settings)
     shared = BankSpec(asked.kernel_size, n_filters=circuits, seed=asked.seed)
@@ -117,7 +130,23 @@ def expressibility(
     for axis, sweeps in panels.items():
         columns = [[f"{value:g}" for value in sweeps[0].values], *(s.summary() for s in sweeps)]
         _print_table([axis, *(sweep.name for sweep in sweeps)], zip(*columns, strict=True))
-    print("Each figure is -ln(divergence from Haar-random states): higher is more expressive.")
+    print(_SCORE)
+
+
+def _score_circuits(settings: Settings, as_json: bool) -> None:
+    import numpy as np
+
+    from ketflow.quanvolution.expressibility import expressibility as divergences
+    from ketflow_services.quanvolution.configure import open_bank
+
+    bank = open_bank(replace(settings, bank=None))
+    found = divergences(bank.with_spec(replace(bank.spec, levels=None)))
+    scores = dict(zip(settings.circuit, (-np.log(found)).tolist(), strict=True))
+    if as_json:
+        _print_json(scores)
+    else:
+        _print_table(["Circuit", "Score"], ([name, f"{at:.2f}"] for name, at in scores.items()))
+        print(_SCORE)
 
 
 def _print_json(value: object) -> None:

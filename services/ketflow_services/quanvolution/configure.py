@@ -7,9 +7,11 @@ from pathlib import Path
 
 from ketflow.errors import InputError
 from ketflow.quanvolution.bank import FilterBank
+from ketflow.quanvolution.own_circuits import bank_of_circuits
 from ketflow.quanvolution.spec import BankSpec
+from ketflow_services.quanvolution.image_files import MAX_PIXELS
 from ketflow_services.quanvolution.images import ImageSource, open_source
-from ketflow_services.quanvolution.preparation import MAX_PIXELS, Preparation
+from ketflow_services.quanvolution.preparation import Preparation
 from ketflow_services.settings import Settings
 
 # Where a setting's name is not the spec's.
@@ -31,14 +33,24 @@ def spec_from(settings: Settings, base: BankSpec | None = None) -> BankSpec:
 
 
 def open_bank(settings: Settings) -> FilterBank:
-    if settings.bank is None:
-        return FilterBank.draw(spec_from(settings))
-    bank = FilterBank.load(settings.bank)
-    return bank.with_spec(spec_from(settings, bank.spec))
+    if settings.bank is not None:
+        if settings.circuit:
+            raise InputError(
+                "a saved bank has its own circuits: give --bank or --circuit, not both"
+            )
+        bank = FilterBank.load(settings.bank)
+        return bank.with_spec(spec_from(settings, bank.spec))
+    if not settings.circuit:
+        return FilterBank.draw(spec_from(settings), every_pixel=settings.every_pixel)
+    from ketflow.circuits.qasm import read_qasm
+
+    circuits = [(path, read_qasm(path)) for path in settings.circuit]
+    is_unset = "kernel_size" not in settings.given
+    return bank_of_circuits(circuits, spec_from(settings), infer_kernel_size=is_unset)
 
 
 def open_images(
-    path: Path, settings: Settings, max_value: float | None, outputs: Collection[Path] = ()
+    path: Path, settings: Settings, spec: BankSpec, outputs: Collection[Path] = ()
 ) -> tuple[ImageSource, Preparation]:
     size = None
     if settings.size is not None:
@@ -47,9 +59,9 @@ def open_images(
         if not 0 < width * height <= MAX_PIXELS:
             raise InputError(f"--size must give from 1 to {MAX_PIXELS:,} pixels")
         size = height, width
-    source = open_source(path, settings.images_key, settings.labels_key, outputs)
+    source = open_source(path, settings.images_key, settings.labels_key, settings.channels, outputs)
     return source, Preparation.for_source(
-        source, size, settings.color, max_value, settings.background
+        source, size, settings.color, spec.max_value, settings.background, spec.levels
     )
 
 

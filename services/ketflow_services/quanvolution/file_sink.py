@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
 
 from ketflow.data.values import Label
@@ -20,22 +21,30 @@ class FileSink:
     or from an image that has changed since.
     """
 
-    def __init__(self, task: Task, path: Path, force: bool, columns: tuple[str, str]) -> None:
-        self._task, self._path, self._columns = task, path, columns
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        first_chunk: list[RawImage],
+        path: Path,
+        force: bool,
+        columns: tuple[str, str],
+    ) -> None:
+        self._path, self._columns = path, columns
         self._format = output_format(path)
         self._folder = path.with_name(f".{path.name}.parts")
         self._paths: list[Path] = []
         self._rows: dict[int, tuple[list[str], list[Label | None]]] = {}
+        found = self._format.fingerprint(path) if path.exists() else None
+        begun = [task for task in tasks if self._part_path(task, first_chunk).exists()]
+        done = [task for task in tasks if task.bank.fingerprint == found]
+        self.task = [*begun, *done, *tasks][0]
         if path.exists():
-            self._check_replaceable(force)
+            self._check_replaceable(found, force)
         self._folder.mkdir(parents=True, exist_ok=True)
         self._lock = _lock(self._folder / "lock", path)
 
     def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
-        # Resizing decides which of the images a part holds, though not their features.
-        task = f"{self._task.identity} {self._task.preparation.resize}"
-        content = task.encode() + b"".join(item.digest for item in items)
-        self._paths.append(self._folder / hashlib.sha256(content).hexdigest())
+        self._paths.append(self._part_path(self.task, items))
         try:
             part = _load_part(self._paths[number])
         except (FileNotFoundError, FormatError):
@@ -57,7 +66,7 @@ class FileSink:
         labels = [label for _, part_labels in rows for label in part_labels]
         if ids:
             skipped_ids = [each.id for each in skipped]
-            contents = OutputContents(self._task, ids, labels, skipped_ids, self._columns)
+            contents = OutputContents(self.task, ids, labels, skipped_ids, self._columns)
             whole = self._folder / "whole"
             shutil.rmtree(whole, ignore_errors=True)
             whole.mkdir()
@@ -73,8 +82,14 @@ class FileSink:
         """The parts stay, for the next run."""
         self._lock.close()
 
-    def _check_replaceable(self, force: bool) -> None:
-        found, ours = self._format.fingerprint(self._path), self._task.bank.fingerprint
+    def _part_path(self, task: Task, items: list[RawImage]) -> Path:
+        # Resizing decides which of the images a part holds, though not their features.
+        name = f"{task.identity} {task.preparation.resize}"
+        content = name.encode() + b"".join(item.digest for item in items)
+        return self._folder / hashlib.sha256(content).hexdigest()
+
+    def _check_replaceable(self, found: str | None, force: bool) -> None:
+        ours = self.task.bank.fingerprint
         if found is None and self._path.is_dir():
             raise InputError(f"{self._path} is a folder that ketflow did not write; move it away")
         if found != ours and not force:

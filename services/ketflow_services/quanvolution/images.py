@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from ketflow.data.values import Label, read_label
 from ketflow.errors import InputError
-from ketflow.quanvolution.pixels import as_stack
+from ketflow.quanvolution.axes import Channels, as_stack
 
 MAX_IMAGE_FILE_BYTES = 512 << 20
 MAX_ARCHIVE_MEMBER_BYTES = 4 << 30
@@ -76,17 +76,23 @@ class ImageSource:
 
 
 def open_source(
-    path: Path, images_key: str | None, labels_key: str | None, outputs: Collection[Path]
+    path: Path,
+    images_key: str | None,
+    labels_key: str | None,
+    channels: Channels | None,
+    outputs: Collection[Path],
 ) -> ImageSource:
     """A folder, one image file, a .npy or a .npz. The job's own `outputs` are not read."""
     path.stat()
     if (images_key or labels_key) and path.suffix.lower() != ".npz":
         raise InputError(f"--images-key and --labels-key name arrays of a .npz, not of {path}")
+    if channels and path.suffix.lower() not in (".npy", ".npz"):
+        raise InputError(f"--channels names an axis of a .npy or a .npz, not of {path}")
     if path.is_dir():
         source = _files(path, list(_walk(path, {each.resolve() for each in outputs}, set())))
     elif path.suffix.lower() in (".npy", ".npz"):
         try:
-            source = _arrays(path, *_load_arrays(path, images_key, labels_key))
+            source = _arrays(path, *_load_arrays(path, images_key, labels_key, channels))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         except _DAMAGED:
@@ -138,8 +144,8 @@ def _read_file(path: Path) -> bytes | InputError:
         return InputError(error.strerror or str(error))
 
 
-def _arrays(path: Path, images: NDArray[Any], labels: NDArray[Any] | None) -> ImageSource:
-    stack, name = as_stack(images), _text(path.name)
+def _arrays(path: Path, stack: NDArray[Any], labels: NDArray[Any] | None) -> ImageSource:
+    name = _text(path.name)
     known: list[Label | None] = [None] * len(stack)
     if labels is not None:
         if labels.shape not in ((len(stack),), (len(stack), 1)):
@@ -150,11 +156,11 @@ def _arrays(path: Path, images: NDArray[Any], labels: NDArray[Any] | None) -> Im
 
 
 def _load_arrays(
-    path: Path, images_key: str | None, labels_key: str | None
+    path: Path, images_key: str | None, labels_key: str | None, channels: Channels | None
 ) -> tuple[NDArray[Any], NDArray[Any] | None]:
     loaded = np.load(path, mmap_mode="r")
     if isinstance(loaded, np.ndarray):
-        return loaded, None
+        return as_stack(loaded, channels), None
     with loaded as archive:
         names = [name for name in archive.files if f"{name}.npy" in archive.zip.namelist()]
         if images_key is None:
@@ -171,7 +177,9 @@ def _load_arrays(
                 *_LABEL_KEYS,
             )
             labels_key = next((key for key in paired if key in names and key != images_key), None)
-        images = _member(archive, images_key, names)
+        if channels is None and images_key == "features" and "made_by" in names:
+            channels = "first"  # the output of another job
+        images = as_stack(_member(archive, images_key, names), channels)
         return images, None if labels_key is None else _member(archive, labels_key, names)
 
 

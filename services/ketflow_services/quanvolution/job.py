@@ -19,6 +19,9 @@ _QISKIT_CIRCUIT_WORK = 400_000
 
 
 class Sink(Protocol):
+    task: Task
+    """Of the tasks that it was offered, the one that earlier runs began, or else the first."""
+
     def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
         """Those of chunk `number` that no earlier run has finished. Chunks come in order."""
 
@@ -55,12 +58,12 @@ def chunk_size(task: Task, source: ImageSource) -> int:
 
     No clock is read, so every run cuts the same chunks.
     """
-    spec = task.bank.spec
-    n_features = math.prod(output_shape(spec, *task.preparation.shape))
+    bank = task.bank
+    n_features = math.prod(output_shape(bank, *task.preparation.shape))
     sample = [source.read(index) for index in range(0, len(source), len(source) // 8 + 1)]
     by_memory = _CHUNK_BYTES // max(4 * n_features, *(item.n_bytes for item in sample))
-    overhead = 0 if task.backend == "native" else spec.n_filters * _QISKIT_CIRCUIT_WORK
-    by_time = _CHUNK_WORK // (n_features // spec.n_outputs * (task.bank.work + overhead))
+    overhead = 0 if task.backend == "native" else len(bank.filters) * _QISKIT_CIRCUIT_WORK
+    by_time = _CHUNK_WORK // (n_features // bank.n_outputs * (bank.work + overhead))
     return max(1, min(_CHUNK_IMAGES, by_memory, by_time))
 
 

@@ -1,7 +1,5 @@
 """From a file's bytes or an array's pixels to intensities of one size and colour."""
 
-import io
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -10,22 +8,16 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from ketflow.arrays import Floats
 from ketflow.errors import InputError
-from ketflow.quanvolution.pixels import all_nearly_black, intensities
+from ketflow.quanvolution.pixels import intensities, narrow_range
+from ketflow_services.quanvolution.image_files import Decoded, check_size, decode
 from ketflow_services.quanvolution.images import ImageSource, RawImage, SkippedImage
 
-MAX_PIXELS = 64_000_000
-
-_FORMATS = ("PNG", "JPEG", "TIFF")
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as in Pillow's own conversion
 _PROBES = 16
-_SHRINK_MARGIN = 8
-
-# Pillow's warnings name no file. An image that it cannot decode is reported by name instead.
-warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 @dataclass(frozen=True)
@@ -45,6 +37,7 @@ class Preparation:
         color: Literal["gray", "rgb"] | None,
         max_value: float | None,
         background: float,
+        levels: int | None,
     ) -> "Preparation":
         """Without a (height, width), the commonest among the first readable images is taken."""
         channels = 3 if color == "rgb" else 1
@@ -56,10 +49,10 @@ class Preparation:
             if source.is_array and color and shape[2] not in (1, 3, 4):
                 raise InputError(f"--color needs 1, 3 or 4 channels, not {shape[2]}")
         preparation = replace(draft, shape=(*size, channels))
-        if max_value is None and all_nearly_black(preparation._readable(source)):
+        if max_value is None and (problem := narrow_range(preparation._readable(source), levels)):
             raise InputError(
-                "every image is nearly black for its type; give the value of white with "
-                "--max-value, such as 1 for masks, or 255 for 8-bit pixels stored in 16 bits"
+                f"{problem}. Give the value of white with --max-value, such as 4095 for 12-bit "
+                "scans or 1 for masks, or rescale them"
             )
         return preparation
 
@@ -76,10 +69,12 @@ class Preparation:
                 skipped.append(SkippedImage(item.id, str(error)))
         return kept, np.array(images, np.float32).reshape(-1, *self.shape), skipped
 
-    def _readable(self, source: ImageSource) -> Iterator[Floats]:
+    def _readable(self, source: ImageSource) -> Iterator[NDArray[Any]]:
         for index in range(len(source)):
             with suppress(InputError):  # The job will name it.
-                yield self._intensities(source.read(index))
+                pixels = self._decoded(source.read(index)).pixels
+                intensities(pixels)
+                yield pixels
 
     def _commonest_shape(self, source: ImageSource) -> tuple[int, int, int]:
         shapes: Counter[Any] = Counter()
@@ -98,13 +93,16 @@ class Preparation:
             raise InputError(f"no image could be read; the first is {first_problem}")
         return shapes.most_common(1)[0][0]  # type: ignore[no-any-return]
 
-    def _intensities(self, item: RawImage) -> Floats:
+    def _decoded(self, item: RawImage) -> Decoded:
         if isinstance(item.content, InputError):
             raise item.content
         if isinstance(item.content, np.ndarray):
-            _check_size(*item.content.shape[:2])
-            return intensities(item.content, self.max_value)
-        pixels, alpha = _decode(item.content, self.shape[:2] if self.resize else (0, 0))
+            check_size(*item.content.shape[:2])
+            return Decoded(item.content)
+        return decode(item.content, self.shape[:2] if self.resize else (0, 0), self.max_value)
+
+    def _intensities(self, item: RawImage) -> Floats:
+        pixels, alpha = self._decoded(item)
         values = intensities(pixels, self.max_value)
         return values if alpha is None else self._over_background(values, intensities(alpha))
 
@@ -127,49 +125,6 @@ class Preparation:
             planes = np.moveaxis(values, 2, 0).astype(np.float32, order="C")
             values = np.dstack([_resize(plane, width, height) for plane in planes])
         return values if values.shape[2] == channels else values.repeat(channels, axis=2)
-
-
-def _decode(content: bytes, goal: tuple[int, int]) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    """(height, width, 1 or 3) pixels, the right way up, and their opacity if they have one.
-
-    `goal` is the (height, width) that they will be resized to, or zeros.
-    """
-    try:
-        image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        _check_size(image.height, image.width)
-        if image.format == "TIFF" and getattr(image, "is_animated", False):
-            raise InputError("it has several pages; save each as a file")
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith(("I", "F")):
-            return np.asarray(image)[..., None], None
-        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-        has_alpha = image.has_transparency_data
-        image = _roughly_shrunk(image.convert(mode + "A" if has_alpha else mode), *goal)
-        pixels = np.atleast_3d(np.asarray(image))
-        return (pixels[..., :-1], pixels[..., -1:]) if has_alpha else (pixels, None)
-    except InputError:
-        raise
-    except UnidentifiedImageError:
-        raise InputError("it is not a PNG, JPEG or TIFF image that can be read") from None
-    except Image.DecompressionBombError:
-        raise InputError(f"it has more than the limit of {MAX_PIXELS:,} pixels") from None
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
-        raise InputError(f"it is damaged: {error}") from None
-
-
-def _roughly_shrunk(image: Image.Image, height: int, width: int) -> Image.Image:
-    """A photograph is first shrunk in 8 bits, since doing it in floats takes ten times as long."""
-    size = (_SHRINK_MARGIN * width, _SHRINK_MARGIN * height)
-    if 0 < 2 * size[0] <= image.width and 2 * size[1] <= image.height:
-        return image.resize(size, Image.Resampling.BOX)
-    return image
-
-
-def _check_size(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise InputError(f"it is {width}x{height}, more than the limit of {MAX_PIXELS:,} pixels")
 
 
 def _resize(plane: Floats, width: int, height: int) -> Floats:

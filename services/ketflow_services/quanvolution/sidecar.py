@@ -41,9 +41,8 @@ class Sidecar:
         if makes_rows and bank.spec.pool is None:
             bank = bank.with_spec(replace(bank.spec, pool=DEFAULT_GRID))
         beside = (out, settings.sheet, settings.memo, settings.bank, settings.save_bank)
-        self.source, preparation = open_images(
-            images, settings, bank.spec.max_value, [path for path in beside if path]
-        )
+        paths = [Path(path) for path in (*beside, *settings.circuit) if path]
+        self.source, preparation = open_images(images, settings, bank.spec, paths)
         memo_mb = settings.memo_mb or None
         task = Task(bank, preparation, settings.backend, memo_mb, settings.job_timeout)
         self._extractor = task.extractor(settings.budget)
@@ -54,18 +53,20 @@ class Sidecar:
                 f"{count:,} features a row are more than the classifier's limit of "
                 f"{MAX_FEATURES:,}; lower --pool or --filters"
             )
+        self._tasks = self._offer_tasks()
+        self._take_up(self._tasks[0])
 
     def run(self, report: Callable[[Progress], None]) -> Progress:
         settings = self._settings
         order = self.source.order(settings.seed if settings.shuffle else None)
         size = settings.chunk_images or chunk_size(self.task, self.source)
-        memo, saved_at = self._extractor.memo, time.monotonic()
+        saved_at = time.monotonic()
 
         def save_memo() -> None:
             """Entries may have cost money, so this runs during the job and after a failure too."""
             nonlocal saved_at
-            if memo is not None and settings.memo:
-                memo.save(settings.memo)
+            if self._extractor.memo is not None and settings.memo:
+                self._extractor.memo.save(settings.memo)
             saved_at = time.monotonic()
 
         def after_chunk(step: Progress) -> None:
@@ -73,18 +74,34 @@ class Sidecar:
                 save_memo()
             report(step)
 
-        if memo is not None and settings.memo and settings.memo.exists():
-            memo.load(settings.memo)
-        save_memo()  # A path that cannot be written fails before anything is spent.
         with ExitStack() as stack:
+            sink = stack.enter_context(closing(self._sink(order[:size])))
+            self._take_up(sink.task)
+            memo = self._extractor.memo
+            if memo is not None and settings.memo and settings.memo.exists():
+                memo.load(settings.memo)
+            save_memo()  # A path that cannot be written fails before anything is spent.
             stack.callback(save_memo)
             workers = stack.enter_context(closing(self._workers()))
-            sink = stack.enter_context(closing(self._sink()))
             if settings.save_bank:
                 self.task.bank.save(settings.save_bank)
             if settings.sheet:
                 self._write_sheet(settings.sheet)
             return run_job(self.source, order, size, workers, sink, after_chunk)
+
+    def _offer_tasks(self) -> list[Task]:
+        """Unless `every_pixel` is given, work that was begun without it goes on without it."""
+        settings = self._settings
+        if settings.bank or settings.circuit or "every_pixel" in settings.given:
+            return [self.task]
+        first = replace(self.task, bank=self.task.bank.as_first_drawn())
+        if settings.memo and settings.memo.exists():
+            return [first if self._extractor.is_table_of(settings.memo, first.bank) else self.task]
+        return [self.task, first]
+
+    def _take_up(self, task: Task) -> None:
+        if task.identity != self.task.identity:
+            self.task, self._extractor = task, task.extractor(self._settings.budget)
 
     def _workers(self) -> Workers:
         settings = self._settings
@@ -97,13 +114,14 @@ class Sidecar:
             return OneWorker(self.task, self._extractor)
         return ThreadWorkers(self.task, count)
 
-    def _sink(self) -> Sink:
+    def _sink(self, first_chunk: list[int]) -> Sink:
         settings = self._settings
         if self._out != KAFKA:
-            return FileSink(self.task, self._out, self._force, (settings.id, settings.label))
+            items, columns = list(map(self.source.read, first_chunk)), (settings.id, settings.label)
+            return FileSink(self._tasks, items, self._out, self._force, columns)
         from ketflow_services.quanvolution.topic_sink import TopicSink
 
-        return TopicSink(self.task, settings, self.source.name, self._force)
+        return TopicSink(self._tasks, settings, self.source.name, self._force)
 
     def _write_sheet(self, path: Path) -> None:
         """Images spread evenly over the source, so that a sorted one shows all its classes."""
@@ -116,7 +134,8 @@ class Sidecar:
 
 def _check_paths(images: Path, out: Path, settings: Settings) -> None:
     """No file that the job writes may replace its images, or another of those files."""
-    taken = {images.resolve(): "the input"}
+    taken = {Path(path).resolve(): "a circuit" for path in settings.circuit}
+    taken[images.resolve()] = "the input"
     written = {
         "--out": None if out == KAFKA else out,
         "--sheet": settings.sheet,

@@ -40,8 +40,7 @@ class Task:
     @property
     def shape(self) -> tuple[int, int, int]:
         """One image's features."""
-        spec = self.bank.spec
-        return spec.pooled_shape(output_shape(spec, *self.preparation.shape))
+        return self.bank.spec.pooled_shape(output_shape(self.bank, *self.preparation.shape))
 
     @property
     def identity(self) -> str:

@@ -1,7 +1,7 @@
 """Sends each image's features to the classifier's topic, exactly once."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 import msgspec
@@ -33,8 +33,10 @@ class TopicSink:
     grown sends only what is new, and the topic's bank is known.
     """
 
-    def __init__(self, task: Task, settings: Settings, source_name: str, force: bool) -> None:
-        self._task, self._settings = task, settings
+    def __init__(
+        self, tasks: Sequence[Task], settings: Settings, source_name: str, force: bool
+    ) -> None:
+        self._settings = settings
         self._events = ApplicationNames.of(settings).events
         self._receipts = f"{self._events}-quanvolve"
         with ExitStack() as stack:
@@ -45,7 +47,10 @@ class TopicSink:
             # First fence an earlier run on these images, so that its receipts are final.
             self._producer = self._cluster.producer(f"{self._receipts}-{_short_hash(source_name)}")
             stack.callback(self._producer.close)
-            self._sent = self._read_receipts(force)
+            receipts = self._read_receipts()
+            feeders = {receipt.identity for receipt in receipts.values()}
+            self.task = next((task for task in tasks if task.identity in feeders), tasks[0])
+            self._sent = self._keep_own(receipts, force)
             self.close = stack.pop_all().close
 
     def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
@@ -54,22 +59,23 @@ class TopicSink:
     def write(self, number: int, result: ChunkResult) -> None:
         if result.ids:
             events = list(self._messages(result))
-            key = _short_hash(f"{self._task.identity} {result.digests[0].hex()}").encode()
-            receipt = RECEIPT.dumps(SavedReceipt(self._task.identity, result.digests))
+            key = _short_hash(f"{self.task.identity} {result.digests[0].hex()}").encode()
+            receipt = RECEIPT.dumps(SavedReceipt(self.task.identity, result.digests))
             commit(self._producer, {self._events: events, self._receipts: [(key, receipt, ())]})
 
     def finish(self, skipped: list[SkippedImage]) -> None:
         """Every chunk is committed already."""
 
-    def _read_receipts(self, force: bool) -> set[bytes]:
+    def _read_receipts(self) -> dict[bytes, SavedReceipt]:
         stored = read_compacted(self._cluster, self._receipts)
         source = f"a record in topic {self._receipts}"
-        receipts = {
-            key: RECEIPT.loads(value, SavedReceipt, source) for key, value in stored.items()
-        }
+        return {key: RECEIPT.loads(value, SavedReceipt, source) for key, value in stored.items()}
+
+    def _keep_own(self, receipts: dict[bytes, SavedReceipt], force: bool) -> set[bytes]:
+        """Delete the void receipts, and return the digests in the others."""
         ends = self._cluster.end_offsets(partitions_of(self._cluster, self._events))
         # A topic that has never held a record has been created again, so the receipts are void.
-        identity = self._task.identity if any(ends.values()) else None
+        identity = self.task.identity if any(ends.values()) else None
         void = [key for key, receipt in receipts.items() if receipt.identity != identity]
         if void and identity and not force:
             raise InputError(
@@ -87,9 +93,9 @@ class TopicSink:
 
     def _messages(self, result: ChunkResult) -> Iterator[Message]:
         settings = self._settings
-        headers = [(BANK_HEADER, self._task.bank.fingerprint.encode())]
+        headers = [(BANK_HEADER, self.task.bank.fingerprint.encode())]
         # polars spells a float32 in its fewest digits, which halves the size of an event.
-        rows = self._task.feature_frame(result.features).write_ndjson().splitlines()
+        rows = self.task.feature_frame(result.features).write_ndjson().splitlines()
         for id, label, row in zip(map(_event_id, result.ids), result.labels, rows, strict=True):
             event = {settings.id: id, settings.features: msgspec.Raw(row), settings.label: label}
             yield id.encode(), msgspec.json.encode(event), headers

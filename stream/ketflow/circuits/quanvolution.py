@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -43,23 +43,37 @@ class Filter:
         require(len(self.angles) == self.circuit.n_slots, "a filter needs one angle per slot")
 
 
-def integrated_filter(
-    rng: np.random.Generator,
-    n_pixels: int,
-    n_qubits: int,
-    n_gates: int,
-    mapping: NamedMapping | Literal["custom"],
-    edges: Sequence[Edge],
-) -> Filter:
-    """Rotations about random Pauli pairs, each by one pixel, with every pixel used.
+class PixelGate(NamedTuple):
+    """A rotation by one pixel. The random mappings take their terms from `beta` and `sigma`."""
 
-    One seed gives the same gates under every mapping, so mappings can be compared fairly.
-    """
+    name: str
+    qubits: tuple[int, ...]
+    pixel: int
+    beta: float
+    sigma: float
+
+
+def integrated_gates(
+    rng: np.random.Generator, n_pixels: int, n_gates: int, edges: Sequence[Edge]
+) -> list[PixelGate]:
+    """At least one gate for each pixel, in random order."""
     pixels = np.concatenate([np.arange(n_pixels), rng.integers(n_pixels, size=n_gates - n_pixels)])
+    return [pixel_gate(rng, pixel, edges) for pixel in rng.permutation(pixels).tolist()]
+
+
+def pixel_gate(rng: np.random.Generator, pixel: int, edges: Sequence[Edge]) -> PixelGate:
+    """A rotation about a random Pauli pair."""
+    paulis, qubits = _pauli_product(rng, edges)
+    beta, sigma = rng.random(2).tolist()
+    return PixelGate("r" + paulis, qubits, pixel, beta, sigma)
+
+
+def integrated_filter(
+    drawn: Sequence[PixelGate], n_qubits: int, mapping: NamedMapping | Literal["custom"]
+) -> Filter:
     gates, angles = [], []
-    for slot, pixel in enumerate(rng.permutation(pixels).tolist()):
-        gates.append(_pauli_rotation(rng, edges, slot))
-        beta, sigma = rng.random(2).tolist()
+    for slot, (name, qubits, pixel, beta, sigma) in enumerate(drawn):
+        gates.append(Gate(name, qubits, slot))
         scale, offset = {
             "simple": (math.pi, 0.0),
             "rndmul": (2 * beta * math.pi, 0.0),
@@ -67,7 +81,7 @@ def integrated_filter(
             "custom": (1.0, 0.0),  # The user's function has already turned pixels into angles.
         }[mapping]
         angles.append(Angle((pixel,), scale, offset))
-    return Filter(Circuit(n_qubits, tuple(gates), n_gates), tuple(angles))
+    return Filter(Circuit(n_qubits, tuple(gates), len(gates)), tuple(angles))
 
 
 def rotational_filter(
@@ -88,13 +102,13 @@ def rotational_filter(
     return Filter(Circuit(n_pixels, tuple(gates), len(angles)), tuple(angles))
 
 
-def _pauli_rotation(rng: np.random.Generator, edges: Sequence[Edge], slot: int) -> Gate:
+def _pauli_product(rng: np.random.Generator, edges: Sequence[Edge]) -> tuple[str, tuple[int, ...]]:
     if not edges:  # A lone qubit has no partner.
-        return Gate("r" + "xyz"[rng.integers(3)], (0,), slot)
+        return "xyz"[rng.integers(3)], (0,)
     paulis = _PAULI_PAIRS[rng.integers(len(_PAULI_PAIRS))]
     edge = edges[int(rng.integers(len(edges)))]
     qubits = tuple(qubit for qubit, pauli in zip(edge, paulis, strict=True) if pauli != "i")
-    return Gate("r" + paulis.replace("i", ""), qubits, slot)
+    return paulis.replace("i", ""), qubits
 
 
 def _processing_gates(

@@ -6,6 +6,8 @@ import numpy as np
 
 from ketflow.arrays import Floats, Ints
 from ketflow.backends.base import Backend, Evaluator
+from ketflow.backends.formulas import CompiledFormulas
+from ketflow.circuits.parametric import ParametricCircuit
 from ketflow.circuits.quanvolution import Filter
 from ketflow.compiled.jit import kernel
 from ketflow.quanvolution.spec import Decoding
@@ -30,11 +32,25 @@ class AngleTable:
         return angles
 
 
+class _AngleFormulas:
+    def __init__(self, filter_: ParametricCircuit) -> None:
+        self._formulas = CompiledFormulas(filter_.formulas)
+
+    def of(self, pixels: Floats) -> Floats:
+        return self._formulas.evaluate(pixels.T)
+
+
+def compile_angles(filter_: Filter | ParametricCircuit) -> AngleTable | _AngleFormulas:
+    return AngleTable(filter_) if isinstance(filter_, Filter) else _AngleFormulas(filter_)
+
+
 class FilterProgram:
-    def __init__(self, filter_: Filter, decoding: Decoding, backend: Backend) -> None:
+    def __init__(
+        self, filter_: Filter | ParametricCircuit, decoding: Decoding, backend: Backend
+    ) -> None:
         self._decoding = decoding
         self._n_qubits = filter_.circuit.n_qubits
-        self._angles = AngleTable(filter_)
+        self._angles = compile_angles(filter_)
         qubits = [1 << qubit for qubit in range(self._n_qubits)]
         self._program = backend.compile(filter_.circuit, qubits)
 

@@ -9,9 +9,10 @@ import numpy as np
 from ketflow.arrays import Doubles, Floats
 from ketflow.backends.registry import make_backend
 from ketflow.circuits.circuit import Circuit, Gate
+from ketflow.circuits.parametric import ParametricCircuit
 from ketflow.circuits.quanvolution import Filter, NamedMapping
 from ketflow.quanvolution.bank import FilterBank
-from ketflow.quanvolution.decoding import AngleTable, distributions
+from ketflow.quanvolution.decoding import compile_angles, distributions
 from ketflow.quanvolution.pixels import dequantize, quantize
 from ketflow.quanvolution.spec import BankSpec
 
@@ -19,6 +20,12 @@ N_FIDELITIES = 1024
 N_BINS = 50
 
 _EPSILON = 1e-16
+# The other fixed gates undo themselves.
+_FIXED_TURNS = {
+    "s": (["rz"], np.pi / 2),
+    "t": (["rz"], np.pi / 4),
+    "sqrt_swap": (["rxx", "ryy", "rzz"], np.pi / 4),
+}
 
 
 @dataclass(frozen=True)
@@ -64,23 +71,23 @@ def expressibility(bank: FilterBank, n_fidelities: int = N_FIDELITIES) -> Double
         rng = np.random.default_rng([spec.seed, index, 1])
         values = rng.random((2, spec.n_pixels, n_fidelities), np.float32)
         pairs = bank.mapped(dequantize(quantize(values, spec.input_levels), spec.input_levels))
-        divergences.append(haar_divergence(fidelities(filter_, *pairs), spec.width))
+        divergences.append(haar_divergence(fidelities(filter_, *pairs), filter_.circuit.n_qubits))
     return np.array(divergences)
 
 
-def fidelities(filter_: Filter, first: Floats, second: Floats) -> Floats:
+def fidelities(filter_: Filter | ParametricCircuit, first: Floats, second: Floats) -> Floats:
     """The overlap of the states of two sets of (pixels, patches) values, patch by patch.
 
     It is the chance of measuring all zeros after running one patch and undoing the other.
     """
     circuit = filter_.circuit
-    # The fixed gates that follow the last pixel cancel, and those before it are all rotations.
+    # The fixed gates that follow the last pixel cancel.
     last = max(place for place, gate in enumerate(circuit.gates) if gate.slot is not None)
     forward = circuit.gates[: last + 1]
-    backward = tuple(_with_next_slots(gate, circuit.n_slots) for gate in reversed(forward))
+    backward = tuple(each for gate in reversed(forward) for each in _undo(gate, circuit.n_slots))
     overlap = Circuit(circuit.n_qubits, forward + backward, 2 * circuit.n_slots)
     program = make_backend("native").compile(overlap, [1])
-    table = AngleTable(filter_)
+    table = compile_angles(filter_)
     angles = np.hstack([table.of(first), -table.of(second)])
     parts = distributions(program, angles, circuit.n_qubits)
     return np.concatenate([part[:, 0].copy() for part in parts])
@@ -95,13 +102,18 @@ def haar_divergence(sample: Floats, n_qubits: int) -> float:
 
 
 def _sweep(name: str, spec: BankSpec, parameter: str, values: Sequence[float]) -> Sweep:
-    """The paper samples unquantized patches."""
+    """The paper samples unquantized patches, and takes its filters as first drawn."""
     changes: list[dict[str, Any]] = [{parameter: value, "levels": None} for value in values]
-    divergences = [expressibility(FilterBank.draw(replace(spec, **each))) for each in changes]
+    banks = (FilterBank.draw(replace(spec, **each), every_pixel=False) for each in changes)
+    divergences = list(map(expressibility, banks))
     return Sweep(name, parameter, list(values), (-np.log(divergences)).tolist())
 
 
-def _with_next_slots(gate: Gate, n_slots: int) -> Gate:
-    if gate.slot is None:
-        raise ValueError(f"{gate} comes before a pixel's gate, which no drawn filter allows")
-    return replace(gate, slot=gate.slot + n_slots)
+def _undo(gate: Gate, n_slots: int) -> list[Gate]:
+    """A gate with a slot takes its negated angle from a second set of slots."""
+    if gate.slot is not None:
+        return [replace(gate, slot=gate.slot + n_slots)]
+    if gate.name in _FIXED_TURNS:
+        names, angle = _FIXED_TURNS[gate.name]
+        return [Gate(name, gate.qubits, angle=-angle) for name in names]
+    return [replace(gate, angle=-gate.angle)]

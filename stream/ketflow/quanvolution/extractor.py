@@ -1,5 +1,6 @@
 """Runs a filter bank over images. The transformers and the sidecar all go through here."""
 
+import itertools
 import math
 import threading
 from dataclasses import dataclass, replace
@@ -13,14 +14,15 @@ from ketflow.backends.base import Backend
 from ketflow.backends.metered import check_budget
 from ketflow.backends.registry import make_backend
 from ketflow.errors import InputError
+from ketflow.quanvolution.axes import as_stack, empty_maps
 from ketflow.quanvolution.bank import FilterBank
 from ketflow.quanvolution.bypass import MemoBypass
 from ketflow.quanvolution.decoding import FilterProgram
-from ketflow.quanvolution.memo import DEFAULT_MEMO_MB, MemoTable
+from ketflow.quanvolution.memo import DEFAULT_MEMO_MB, MemoTable, identity_of
 from ketflow.quanvolution.patches import Keys, Packing, Patches, scatter
-from ketflow.quanvolution.pixels import as_stack, dequantize, intensities, quantize
+from ketflow.quanvolution.pixels import dequantize, intensities, quantize
 from ketflow.quanvolution.pooling import pool
-from ketflow.quanvolution.spec import BankSpec
+from ketflow.saved.container import PathLike
 
 MAX_MAP_BYTES = 512 << 20
 """The limit on one image's feature maps."""
@@ -49,16 +51,16 @@ class PatchCounts:
             setattr(self, name, getattr(self, name) + count)
 
 
-def output_shape(spec: BankSpec, height: int, width: int, channels: int) -> tuple[int, int, int]:
+def output_shape(bank: FilterBank, height: int, width: int, channels: int) -> tuple[int, int, int]:
     """One image's (maps, rows, columns) before pooling. Refuses an image that is too large."""
-    rows, columns = spec.map_shape(height, width)
-    size = 4 * channels * spec.n_outputs * rows * columns
+    rows, columns = bank.spec.map_shape(height, width)
+    size = 4 * channels * bank.n_outputs * rows * columns
     if size > MAX_MAP_BYTES:
         raise InputError(
             f"the feature maps of one {width}x{height} image would take {size >> 20} MiB, over "
             f"the limit of {MAX_MAP_BYTES >> 20} MiB; resize it or raise the stride"
         )
-    return channels * spec.n_outputs, rows, columns
+    return channels * bank.n_outputs, rows, columns
 
 
 class Extractor:
@@ -88,12 +90,12 @@ class Extractor:
 
         `scaled` says that the pixels are intensities already, whatever the spec's `max_value`.
         """
-        stack = as_stack(images)
+        stack = as_stack(images, "last")
         spec = self.bank.spec
-        shape = output_shape(spec, *stack.shape[1:])
+        shape = output_shape(self.bank, *stack.shape[1:])
         grid = spec.pool if pooled else None
         final = spec.pooled_shape(shape) if pooled else shape
-        features = np.empty((len(stack), *final), np.float32)
+        features = empty_maps((len(stack), *final))
         step = max(1, _GROUP_BYTES // (4 * max(math.prod(shape), math.prod(stack.shape[1:]))))
         with self._lock:
             for start in range(0, len(stack), step):
@@ -104,17 +106,21 @@ class Extractor:
                     target[:] = pool(maps, grid)
         return features
 
+    def is_table_of(self, path: PathLike, bank: FilterBank) -> bool:
+        """Whether that bank filled the memo table in this file, on this backend."""
+        return identity_of(path) == self._memo_identity(bank)
+
     def _fill_maps(self, group: NDArray[Any], max_value: float | None, maps: Floats) -> None:
         spec = self.bank.spec
         planes = np.moveaxis(group, 3, 1).reshape(-1, *group.shape[1:3])
         codes = quantize(intensities(planes, max_value), spec.input_levels)
         patches = Patches(codes, spec)
-        places = maps.reshape(len(planes), spec.n_outputs, -1)
+        places = maps.reshape(len(planes), self.bank.n_outputs, -1)
         step = _BATCH_PATCHES if self.memo is None else min(_BATCH_PATCHES, self.memo.capacity // 2)
         for start in range(0, len(patches), step):
             keys = patches.keys(start, start + step)
             if self.memo is None or self._bypass.skips(len(keys)):
-                values = np.empty((len(keys), spec.n_outputs), np.float32)
+                values = np.empty((len(keys), self.bank.n_outputs), np.float32)
                 self._run_circuits(keys, values)
                 scatter(values, np.arange(len(keys)), start, places)
             else:
@@ -128,20 +134,22 @@ class Extractor:
         usage, before = self._backend.usage, replace(self._backend.usage)
         # A patch is of use only once every filter has run, so spend nothing on half a batch.
         check_budget(self._backend, len(keys) * len(self._programs))
-        width = values.shape[1] // len(self._programs)
+        columns = list(itertools.pairwise(itertools.accumulate(self.bank.outputs, initial=0)))
         for start in range(0, len(keys), _RUN_PATCHES):
             codes = self._packing.unpack(keys[start : start + _RUN_PATCHES])
             pixels = self.bank.mapped(dequantize(codes, self.bank.spec.input_levels))
             out = values[start : start + _RUN_PATCHES]
-            for index, program in enumerate(self._programs):
-                program.run(pixels, out[:, index * width : (index + 1) * width])
+            for program, (left, right) in zip(self._programs, columns, strict=True):
+                program.run(pixels, out[:, left:right])
         self.tally.computed += len(keys)
         self.tally.circuits += usage.circuits - before.circuits
         self.tally.shots += usage.shots - before.shots
 
     def _make_memo(self, megabytes: float) -> MemoTable:
-        spec = self.bank.spec
+        identity = self._memo_identity(self.bank)
+        return MemoTable(identity, self._packing.n_words, self.bank.n_outputs, megabytes)
+
+    def _memo_identity(self, bank: FilterBank) -> str:
         # A patch's value is the same wherever it is cut from, and whatever is done with it next.
-        neutral = replace(spec, stride=1, padding="same", pool=None, max_value=None)
-        identity = f"filters {self.bank.with_spec(neutral).fingerprint} on {self._backend.name}"
-        return MemoTable(identity, self._packing.n_words, spec.n_outputs, megabytes)
+        neutral = replace(bank.spec, stride=1, padding="same", pool=None, max_value=None)
+        return f"filters {bank.with_spec(neutral).fingerprint} on {self._backend.name}"

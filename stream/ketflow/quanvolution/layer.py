@@ -12,19 +12,15 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 from ketflow.arrays import Floats
 from ketflow.backends.base import Backend
+from ketflow.circuits.parametric import ParametricCircuit
 from ketflow.circuits.quanvolution import NamedMapping
-from ketflow.errors import InputError
+from ketflow.errors import FormatError, InputError
+from ketflow.quanvolution.axes import Channels, as_stack, unflattened
 from ketflow.quanvolution.bank import FilterBank, MappingFunction
 from ketflow.quanvolution.extractor import Extractor, PatchCounts, output_shape
 from ketflow.quanvolution.memo import DEFAULT_MEMO_MB, MemoTable
-from ketflow.quanvolution.pixels import (
-    all_nearly_black,
-    as_pixels,
-    as_stack,
-    dequantize,
-    intensities,
-    quantize,
-)
+from ketflow.quanvolution.own_circuits import bank_of_circuits, name_circuits
+from ketflow.quanvolution.pixels import as_pixels, dequantize, intensities, narrow_range, quantize
 from ketflow.quanvolution.pooling import feature_names
 from ketflow.quanvolution.spec import BankSpec, Decoding, Encoding, Padding
 from ketflow.saved.container import PathLike
@@ -33,8 +29,15 @@ if TYPE_CHECKING:
     from qiskit import QuantumCircuit
 
 
+class _DefaultSize(int):
+    """A kernel size that the caller did not choose, so that circuits may."""
+
+
+_DEFAULT_SIZE = _DefaultSize(BankSpec.kernel_size)
+
+
 class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Slides fixed random quantum circuits over images, as a convolution slides its kernels.
+    """Slides fixed quantum circuits, random or your own, over images, as a convolution does.
 
     Nothing is learned, so `transform` needs no `fit`. The method is that of "Integrated Encoding
     and Quantization to Enhance Quanvolutional Neural Networks".
@@ -46,7 +49,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     (5, 128)
 
     Args:
-        kernel_size: The side of a patch.
+        kernel_size: The side of a patch. With `circuits`, it follows from their parameters.
         n_filters: The circuits to draw.
         n_qubits: The width of an integrated circuit. Other encodings take a qubit per pixel.
         encoding: "integrated", "rotational", "threshold" or "higher_order".
@@ -54,6 +57,10 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         levels: Quantize intensities to this many levels; None leaves them as they are.
         shots: Measurements per circuit run; None is exact.
         seed: Decides the circuits and the shot noise.
+        circuits: Qiskit circuits to use as the filters. Each one's parameters, in Qiskit's order,
+            are a patch's intensities from 0 to 1, row by row, or what `mapping` makes of them.
+        every_pixel: Draw again the gates of a pixel that cannot change an integrated filter's
+            output. False takes the filters as first drawn, as the paper does.
         n_gates: The gates of an integrated circuit; None is twice the pixels of a patch.
         coupling_map: The pairs of qubits that random gates may join; None allows all.
         connection_probability: The chance of a gate on each ordered pair, in other encodings.
@@ -65,6 +72,8 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         max_value: The pixel value of white. None is 1 for floats and booleans, 65535 for
             uint16, and 255 for other integers.
         flatten: Return one row of features per image, for scikit-learn's estimators.
+        channels: "first" or "last": the axis of the channels, after that of the images. None is
+            "last", except for what another layer has returned.
         image_shape: (height, width[, channels]), if images come as flat rows.
         backend: A backend, or its name.
         memoize: Run each distinct patch once per filter.
@@ -74,7 +83,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        kernel_size: int = 3,
+        kernel_size: int = _DEFAULT_SIZE,
         n_filters: int = 8,
         n_qubits: int = 4,
         encoding: Encoding = "integrated",
@@ -83,6 +92,8 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         shots: int | None = None,
         seed: int = 0,
         *,
+        circuits: "Sequence[QuantumCircuit] | None" = None,
+        every_pixel: bool = True,
         n_gates: int | None = None,
         coupling_map: Iterable[Sequence[int]] | None = None,
         connection_probability: float = 0.15,
@@ -92,6 +103,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         pool: int | None = None,
         max_value: float | None = None,
         flatten: bool = False,
+        channels: Channels | None = None,
         image_shape: Sequence[int] | None = None,
         backend: str | Backend = "native",
         memoize: bool = True,
@@ -106,6 +118,8 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.levels = levels
         self.shots = shots
         self.seed = seed
+        self.circuits = circuits
+        self.every_pixel = every_pixel
         self.n_gates = n_gates
         self.coupling_map = coupling_map
         self.connection_probability = connection_probability
@@ -115,6 +129,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.pool = pool
         self.max_value = max_value
         self.flatten = flatten
+        self.channels = channels
         self.image_shape = image_shape
         self.backend = backend
         self.memoize = memoize
@@ -122,25 +137,27 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.bank = bank
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Check the parameters, and note the images' size for `get_feature_names_out`."""
-        spec = self.filter_bank.spec
-        self.output_shape_ = spec.pooled_shape(output_shape(spec, *self._stack(X).shape[1:]))
+        """Check the parameters and the pixels' range, and note the size for the features' names."""
+        self.output_shape_ = self.shape_for(X)
+        if problem := self._range_problem(self._stack(X)):
+            raise InputError(problem)
         return self
+
+    def shape_for(self, X: ArrayLike) -> tuple[int, int, int]:
+        """The (maps, rows, columns) of each of these images' features."""
+        bank = self.filter_bank
+        return bank.spec.pooled_shape(output_shape(bank, *self._stack(X).shape[1:]))
 
     def transform(self, X: ArrayLike) -> Floats:
         """(N, height, width[, channels]) pixels to (N, maps, rows, columns) features.
 
-        Each colour channel in turn gives one map per filter.
+        Each colour channel in turn gives one map per filter. So does each map of another layer.
         """
         stack = self._stack(X)
         features = self._extractor().transform(stack)
         # Not an error: one dark frame must not stop a stream.
-        if self.max_value is None and all_nearly_black(stack):
-            warnings.warn(
-                f"these {stack.dtype} images are all nearly black, their brightest pixel being "
-                f"{float(stack.max()):g}; set max_value to the value of white",
-                stacklevel=3,  # scikit-learn wraps this method
-            )
+        if problem := self._range_problem(stack):
+            warnings.warn(problem, stacklevel=3)  # scikit-learn wraps this method
         if self.flatten:
             return features.reshape(len(features), math.prod(features.shape[1:]))
         return features
@@ -160,7 +177,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Filter `index`. Its parameters, in order, are a patch's quantized pixels, row by row."""
         from qiskit.circuit import ParameterVector
 
-        from ketflow.circuits.to_qiskit import to_qiskit
+        from ketflow.circuits.to_qiskit import bound_to_qiskit, to_qiskit
 
         bank = self.filter_bank
         if not 0 <= index < len(bank.filters):
@@ -174,11 +191,14 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                     "to_qiskit needs `mapping` to be the function itself, written with "
                     f"arithmetic and NumPy functions that Qiskit parameters accept: {error}"
                 ) from error
+        filter_ = bank.filters[index]
+        if isinstance(filter_, ParametricCircuit):
+            return bound_to_qiskit(filter_, pixels)
         angles = [
             angle.scale * math.prod(pixels[pixel] for pixel in angle.pixels) + angle.offset
-            for angle in bank.filters[index].angles
+            for angle in filter_.angles
         ]
-        return to_qiskit(bank.filters[index].circuit, angles)
+        return to_qiskit(filter_.circuit, angles)
 
     @property
     def filter_bank(self) -> FilterBank:
@@ -195,7 +215,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self._extractor().tally
 
     def save(self, path: PathLike) -> None:
-        """Save the drawn circuits and the parameters that decide the features."""
+        """Save the circuits and the parameters that decide the features."""
         self.filter_bank.save(path)
 
     @classmethod
@@ -210,8 +230,20 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self._memo().save(path)
 
     def load_memo(self, path: PathLike) -> None:
-        """Start from a table saved with the same filters, levels, decoding, shots and backend."""
-        self._memo().load(path)
+        """Start from a table saved with the same filters, levels, decoding, shots and backend.
+
+        A table of this seed's filters as first drawn turns `every_pixel` off, with a warning.
+        """
+        try:
+            self._memo().load(path)
+        except FormatError:
+            is_drawn = self.bank is None and self.circuits is None
+            first = self.filter_bank.as_first_drawn() if is_drawn and self.every_pixel else None
+            if first is None or not self._extractor().is_table_of(path, first):
+                raise
+            warnings.warn(f"{path} was filled with every_pixel=False, now set here", stacklevel=2)
+            self.every_pixel = False
+            self._memo().load(path)
 
     def _memo(self) -> MemoTable:
         memo = self._extractor().memo
@@ -221,13 +253,23 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _stack(self, images: ArrayLike) -> NDArray[Any]:
         pixels = as_pixels(images)
-        if self.image_shape is not None and pixels.ndim == 2:
-            if pixels.shape[1] != math.prod(self.image_shape):
-                raise InputError(
-                    f"rows of {pixels.shape[1]} pixels do not fit image_shape={self.image_shape}"
-                )
-            pixels = pixels.reshape(len(pixels), *(*self.image_shape, 1)[:3])
-        return as_stack(pixels)
+        if pixels.ndim == 2:
+            pixels = unflattened(pixels)
+        if self.image_shape is None or pixels.ndim != 2:
+            return as_stack(pixels, self.channels)
+        if pixels.shape[1] != math.prod(self.image_shape):
+            raise InputError(
+                f"rows of {pixels.shape[1]} pixels do not fit image_shape={self.image_shape}"
+            )
+        if len(self.image_shape) == 2:
+            return as_stack(pixels.reshape(len(pixels), *self.image_shape, 1), "last")
+        return as_stack(pixels.reshape(len(pixels), *self.image_shape), self.channels)
+
+    def _range_problem(self, stack: NDArray[Any]) -> str | None:
+        if self.max_value is not None:
+            return None
+        problem = narrow_range(stack, self.filter_bank.spec.levels)
+        return problem and f"{problem}; rescale them, or set max_value to the value of white"
 
     def _extractor(self) -> Extractor:
         """Built on first use, and again whenever a parameter has changed."""
@@ -235,13 +277,34 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         chosen = {field.name: getattr(self, field.name) for field in fields(BankSpec)}
         spec = BankSpec(**(chosen | {"mapping": "custom"} if function else chosen))
         memo_mb = self.memo_mb if self.memoize else None
-        inputs = (spec, function, self.bank, self.backend, memo_mb)
+        circuits = {} if self.circuits is None else name_circuits(self.circuits)
+        # Comparing circuits is slow. Their sizes show that one has been changed in place.
+        sizes = [
+            (each, len(getattr(each, "data", ())), getattr(each, "num_parameters", 0))
+            for each in circuits.values()
+        ]
+        choices = (sizes, type(self.kernel_size), self.every_pixel)
+        inputs = (spec, function, choices, self.bank, self.backend, memo_mb)
         built: tuple[object, Extractor] | None = getattr(self, "_built", None)
         if built is None or built[0] != inputs:
-            make = FilterBank.draw if self.bank is None else self.bank.with_spec
-            bank = make(spec, function)
+            bank = self._make_bank(spec, function, circuits)
             built = self._built = inputs, Extractor(bank, self.backend, memo_mb)
         return built[1]
+
+    def _make_bank(
+        self, spec: BankSpec, function: MappingFunction | None, circuits: dict[str, object]
+    ) -> FilterBank:
+        if self.bank is not None:
+            if circuits:
+                raise InputError("a saved bank has its own circuits: give it or circuits, not both")
+            return self.bank.with_spec(spec, function)
+        if not circuits:
+            return FilterBank.draw(spec, function, self.every_pixel)
+        from ketflow.circuits.from_qiskit import from_qiskit
+
+        described = [(name, from_qiskit(each, name)) for name, each in circuits.items()]
+        is_unset = isinstance(self.kernel_size, _DefaultSize)
+        return bank_of_circuits(described, spec, function, infer_kernel_size=is_unset)
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies for other processes leave out the compiled programs and the memo table."""

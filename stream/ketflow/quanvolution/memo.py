@@ -98,6 +98,10 @@ class MemoTable:
         )
 
 
+def identity_of(path: PathLike) -> str:
+    return MEMO_TABLE.load(path, SavedMemoTable).identity
+
+
 @kernel
 def _insert(keys: Keys, index: NDArray[Any], stored: Keys, count: int, entries: Ints) -> int:
     """Find or append each key, by linear probing. Return the new count, or -1 if out of room."""

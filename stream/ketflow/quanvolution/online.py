@@ -35,7 +35,7 @@ class QuanvolutionFeatures(base.Transformer):
         if self.on not in x:
             raise InputError(f"the row has no image in field {self.on!r}")
         images = [x[self.on]]
-        features = self.layer.fit(images).transform(images)
-        names = _cached_names(self.layer.fingerprint, self.layer.output_shape_)
+        features = self.layer.transform(images)
+        names = _cached_names(self.layer.fingerprint, self.layer.shape_for(images))
         others = {name: value for name, value in x.items() if name != self.on}
         return others | dict(zip(names, np.ravel(features).tolist(), strict=True))

@@ -13,14 +13,14 @@ from ketflow.errors import InputError
 Codes: TypeAlias = np.ndarray[Any, np.dtype[np.uint32]]
 """A pixel's level; without quantization, the bits of its float32 intensity."""
 
-MAX_CHANNELS = 16
-
 # Resizing and colour conversion can overshoot the range by a rounding error.
 _RANGE_TOLERANCE = 1e-5
 # 153 / 255 is exactly on a boundary of 50 levels, and float32 may round it to just below.
 _ROUNDING_ALLOWANCE = 1 + 2.0**-23
-# The top of 0/1 masks read as 8-bit, and of 8-bit pixels read as 16-bit.
-_NEARLY_BLACK = 1 / 255 + _RANGE_TOLERANCE
+# The share of their type's range that 12-bit pixels take in 16 bits, and that 0/1 masks take in 8.
+_TWELVE_BITS = 1 / 16
+_ONE_BIT = 1 / 255
+_TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 
 
 def as_pixels(images: ArrayLike) -> NDArray[Any]:
@@ -40,47 +40,28 @@ def as_pixels(images: ArrayLike) -> NDArray[Any]:
     return pixels
 
 
-def as_stack(images: ArrayLike) -> NDArray[Any]:
-    """View a batch of images as (images, height, width, channels)."""
-    stack = as_pixels(images)
-    shape = stack.shape
-    if stack.ndim not in (3, 4) or 0 in shape[1:]:
-        raise InputError(
-            "images must be shaped (N, height, width) or (N, height, width, channels), "
-            f"with N = 1 for one image; got {shape}"
-        )
-    if stack.ndim == 3:
-        if shape[2] in (3, 4) and min(shape[:2]) >= 8:
-            raise InputError(
-                f"an array shaped {shape} looks like one colour image: pass image[None], or "
-                f"images[..., None] if these are gray images {shape[2]} pixels wide"
-            )
-        return stack[..., None]
-    if shape[1] in (1, 3) and min(shape[2:]) > 4:
-        raise InputError(
-            f"images shaped {shape} seem to have their channels first; channels go on the "
-            "last axis, as np.moveaxis(images, 1, -1) puts them"
-        )
-    if shape[3] > MAX_CHANNELS:
-        raise InputError(
-            f"images shaped {shape} have {shape[3]} channels, over the limit of "
-            f"{MAX_CHANNELS}; channels go on the last axis"
-        )
-    return stack
+def narrow_range(images: Iterable[NDArray[Any]], levels: int | None) -> str | None:
+    """If the pixels of all these images take only a sliver of their type's range, say so.
 
-
-def all_nearly_black(images: Iterable[NDArray[Any]]) -> bool:
-    """Whether the brightest pixel is above zero, yet at most 1/255 of its type's white.
-
-    It stops at the first brighter image.
+    A sliver is one of the levels, or 12 bits of 16. It stops at the first image that shows more.
     """
-    lit = False
+    low, high, found = np.inf, 0.0, None
+    level = min(max(1 / levels if levels else 0, _ONE_BIT), _TWELVE_BITS)
     for image in images:
-        brightest = float(image.max()) / _white(image.dtype)
-        if brightest > _NEARLY_BLACK:
-            return False
-        lit |= brightest > 0
-    return lit
+        white = _white(image.dtype)
+        low, high = min(low, float(image.min()) / white), max(high, float(image.max()) / white)
+        # Pixels that are all equal differ only from black.
+        extent = high - low or high
+        is_narrow = extent <= (_TWELVE_BITS if white == 65_535 else level) + _RANGE_TOLERANCE
+        if high > low and not is_narrow:
+            return None
+        found = None
+        if is_narrow and extent > 0:
+            found = (
+                f"these {image.dtype.name} pixels all lie from {low * white:g} to "
+                f"{high * white:g}, where white is {white:g}, so the features would hardly differ"
+            )
+    return found
 
 
 def intensities(pixels: NDArray[Any], max_value: float | None = None) -> Floats:
@@ -122,8 +103,15 @@ def dequantize(codes: Codes, levels: int | None) -> Floats:
 
 def _true_colour(image: Any) -> Any:
     """NumPy would take a Pillow image's palette indices, or its CMYK values, for intensities."""
-    if isinstance(image, Image.Image) and image.mode in ("P", "PA", "CMYK", "YCbCr", "HSV"):
+    if not isinstance(image, Image.Image):
+        return image
+    if image.mode in ("P", "PA", "CMYK", "YCbCr", "HSV"):
         return image.convert("RGB")
+    # Pillow turns a white-is-zero TIFF around only if it has 8 bits or fewer.
+    is_negative = getattr(image, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
+    if is_negative and image.mode.startswith(("I;16", "F")):
+        stored = np.asarray(image)
+        return _white(stored.dtype) - stored
     return image
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ketflow.errors import InputError
+from ketflow.quanvolution.axes import Channels, as_stack
 from ketflow.quanvolution.memo import MAX_MEMO_MB, MemoTable
 from ketflow.quanvolution.patches import Packing, Patches
-from ketflow.quanvolution.pixels import as_stack, dequantize, intensities, quantize
+from ketflow.quanvolution.pixels import dequantize, intensities, quantize
 from ketflow.quanvolution.spec import BankSpec
 
 DEFAULT_LEVELS = (2, 3, 5, 10, 15, 20, 30, 50, 100, 256)
@@ -39,6 +40,7 @@ def measure_quantization(
     levels: Iterable[int] = DEFAULT_LEVELS,
     kernel_size: int = 3,
     max_value: float | None = None,
+    channels: Channels | None = None,
 ) -> list[Tradeoff]:
     """The error and the savings at each number of levels, over unpadded patches.
 
@@ -46,7 +48,7 @@ def measure_quantization(
     >>> [(row.patches, row.distinct_patches) for row in measure_quantization(stripes, [2])]
     [(160, 2)]
     """
-    stack = as_stack(images)
+    stack = as_stack(images, channels)
     if not len(stack):
         raise InputError("there are no images to measure")
     values = intensities(np.moveaxis(stack, 3, 1).reshape(-1, *stack.shape[1:3]), max_value)

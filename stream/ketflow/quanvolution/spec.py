@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -16,6 +16,7 @@ Decoding = Literal["mean", "mode", "qubits"]
 Padding = Literal["same", "valid"]
 
 MAX_KERNEL_SIZE = 32
+MAX_FILTERS = 256
 MAX_LEVELS = 65_536
 
 DRAWING_FIELDS = (
@@ -32,8 +33,8 @@ DRAWING_FIELDS = (
 """The fields that decide the circuits. The others say how they are applied to images."""
 
 
-def _mapping(name: str, value: object) -> object:
-    return value if value == "custom" else one_of(name, value, get_args(NamedMapping))
+def _named(name: str, value: object, choices: tuple[str, ...]) -> object:
+    return value if value == "custom" else one_of(name, value, choices)
 
 
 def _padding(name: str, value: object) -> object:
@@ -53,10 +54,10 @@ def _pairs(name: str, value: Any) -> tuple[Edge, ...]:
 
 _CHECKS: dict[str, tuple[Any, ...]] = {
     "kernel_size": (whole_number, 1, MAX_KERNEL_SIZE),
-    "n_filters": (whole_number, 1, 256),
+    "n_filters": (whole_number, 1, MAX_FILTERS),
     "n_qubits": (whole_number, 1, MAX_QUBITS),
-    "encoding": (one_of, get_args(Encoding)),
-    "mapping": (_mapping,),
+    "encoding": (_named, get_args(Encoding)),
+    "mapping": (_named, get_args(NamedMapping)),
     "levels": (whole_number, 2, MAX_LEVELS),
     "shots": (whole_number, 1),
     "seed": (whole_number, 0),
@@ -74,12 +75,15 @@ _OPTIONAL = {"levels", "shots", "n_gates", "coupling_map", "pool", "max_value"}
 
 @dataclass(frozen=True)
 class BankSpec:
-    """The fields are `Quanvolution`'s parameters. A mapping function is named "custom"."""
+    """The fields are `Quanvolution`'s parameters.
+
+    "custom" is the mapping of a function, and the encoding of a user's own circuits.
+    """
 
     kernel_size: int = 3
     n_filters: int = 8
     n_qubits: int = 4
-    encoding: Encoding = "integrated"
+    encoding: Literal[Encoding, "custom"] = "integrated"
     mapping: Literal[NamedMapping, "custom"] = "rndmul"
     levels: int | None = 50
     shots: int | None = None
@@ -108,7 +112,7 @@ class BankSpec:
             raise InputError(
                 f"n_gates={self.n_gates} cannot use each of a patch's {self.n_pixels} pixels"
             )
-        if self.mapping == "custom" and self.encoding != "integrated":
+        if self.mapping == "custom" and self.encoding not in ("integrated", "custom"):
             raise InputError("only the integrated encoding takes a mapping function")
         if self.coupling_map is None or self.width == 1:
             return
@@ -117,14 +121,24 @@ class BankSpec:
                 f"coupling_map joins qubit {min(alone)} to none of qubits 0 to {self.width - 1}"
             )
 
+    def refuse_unused(self, circuits: str, **harmless: Collection[object]) -> None:
+        """These fields have no effect on `circuits`. Each may be its default, or harmless.
+
+        It is checked only for a new bank: a saved one opens whatever they are.
+        """
+        for name, values in harmless.items():
+            if (value := getattr(self, name)) not in (getattr(BankSpec, name), *values):
+                shown = str(value).replace(" ", "")[:40]
+                raise InputError(f"{name}={shown} cannot be used with {circuits}; leave it out")
+
     @property
     def n_pixels(self) -> int:
         return self.kernel_size**2
 
     @property
     def width(self) -> int:
-        """The qubits of each circuit."""
-        return self.n_qubits if self.encoding == "integrated" else self.n_pixels
+        """The qubits of the widest circuit."""
+        return self.n_qubits if self.encoding in ("integrated", "custom") else self.n_pixels
 
     @property
     def edges(self) -> list[Edge]:
@@ -139,11 +153,6 @@ class BankSpec:
     def input_levels(self) -> int | None:
         """Threshold encoding is rotational encoding of black-and-white pixels."""
         return 2 if self.encoding == "threshold" else self.levels
-
-    @property
-    def n_outputs(self) -> int:
-        """The feature maps made from each colour channel."""
-        return self.n_filters * (self.width if self.decoding == "qubits" else 1)
 
     @property
     def margins(self) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from ketflow.arrays import Doubles
-from ketflow.saved.circuit import SavedCircuit
+from ketflow.saved.circuit import SavedCircuit, SavedParametricCircuit
 from ketflow.saved.container import Format
 
 
@@ -41,6 +41,8 @@ class SavedBank(Struct):
     recipe: SavedBankSpec
     filters: tuple[SavedFilter, ...]
     curve: Doubles | None
+    circuits: tuple[SavedParametricCircuit, ...]
+    """A user's own, in place of drawn filters."""
 
 
-FILTER_BANK = Format("filter bank", 1, SavedBank)
+FILTER_BANK = Format("filter bank", 2, SavedBank)

@@ -50,10 +50,15 @@ def _checkpoint_from_1(body: Body) -> Body:
     return body | {"topic_ids": {}}
 
 
+def _bank_from_1(body: Body) -> Body:
+    return body | {"circuits": []}
+
+
 MIGRATIONS: dict[tuple[str, int], Callable[[Body], Body]] = {
     ("model", 1): _model_from_1,
     ("drift monitor", 1): _monitor_from_1,
     ("snapshot", 1): snapshot_from_1,
     ("checkpoint", 1): _checkpoint_from_1,
+    ("filter bank", 1): _bank_from_1,
 }
 """By kind and by the version that is read. Fields that the next format lacks are passed over."""
