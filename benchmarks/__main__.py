@@ -7,6 +7,7 @@ from benchmarks.common import argument_parser
 
 BENCHMARKS = (
     "engine",
+    "engine_circuits",
     "learning",
     "learning_speed",
     "events",

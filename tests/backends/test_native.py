@@ -4,12 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from qiskit.circuit.library import efficient_su2, zz_feature_map
 from qiskit.quantum_info import Statevector
 from scipy import stats
 
+from ketflow.backends.native import layout
+from ketflow.backends.native.plan import plan_expectations
 from ketflow.backends.registry import make_backend
 from ketflow.circuits.circuit import Circuit, Gate
 from ketflow.circuits.drawing import draw
+from ketflow.circuits.from_qiskit import from_qiskit
 from ketflow.circuits.to_qiskit import to_qiskit
 from tests.support.circuits import (
     ROTATIONS,
@@ -100,6 +104,32 @@ def test_sixteen_qubits_agree_with_qiskit_in_bounded_memory():
     expected = reference_expectations(circuit, masks, angles[-1:])
     np.testing.assert_allclose(values[-1:], expected, atol=2e-5)
     assert np.array_equal(gradient[-1:], program.differentiate(angles[-1:])[1](slopes[-1:]))
+
+
+@pytest.mark.parametrize(
+    "names", [("rx", "rxx", "ryy", "cx"), ("rz", "rzz", "cx", "ry"), ("ry", "cx")]
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_rotations_that_share_passes_agree_with_qiskit(names, seed):
+    rng = np.random.default_rng(seed)
+    spread = tuple(Gate("ry", (qubit,), qubit) for qubit in range(9))
+    phases = random_circuit(rng, 9, 70, 30, ("rz", "rzz")).gates
+    circuit = Circuit(9, spread + phases + random_circuit(rng, 9, 70, 30, names).gates, 30)
+    masks, angles = list(range(1, 512, 37)), rng.uniform(-300, 300, (2, 30)).astype(np.float32)
+    angles[1, ::2] = np.pi * rng.integers(-3, 4, 15)
+    values, pullback = make_backend().compile(circuit, masks).differentiate(angles)
+    np.testing.assert_allclose(values, reference_expectations(circuit, masks, angles), atol=1e-5)
+    slopes = rng.normal(size=values.shape)
+    shifted = make_backend(gradient="parameter-shift").compile(circuit, masks)
+    np.testing.assert_allclose(
+        pullback(slopes), shifted.differentiate(angles)[1](slopes), atol=1e-3
+    )
+
+
+def test_diagonal_gates_and_layers_take_few_passes_over_the_state():
+    circuit = from_qiskit(zz_feature_map(12).compose(efficient_su2(12)), "both").circuit
+    plan = plan_expectations(circuit, tuple(1 << qubit for qubit in range(12)))
+    assert plan[layout.N_PASSES] < 80, "it has 276 rotations"
 
 
 def test_threads_can_share_a_program():

@@ -34,7 +34,8 @@ def test_rates_are_lower_for_a_rare_class():
 
 @pytest.mark.parametrize("run_length", [1, 1000])
 def test_replay_falls_where_there_is_little_left_to_learn(run_length):
-    rows, model = noise(30_000), HybridQuantumClassifier()
+    # A new run of labels can raise an alarm, which brings replay back.
+    rows, model = noise(30_000), HybridQuantumClassifier(false_alarm_rate=1e-9)
     model.learn_many(
         rows, np.random.default_rng(1).integers(2, size=30_000 // run_length).repeat(run_length)
     )

@@ -28,14 +28,20 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 
 
 @inline
-def sincos(x: Vector) -> tuple[Vector, Vector]:
-    """Sine and cosine, to an absolute error under 4e-7 for angles up to 1e8."""
+def modulo_pi(x: Vector) -> tuple[Vector, Vector]:
+    """What is left by the nearest multiple of pi, and that multiple's parity as a sign bit."""
     far = abs(x) > 8192.0
     if any_lane(far):
         x = select(far, fraction_of_turn(x) * math.tau, x)
     rounded = fma(x, 1 / math.pi, _ROUNDER)
     k = rounded - _ROUNDER
-    r = fma(k, -_PI_LOW, fma(k, -_PI_MIDDLE, fma(k, -_PI_HIGH, x)))
+    return fma(k, -_PI_LOW, fma(k, -_PI_MIDDLE, fma(k, -_PI_HIGH, x))), bits_to_sign(rounded)
+
+
+@inline
+def sincos(x: Vector) -> tuple[Vector, Vector]:
+    """Sine and cosine, to an absolute error under 4e-7 for angles up to 1e8."""
+    r, sign = modulo_pi(x)
     # Polynomials fitted on [-pi / 2, pi / 2].
     q = r * r
     sine = fma(fma(fma(q, 2.59888668e-06, -0.000198060247), q, 0.00833300786), q, -0.166666566)
@@ -44,7 +50,6 @@ def sincos(x: Vector) -> tuple[Vector, Vector]:
         q,
         -0.499999995,
     )
-    sign = bits_to_sign(rounded)
     return bits_xor(fma(sine * q, r, r), sign), bits_xor(fma(cosine, q, 1.0), sign)
 
 

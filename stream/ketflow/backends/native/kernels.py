@@ -1,13 +1,13 @@
 """The compiled entry points. Each takes the rows in tiles of 16.
 
-Scratch memory holds, in order: one tile's columns of angles or outputs, its bins, the adjoint
-state, and the tiles. A tile is a cosine and a sine for each rotation, and then the state.
+Scratch memory holds, in order: one tile's columns (slots or outputs), its cells (angles or
+bins), the adjoint state, and the tiles. A tile is each angle's cosine and sine, and the state.
 """
 
 import numpy as np
 
 from ketflow.arrays import Floats
-from ketflow.backends.native import layout, stages
+from ketflow.backends.native import evolution, layout, stages
 from ketflow.backends.native.plan import Plan
 from ketflow.backends.sampling import draw_counts, row_key
 from ketflow.compiled.jit import inline, kernel
@@ -20,32 +20,42 @@ def _columns_size(plan: Pointer) -> int:
 
 
 @inline
+def _cells_size(plan: Pointer) -> int:
+    return int(max(plan[layout.N_ANGLES], plan[layout.N_BINS])) * LANES
+
+
+@inline
 def _sizes(plan: Pointer) -> tuple[int, int]:
-    shared = _columns_size(plan) + (1 + plan[layout.N_BINS] + plan[layout.STATE_SIZE]) * LANES
-    return shared, (2 * plan[layout.N_ROTATIONS] + plan[layout.STATE_SIZE]) * LANES
+    shared = _columns_size(plan) + _cells_size(plan) + (1 + plan[layout.STATE_SIZE]) * LANES
+    return shared, (2 * plan[layout.N_ANGLES] + plan[layout.STATE_SIZE]) * LANES
 
 
 @inline
 def _regions(plan: Pointer, scratch: Floats) -> tuple[Pointer, Pointer, Pointer, Pointer]:
     columns = aligned(scratch)
-    bins = pointer(columns, _columns_size(plan))
-    adjoint = pointer(bins, plan[layout.N_BINS] * LANES)
-    return columns, bins, adjoint, pointer(adjoint, plan[layout.STATE_SIZE] * LANES)
+    cells = pointer(columns, _columns_size(plan))
+    adjoint = pointer(cells, _cells_size(plan))
+    return columns, cells, adjoint, pointer(adjoint, plan[layout.STATE_SIZE] * LANES)
 
 
 @inline
 def _state(plan: Pointer, tile: Pointer) -> Pointer:
-    return pointer(tile, 2 * plan[layout.N_ROTATIONS] * LANES)
+    return pointer(tile, 2 * plan[layout.N_ANGLES] * LANES)
 
 
 @inline
 def _fill_bins(
-    plan: Pointer, angles: Pointer, n_rows: int, columns: Pointer, tile: Pointer, bins: Pointer
+    plan: Pointer, angles: Pointer, n_rows: int, columns: Pointer, tile: Pointer, cells: Pointer
 ) -> None:
     stages.rows_to_lanes(angles, n_rows, plan[layout.N_SLOTS], columns)
-    stages.half_angles(plan, columns, tile)
-    stages.evolve(plan, tile, _state(plan, tile))
-    stages.measure(plan, _state(plan, tile), bins)
+    stages.half_angles(plan, columns, cells, tile)
+    evolution.evolve(plan, tile, _state(plan, tile))
+    stages.measure(plan, _state(plan, tile), cells)
+
+
+@inline
+def _of_outputs(plan: Pointer) -> Pointer:
+    return pointer(plan, plan[layout.OF_OUTPUTS])
 
 
 @kernel
@@ -59,11 +69,11 @@ def forward(code: Plan, angles: Floats, out: Floats, scratch: Floats, keep: bool
     """Fill `out` with exact values. With `keep`, every tile stays in `scratch`."""
     plan = pointer(code, 0)
     n_rows, n_slots, n_outputs = len(angles), plan[layout.N_SLOTS], plan[layout.N_OUTPUTS]
-    columns, bins, _, tile = _regions(plan, scratch)
+    columns, cells, _, tile = _regions(plan, scratch)
     for row in range(0, n_rows, LANES):
         count = min(LANES, n_rows - row)
-        _fill_bins(plan, pointer(angles, row * n_slots), count, columns, tile, bins)
-        stages.bins_to_outputs(plan, bins, columns)
+        _fill_bins(plan, pointer(angles, row * n_slots), count, columns, tile, cells)
+        stages.to_columns(_of_outputs(plan), cells, columns, n_outputs)
         stages.lanes_to_rows(columns, pointer(out, row * n_outputs), count, n_outputs)
         if keep:
             tile = pointer(tile, _sizes(plan)[1])
@@ -82,14 +92,14 @@ def sample(code: Plan, angles: Floats, out: Floats, scratch: Floats, shots: int,
     """Fill `out` with means over shots, all outputs of a row from the same shots."""
     plan = pointer(code, 0)
     n_rows, n_slots, n_outputs = len(angles), plan[layout.N_SLOTS], plan[layout.N_OUTPUTS]
-    columns, bins, _, tile = _regions(plan, scratch)
+    columns, cells, _, tile = _regions(plan, scratch)
     for row in range(0, n_rows, LANES):
         count = min(LANES, n_rows - row)
-        _fill_bins(plan, pointer(angles, row * n_slots), count, columns, tile, bins)
+        _fill_bins(plan, pointer(angles, row * n_slots), count, columns, tile, cells)
         for lane in range(count):
             key = row_key(seed, pointer(angles, (row + lane) * n_slots), n_slots)
-            draw_counts(pointer(bins, lane), LANES, plan[layout.N_BINS], shots, key)
-        stages.bins_to_outputs(plan, bins, columns)
+            draw_counts(pointer(cells, lane), LANES, plan[layout.N_BINS], shots, key)
+        stages.to_columns(_of_outputs(plan), cells, columns, n_outputs)
         stages.divide(columns, n_outputs, shots)
         stages.lanes_to_rows(columns, pointer(out, row * n_outputs), count, n_outputs)
 
@@ -99,13 +109,13 @@ def backward(code: Plan, slopes: Floats, out: Floats, scratch: Floats) -> None:
     """Fill `out` with the slope of each angle, overwriting the tiles that `forward` kept."""
     plan = pointer(code, 0)
     n_rows, n_slots, n_outputs = len(slopes), plan[layout.N_SLOTS], plan[layout.N_OUTPUTS]
-    columns, bins, adjoint, tile = _regions(plan, scratch)
+    columns, cells, adjoint, tile = _regions(plan, scratch)
     for row in range(0, n_rows, LANES):
         count = min(LANES, n_rows - row)
         stages.rows_to_lanes(pointer(slopes, row * n_outputs), count, n_outputs, columns)
-        stages.outputs_to_bins(plan, columns, bins)
-        stages.start_adjoint(plan, _state(plan, tile), bins, adjoint)
-        stages.clear(columns, n_slots)
-        stages.unwind(plan, tile, _state(plan, tile), adjoint, columns)
+        stages.to_cells(_of_outputs(plan), columns, cells, plan[layout.N_BINS])
+        stages.start_adjoint(plan, _state(plan, tile), cells, adjoint)
+        evolution.unwind(plan, tile, _state(plan, tile), adjoint, cells)
+        stages.to_columns(pointer(plan, plan[layout.OF_SLOTS]), cells, columns, n_slots)
         stages.lanes_to_rows(columns, pointer(out, row * n_slots), count, n_slots)
         tile = pointer(tile, _sizes(plan)[1])

@@ -1,26 +1,25 @@
-"""Turns a circuit into the plan that the kernels interpret.
-
-The state starts as one number and doubles only when a rotation reaches outside it. Rotations
-that commute are ordered to delay that. So a first layer costs what a product state does, a
-real circuit never holds imaginary parts, and a chain runs most of its gates on a few qubits.
-"""
+"""Turns a circuit into the plan that the kernels interpret."""
 
 import functools
 import itertools
-import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ketflow.arrays import Ints
 from ketflow.backends.native import layout
+from ketflow.backends.native.passes import Turn, plan_passes
 from ketflow.circuits.circuit import Circuit
-from ketflow.circuits.rotations import Pauli, PauliSet, RealCircuit, Rotation, XorBasis, bit_parity
+from ketflow.circuits.rotations import RealCircuit, XorBasis, bit_parity
 from ketflow.compiled.simd import LANES
 
 Plan: TypeAlias = np.ndarray[Any, np.dtype[np.int32]]
+
+_NO_BUTTERFLIES = np.empty((0, 2), np.int64)
 
 
 @functools.lru_cache(maxsize=64)
@@ -28,23 +27,22 @@ def plan_expectations(circuit: Circuit, masks: tuple[int, ...]) -> Plan:
     """Outputs are the observables: a Walsh-Hadamard transform of the bins."""
     measured = XorBasis()
     products = np.array([measured.add(mask) for mask in masks], np.int64)
-    records, members, bin_bits, start = _prepare(circuit, measured.masks)
+    passes, members, bin_bits, start = _prepare(circuit, measured.masks)
     bins = _combinations(bin_bits.of_each)[products]
-    signs = 1 - 2 * _parities(products & start)
-    butterflies = _butterflies(bins, len(members))
-    return _assemble(circuit, records, members, butterflies, np.stack([bins * LANES, signs], 1))
+    terms = np.stack([np.arange(len(masks)), bins, 1 - 2 * _parities(products & start)], 1)
+    outputs = _transform(_butterflies(bins, len(members)), terms)
+    return _assemble(circuit, passes, members, outputs, len(masks))
 
 
 @functools.lru_cache(maxsize=16)
 def plan_probabilities(circuit: Circuit) -> Plan:
-    """Outputs are the bins themselves. A basis state that cannot occur gets the sign 0."""
+    """Outputs are the bins themselves. A basis state that cannot occur has none."""
     qubits = [1 << qubit for qubit in range(circuit.n_qubits)]
-    records, members, bin_bits, start = _prepare(circuit, qubits)
+    passes, members, bin_bits, start = _prepare(circuit, qubits)
     bins = np.arange(len(members))
     states = start ^ sum(_parities(bins & mask) << i for i, mask in enumerate(bin_bits.of_each))
-    outputs = np.zeros((1 << circuit.n_qubits, 2), np.int64)
-    outputs[states] = np.stack([bins * LANES, np.ones_like(bins)], 1)
-    return _assemble(circuit, records, members, np.empty((0, 2), np.int64), outputs)
+    outputs = _transform(_NO_BUTTERFLIES, np.stack([states, bins, np.ones_like(bins)], 1))
+    return _assemble(circuit, passes, members, outputs, 1 << circuit.n_qubits)
 
 
 class _BinBits(XorBasis):
@@ -55,14 +53,11 @@ class _BinBits(XorBasis):
         self.of_each = [self.add(mask) for mask in masks]
 
 
-def _prepare(circuit: Circuit, masks: Sequence[int]) -> tuple[list[list[int]], Ints, _BinBits, int]:
-    """Rotation records; state indices by bin; each mask's bin bits; the masks' bits at index 0."""
+def _prepare(circuit: Circuit, masks: Sequence[int]) -> tuple[list[Turn], Ints, _BinBits, int]:
+    """The passes; state indices by bin; each mask's bin bits; the masks' bits at index 0."""
     real = RealCircuit(circuit)
     support = XorBasis()
-    records = [
-        _record(rotation, support)
-        for rotation in _schedule(real.affecting(masks), support, real.imaginary)
-    ]
+    passes = plan_passes(real.affecting(masks), support, real.imaginary)
     observables = [real.observable(mask) for mask in masks]
     bin_bits = _BinBits(support.parities(observable.z) for observable in observables)
     indices = np.arange(1 << len(support.masks))
@@ -71,67 +66,99 @@ def _prepare(circuit: Circuit, masks: Sequence[int]) -> tuple[list[list[int]], I
         bins |= _parities(indices & mask) << bit
     members = np.argsort(bins, kind="stable").reshape(1 << len(bin_bits.masks), -1)
     start = sum(observable.negative << i for i, observable in enumerate(observables))
-    return records, members, bin_bits, start
+    return passes, members, bin_bits, start
 
 
-def _schedule(pending: list[Rotation], support: XorBasis, imaginary: int) -> Iterator[Rotation]:
-    """Yield every rotation that fits `support`, then one that grows it, and so on.
+class _Angles(NamedTuple):
+    """Every turn's angles, each a signed sum of slots and a constant."""
 
-    The caller adds each rotation to `support` before it asks for the next.
-    """
-    while pending:
-        waiting: list[Rotation] = []
-        earlier = PauliSet()
-        grower = 0
-        for rotation in pending:
-            generator = rotation.generator
-            free = earlier.commutes_with(generator)
-            if free and _is_global_phase(generator, support, imaginary):
-                continue
-            if free and generator.x in support:
-                yield rotation
-                continue
-            # Phases go first: they are the cheaper the smaller the state is.
-            if free and generator.x == imaginary and not grower:
-                grower = len(waiting)
-            earlier.add(generator)
-            waiting.append(rotation)
-        if waiting:
-            yield waiting.pop(grower)
-        pending = waiting
+    starts: dict[Turn, int]
+    """The position of each turn's first angle."""
+    n_variable: int
+    constants: Ints
+    of_slots: Ints
 
 
-def _is_global_phase(generator: Pauli, support: XorBasis, imaginary: int) -> bool:
-    return generator.x == imaginary and not support.parities(generator.z ^ imaginary)
+def _angles(passes: list[Turn]) -> _Angles:
+    turns = [turn for first in passes for turn in (first, first.second) if turn]
+    turns.sort(key=lambda turn: all(each.slot is None for each in turn.rotations))
+    starts, n_variable = {}, 0
+    offsets: list[float] = []
+    factors: Counter[tuple[int, int]] = Counter()
+    butterflies = [_NO_BUTTERFLIES]
+    for turn in turns:
+        start = starts[turn] = len(offsets)
+        own, cells = [0.0] * (1 << len(turn.angle_bits.masks)), []
+        for (_, z, negative), slot, angle, _ in turn.rotations:
+            cell = turn.angle_bits.add(z ^ turn.generator.z)
+            if slot is None:
+                for at in range(len(own)):
+                    own[at] += -angle if negative ^ bit_parity(at & cell) else angle
+            else:
+                factors[slot, start + cell] += -1 if negative else 1
+                cells.append(cell)
+        offsets += own
+        if cells:
+            n_variable = len(offsets)
+        if cells and len(own) > 1:
+            butterflies.append(start + _butterflies(np.array(cells), len(own)))
+    halves = np.array(offsets) / 2
+    constants = np.stack([np.cos(halves), np.sin(halves)], 1)
+    constants[:n_variable, 0] = np.arctan2(*constants[:n_variable].T[::-1])
+    terms = np.array([(*key, factor) for key, factor in factors.items()], np.int64).reshape(-1, 3)
+    of_slots = _transform(np.concatenate(butterflies), terms)
+    return _Angles(starts, n_variable, _float_bits(constants), of_slots)
 
 
-def _record(rotation: Rotation, support: XorBasis) -> list[int]:
-    generator = rotation.generator
-    grows = generator.x not in support
-    partner = support.add(generator.x)
-    signs = support.parities(generator.z)
-    # A pair's leading index is the one with a plus sign. Count through every bit but one, and
-    # let that one keep the sign right.
-    pivot = partner if grows else signs & -signs
-    bits = [1 << i for i in range(len(support.masks)) if 1 << i != pivot]
-    steps = itertools.accumulate(
-        (bit | pivot * bit_parity(bit & signs) for bit in bits), operator.xor
-    )
-    half = rotation.angle / 2
+def _record(turn: Turn, starts: dict[Turn, int]) -> list[int]:
+    """A place is named by its index on which the first turn's sign is plus."""
+    x, z, _ = turn.generator
     record = [0] * layout.RECORD
-    record[layout.SLOT] = -1 if rotation.slot is None else rotation.slot * LANES
-    trig = np.array([math.cos(half), math.sin(half)], np.float32)
-    record[layout.COSINE], record[layout.SINE] = trig.view(np.int32).tolist()
-    record[layout.GROWS] = grows
-    record[layout.N_PAIRS] = 1 << len(bits)
-    record[layout.PARTNER] = partner * LANES
-    record[layout.FIRST] = pivot * generator.negative * LANES
-    record[layout.STEPS : layout.STEPS + len(bits)] = [step * LANES for step in steps]
+    record[layout.KIND] = layout.GROWS if turn.grows else layout.TURNS
+    record[layout.ANGLE], record[layout.PARTNER] = starts[turn] * LANES, x * LANES
+    even, by_group = [z], turn.angle_bits.masks
+    if turn.second:
+        second_x, second_z, _ = turn.second.generator
+        record[layout.KIND] = layout.TURNS_TWICE
+        record[layout.SECOND_ANGLE] = starts[turn.second] * LANES
+        record[layout.SECOND_PARTNER] = second_x * LANES
+        crossed = [bit_parity(z & second_x), bit_parity(second_z & x)]
+        signs = _float_bits([1 - 2 * each for each in crossed]).tolist()
+        record[layout.FIRST_SIGN], record[layout.SECOND_SIGN] = signs
+        if all(crossed):
+            # Both signs change at once within a place, so the second cannot be made plus too.
+            even.append((x ^ second_x) & -(x ^ second_x))
+            by_group = [second_z ^ z] if second_z != z else []
+        else:
+            even.append(second_z)
+    moves = _moves(turn.n_bits, even, by_group)
+    record[layout.N_GROUPS] = 1 << len(by_group)
+    record[layout.N_PLACES] = 1 << len(moves) - len(by_group)
+    steps = itertools.accumulate((move * LANES for move in moves), operator.xor)
+    record[layout.STEPS : layout.STEPS + len(moves)] = steps
     return record
+
+
+def _moves(n_bits: int, even: list[int], by_group: list[int]) -> list[int]:
+    """A basis of the indices whose parity on each of `even` is even.
+
+    The last ones each change one parity of `by_group`, and the others change none.
+    """
+    parities = XorBasis([*even, *by_group])
+    of_bits = [parities.add(1 << bit) for bit in range(n_bits)]
+    duals = [
+        sum((used >> at & 1) << bit for bit, used in enumerate(of_bits))
+        for at in range(len(even), n_bits)
+    ]
+    return duals[len(by_group) :] + duals[: len(by_group)]
 
 
 def _parities(values: Ints) -> Ints:
     return np.bitwise_count(values).astype(np.int64) & 1
+
+
+def _float_bits(values: ArrayLike) -> Ints:
+    return np.array(values, np.float32).view(np.int32).astype(np.int64)
 
 
 def _combinations(masks: Sequence[int]) -> Ints:
@@ -144,7 +171,7 @@ def _combinations(masks: Sequence[int]) -> Ints:
 
 def _butterflies(wanted: Ints, size: int) -> Ints:
     """The steps of a Walsh-Hadamard transform that the wanted outputs depend on."""
-    stages = [np.empty((0, 2), np.int64)]
+    stages = [_NO_BUTTERFLIES]
     while size := size // 2:
         blocks = np.unique(wanted & -2 * size)
         low = (blocks[:, None] + np.arange(size)).ravel()
@@ -152,17 +179,27 @@ def _butterflies(wanted: Ints, size: int) -> Ints:
     return np.concatenate(stages)
 
 
+def _transform(butterflies: Ints, terms: Ints) -> Ints:
+    """Each term is a column, a cell, and a factor."""
+    terms = np.column_stack([terms[:, :2] * LANES, _float_bits(terms[:, 2])])
+    sizes = [len(butterflies), len(terms)]
+    return np.concatenate([sizes, butterflies.ravel() * LANES, terms.ravel()])
+
+
 def _assemble(
-    circuit: Circuit, records: list[list[int]], members: Ints, butterflies: Ints, outputs: Ints
+    circuit: Circuit, passes: list[Turn], members: Ints, of_outputs: Ints, n_outputs: int
 ) -> Plan:
+    angles = _angles(passes)
     header = np.zeros(layout.HEADER, np.int64)
-    parts = [header, np.array(records, np.int64), members * LANES, butterflies * LANES, outputs]
-    ends = np.cumsum([part.size for part in parts])
-    header[[layout.MEMBERS, layout.BUTTERFLIES, layout.OUTPUTS]] = ends[1:4]
-    header[layout.N_ROTATIONS] = len(records)
+    records = np.array([_record(turn, angles.starts) for turn in passes], np.int64)
+    parts = [header, records, members * LANES, angles.constants, angles.of_slots, of_outputs]
+    tables = [layout.MEMBERS, layout.CONSTANTS, layout.OF_SLOTS, layout.OF_OUTPUTS]
+    header[tables] = np.cumsum([part.size for part in parts])[1:-1]
+    header[layout.N_PASSES] = len(passes)
     header[layout.STATE_SIZE] = members.size
     header[layout.N_BINS] = len(members)
-    header[layout.N_BUTTERFLIES] = len(butterflies)
-    header[layout.N_OUTPUTS] = len(outputs)
+    header[layout.N_OUTPUTS] = n_outputs
     header[layout.N_SLOTS] = circuit.n_slots
+    header[layout.N_ANGLES] = len(angles.constants)
+    header[layout.N_VARIABLE] = angles.n_variable
     return np.concatenate([part.ravel() for part in parts]).astype(np.int32)

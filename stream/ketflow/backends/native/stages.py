@@ -1,4 +1,4 @@
-"""The stages of running a plan on one tile of 16 rows. Memory holds one vector per number."""
+"""What comes before and after the passes, for a tile of 16 rows. Each number is a vector."""
 
 from numba.cpython.unsafe.numbers import trailing_zeros
 
@@ -17,7 +17,7 @@ from ketflow.compiled.simd import (
     store_first,
     transpose,
 )
-from ketflow.compiled.simd_math import sincos
+from ketflow.compiled.simd_math import modulo_pi, sincos
 
 
 @inline
@@ -52,75 +52,18 @@ def divide(memory: Pointer, n_vectors: int, divisor: int) -> None:
 
 
 @inline
-def _record(plan: Pointer, rotation: int) -> Pointer:
-    return pointer(plan, layout.HEADER + rotation * layout.RECORD)
-
-
-@inline
-def half_angles(plan: Pointer, angles: Pointer, trig: Pointer) -> None:
-    for rotation in range(plan[layout.N_ROTATIONS]):
-        record = _record(plan, rotation)
-        if record[layout.SLOT] < 0:
-            sine, cosine = from_bits(record[layout.SINE]), from_bits(record[layout.COSINE])
-        else:
-            sine, cosine = sincos(load(angles, record[layout.SLOT]) * 0.5)
-        store(trig, 2 * rotation * LANES, cosine)
-        store(trig, (2 * rotation + 1) * LANES, sine)
-
-
-@inline
-def evolve(plan: Pointer, trig: Pointer, state: Pointer) -> None:
-    store(state, 0, splat(1))
-    for rotation in range(plan[layout.N_ROTATIONS]):
-        record = _record(plan, rotation)
-        cosine, sine = load(trig, 2 * rotation * LANES), load(trig, (2 * rotation + 1) * LANES)
-        p, partner = record[layout.FIRST], record[layout.PARTNER]
-        if record[layout.GROWS]:
-            for pair in range(1, record[layout.N_PAIRS] + 1):
-                old = p & ~partner
-                a = load(state, old)
-                store(state, old, cosine * a)
-                store(state, old | partner, (sine if old == p else -sine) * a)
-                p ^= record[layout.STEPS + trailing_zeros(pair)]
-        else:
-            for pair in range(1, record[layout.N_PAIRS] + 1):
-                a, b = load(state, p), load(state, p ^ partner)
-                store(state, p, fma(-sine, b, cosine * a))
-                store(state, p ^ partner, fma(sine, a, cosine * b))
-                p ^= record[layout.STEPS + trailing_zeros(pair)]
-
-
-@inline
-def unwind(plan: Pointer, trig: Pointer, state: Pointer, adjoint: Pointer, out: Pointer) -> None:
-    """The adjoint method: undo each rotation on both vectors, and add its slope to `out`."""
-    for rotation in range(plan[layout.N_ROTATIONS] - 1, -1, -1):
-        record = _record(plan, rotation)
-        cosine, sine = load(trig, 2 * rotation * LANES), load(trig, (2 * rotation + 1) * LANES)
-        p, partner = record[layout.FIRST], record[layout.PARTNER]
-        rising = falling = splat(0)
-        if record[layout.GROWS]:
-            for pair in range(1, record[layout.N_PAIRS] + 1):
-                q = p ^ partner
-                a, b, u, v = load(state, p), load(state, q), load(adjoint, p), load(adjoint, q)
-                rising, falling = fma(v, a, rising), fma(u, b, falling)
-                # Only the index that the state had before this rotation is kept.
-                of_p, of_q = (cosine, sine) if p < q else (-sine, cosine)
-                store(state, min(p, q), fma(of_q, b, of_p * a))
-                store(adjoint, min(p, q), fma(of_q, v, of_p * u))
-                p ^= record[layout.STEPS + trailing_zeros(pair)]
-        else:
-            for pair in range(1, record[layout.N_PAIRS] + 1):
-                q = p ^ partner
-                a, b, u, v = load(state, p), load(state, q), load(adjoint, p), load(adjoint, q)
-                rising, falling = fma(v, a, rising), fma(u, b, falling)
-                store(state, p, fma(sine, b, cosine * a))
-                store(state, q, fma(-sine, a, cosine * b))
-                store(adjoint, p, fma(sine, v, cosine * u))
-                store(adjoint, q, fma(-sine, u, cosine * v))
-                p ^= record[layout.STEPS + trailing_zeros(pair)]
-        slot = record[layout.SLOT]
-        if slot >= 0:
-            store(out, slot, load(out, slot) + (rising - falling))
+def half_angles(plan: Pointer, slots: Pointer, angles: Pointer, trig: Pointer) -> None:
+    n_variable, constants = plan[layout.N_VARIABLE], pointer(plan, plan[layout.CONSTANTS])
+    # A sum of large angles would lose digits. A whole turn changes only the state's sign.
+    for at in range(plan[layout.N_SLOTS]):
+        store(slots, at * LANES, modulo_pi(load(slots, at * LANES) * 0.5)[0])
+    to_cells(pointer(plan, plan[layout.OF_SLOTS]), slots, angles, n_variable)
+    for at in range(plan[layout.N_ANGLES]):
+        cosine, sine = from_bits(constants[2 * at]), from_bits(constants[2 * at + 1])
+        if at < n_variable:
+            sine, cosine = sincos(load(angles, at * LANES) + from_bits(constants[2 * at]))
+        store(trig, 2 * at * LANES, cosine)
+        store(trig, (2 * at + 1) * LANES, sine)
 
 
 @inline
@@ -147,30 +90,36 @@ def start_adjoint(plan: Pointer, state: Pointer, bins: Pointer, adjoint: Pointer
 
 
 @inline
-def _butterfly(plan: Pointer, bins: Pointer, step: int) -> None:
-    pair = pointer(plan, plan[layout.BUTTERFLIES] + 2 * step)
+def _butterfly(transform: Pointer, cells: Pointer, step: int) -> None:
+    pair = pointer(transform, layout.BUTTERFLIES + 2 * step)
     low, high = pair[0], pair[1]
-    a, b = load(bins, low), load(bins, high)
-    store(bins, low, a + b)
-    store(bins, high, a - b)
+    a, b = load(cells, low), load(cells, high)
+    store(cells, low, a + b)
+    store(cells, high, a - b)
 
 
 @inline
-def bins_to_outputs(plan: Pointer, bins: Pointer, outputs: Pointer) -> None:
-    for step in range(plan[layout.N_BUTTERFLIES]):
-        _butterfly(plan, bins, step)
-    table = pointer(plan, plan[layout.OUTPUTS])
-    for output in range(plan[layout.N_OUTPUTS]):
-        store(outputs, output * LANES, load(bins, table[2 * output]) * table[2 * output + 1])
+def _add_terms(transform: Pointer, source: Pointer, target: Pointer, side: int) -> None:
+    """`side` is 0 if the source holds the columns, and 1 if it holds the cells."""
+    terms = pointer(transform, layout.BUTTERFLIES + 2 * transform[layout.N_BUTTERFLIES])
+    for at in range(transform[layout.N_TERMS]):
+        term = pointer(terms, 3 * at)
+        to = term[1 - side]
+        store(target, to, fma(load(source, term[side]), from_bits(term[2]), load(target, to)))
 
 
 @inline
-def outputs_to_bins(plan: Pointer, outputs: Pointer, bins: Pointer) -> None:
-    """The transpose of `bins_to_outputs`."""
-    clear(bins, plan[layout.N_BINS])
-    table = pointer(plan, plan[layout.OUTPUTS])
-    for output in range(plan[layout.N_OUTPUTS]):
-        at = table[2 * output]
-        store(bins, at, fma(load(outputs, output * LANES), table[2 * output + 1], load(bins, at)))
-    for step in range(plan[layout.N_BUTTERFLIES] - 1, -1, -1):
-        _butterfly(plan, bins, step)
+def to_columns(transform: Pointer, cells: Pointer, columns: Pointer, n_columns: int) -> None:
+    for step in range(transform[layout.N_BUTTERFLIES]):
+        _butterfly(transform, cells, step)
+    clear(columns, n_columns)
+    _add_terms(transform, cells, columns, 1)
+
+
+@inline
+def to_cells(transform: Pointer, columns: Pointer, cells: Pointer, n_cells: int) -> None:
+    """The transpose of `to_columns`."""
+    clear(cells, n_cells)
+    _add_terms(transform, columns, cells, 0)
+    for step in range(transform[layout.N_BUTTERFLIES] - 1, -1, -1):
+        _butterfly(transform, cells, step)
