@@ -2,6 +2,7 @@
 
 A quarter of the rows, drawn at random, lose their labels and are scored. The others are learned
 in order. The score is F1, averaged over the blocks of scored rows.
+Spambase is also run with each value replaced by its rank, which takes away its outliers.
 """
 
 from itertools import product
@@ -14,7 +15,8 @@ from benchmarks.common import argument_parser, print_table
 from benchmarks.streams import read_stream
 from ketflow import HybridQuantumClassifier
 
-STREAMS = ("spambase", "ozone_onehr")
+FILES = ("spambase", "ozone_onehr")
+STREAMS = ("spambase", "spambase, ranks", "ozone_onehr")
 QUBITS = (2, 5, 8)
 BLOCK_SIZES = (100, 200, 400)
 LEARNERS = ("Recipe", "Hoeffding tree", "Trained once")
@@ -70,7 +72,8 @@ def main():
     if not arguments.data:
         parser.error("--data must name a folder with spambase.csv.gz and ozone_onehr.csv.gz")
     seeds = range(2 if arguments.quick else 5)
-    data = {name: read_stream(arguments.data, name) for name in STREAMS}
+    data = {name: read_stream(arguments.data, name) for name in FILES}
+    data["spambase, ranks"] = data["spambase"][0].rank(pct=True), data["spambase"][1]
     results = {}
 
     def row(name, n_qubits, size):
