@@ -8,6 +8,8 @@ import json
 from pathlib import Path
 
 import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import ParameterVector
 from sklearn.svm import SVC
 
 from benchmarks.common import argument_parser, print_table
@@ -25,12 +27,21 @@ PAPER = {
     ("CNN", None): "71.0 ± 12.6",
     ("Rot", 2): "77.3 ± 2.7",
     ("Rot", 3): "75.6 ± 2.3",
+    ("Rot", 4): "67.9 ± 10.0",
+    ("Rot, authors' gates", 2): "77.3 ± 2.7",
+    ("Rot, authors' gates", 3): "75.6 ± 2.3",
     ("Int-Simple", 2): "79.9 ± 2.1",
     ("Int-Simple", 3): "79.9 ± 2.5",
+    ("Int-Simple", 4): "74.2 ± 6.9",
+    ("Int-Simple", 5): "69.4 ± 6.1",
     ("Int-RndMul", 2): "80.1 ± 2.1",
     ("Int-RndMul", 3): "80.8 ± 2.2",
+    ("Int-RndMul", 4): "73.2 ± 7.7",
+    ("Int-RndMul", 5): "71.0 ± 5.9",
     ("Int-RndLin", 2): "63.6 ± 9.7",
     ("Int-RndLin", 3): "61.5 ± 8.8",
+    ("Int-RndLin", 4): "57.8 ± 3.9",
+    ("Int-RndLin", 5): "58.1 ± 6.6",
     ("Random classical filters", 2): "",
     ("Random classical filters", 3): "",
     ("Rot, centred", 2): "",
@@ -39,13 +50,37 @@ PAPER = {
 }
 
 
+def with_authors_gates(drawn: Quanvolution) -> list[QuantumCircuit]:
+    """Rotational filters as the authors' program runs them.
+
+    It skips the random rotations that it draws, and its root of SWAP is RXX(pi/2) RYY(pi/2).
+    """
+    circuits = []
+    for filter_ in drawn.filter_bank.filters:
+        pixels = ParameterVector("pixel", filter_.circuit.n_qubits)
+        circuits.append(circuit := QuantumCircuit(len(pixels)))
+        for gate in filter_.circuit.gates:
+            if gate.slot is not None:
+                circuit.rx(np.pi * pixels[gate.slot], *gate.qubits)
+            elif gate.name == "sqrt_swap":
+                circuit.rxx(np.pi / 2, *gate.qubits)
+                circuit.ryy(np.pi / 2, *gate.qubits)
+            elif not gate.paulis:
+                getattr(circuit, gate.name)(*gate.qubits)
+    return circuits
+
+
 def features(images: np.ndarray, model: str, kernel_size: int, seed: int) -> np.ndarray:
     if (name := model.removesuffix(", centred")) != model:
         # The last image is blank: subtract each filter's answer to empty sky.
         maps = features(np.concatenate([images, 0 * images[:1]]), name, kernel_size, seed)
         return maps[:-1] - maps[-1]
+    if model == "Rot, authors' gates":
+        circuits = with_authors_gates(Quanvolution(kernel_size, seed=seed, **LAYERS["Rot"]))
+        return Quanvolution(circuits=circuits, shots=1000, seed=seed).transform(images)
     if model in LAYERS:
-        return Quanvolution(kernel_size, shots=1000, seed=seed, **LAYERS[model]).transform(images)
+        options = {"shots": 1000, "seed": seed, "every_pixel": False, **LAYERS[model]}
+        return Quanvolution(kernel_size, **options).transform(images)
     quantized = Quanvolution().quantize(images)
     if model == "CNN":
         return quantized[:, None]

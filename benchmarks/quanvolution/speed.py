@@ -32,7 +32,7 @@ def peer_microseconds(prepare, count: int, repeats: int) -> float:
     layer, patches = Quanvolution(padding="valid"), noise(count, 3, 3)
     pixels = np.ascontiguousarray(layer.quantize(patches).reshape(count, 9).T)
     filters = layer.filter_bank.filters
-    jobs = [partial(prepare(each), AngleTable(each).of(pixels)) for each in filters]
+    jobs = [partial(prepare(each), AngleTable(each.angles).of(pixels)) for each in filters]
     expected = layer.transform(patches)[:, :, 0, 0].T
     np.testing.assert_allclose([job() for job in jobs], expected, atol=1e-5)
     return 1e6 * cpu_seconds(lambda: [job() for job in jobs], repeats) / count / len(jobs)

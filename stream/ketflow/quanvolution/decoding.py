@@ -1,15 +1,17 @@
 """One filter on one backend: from patches, through angles, to decoded values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ketflow.arrays import Floats, Ints
 from ketflow.backends.base import Backend, Evaluator
 from ketflow.backends.formulas import CompiledFormulas
+from ketflow.backends.native.stages import lanes_to_rows
 from ketflow.circuits.parametric import ParametricCircuit
-from ketflow.circuits.quanvolution import Filter
+from ketflow.circuits.quanvolution import Angle, Filter
 from ketflow.compiled.jit import kernel
+from ketflow.compiled.simd import LANES, aligned, load_first, pointer, store
 from ketflow.quanvolution.spec import Decoding
 
 # Likeliest states often tie exactly, and each backend's rounding would pick another.
@@ -20,15 +22,15 @@ _MAX_PROBABILITIES = 1 << 20
 class AngleTable:
     """A filter's angles as arrays."""
 
-    def __init__(self, filter_: Filter) -> None:
-        angles = filter_.angles
+    def __init__(self, angles: Sequence[Angle]) -> None:
         self._pixels = np.array([(*angle.pixels, -1)[:2] for angle in angles], np.int64)
         self._terms = np.array([(angle.scale, angle.offset) for angle in angles], np.float32)
 
     def of(self, pixels: Floats) -> Floats:
         """(patches, slots) angles for (pixels, patches) values."""
         angles = np.empty((pixels.shape[1], len(self._terms)), np.float32)
-        _fill_angles(pixels, self._pixels, self._terms, angles)
+        lanes = np.zeros((len(self._terms) + 2 * LANES) * LANES, np.float32)
+        _fill_angles(np.ascontiguousarray(pixels), self._pixels, self._terms, lanes, angles)
         return angles
 
 
@@ -41,7 +43,11 @@ class _AngleFormulas:
 
 
 def compile_angles(filter_: Filter | ParametricCircuit) -> AngleTable | _AngleFormulas:
-    return AngleTable(filter_) if isinstance(filter_, Filter) else _AngleFormulas(filter_)
+    if isinstance(filter_, Filter):
+        return AngleTable(filter_.angles)
+    if filter_.formulas.steps:
+        return _AngleFormulas(filter_)
+    return AngleTable([Angle((pixel,), *rest) for pixel, *rest in filter_.formulas.outputs])
 
 
 class FilterProgram:
@@ -78,16 +84,19 @@ def _ones_in_likeliest_state(probabilities: Floats) -> Floats:
 
 
 @kernel
-def _fill_angles(values: Floats, pixels: Ints, terms: Floats, angles: Floats) -> None:
-    for slot in range(len(terms)):
-        scale, offset = terms[slot, 0], terms[slot, 1]
-        first, second = values[pixels[slot, 0]], values[pixels[slot, 1]]
-        if pixels[slot, 1] < 0:
-            for patch in range(len(first)):
-                angles[patch, slot] = scale * first[patch] + offset
-        else:
-            for patch in range(len(first)):
-                angles[patch, slot] = scale * first[patch] * second[patch] + offset
+def _fill_angles(
+    values: Floats, pixels: Ints, terms: Floats, scratch: Floats, angles: Floats
+) -> None:
+    """Sixteen patches at a time: a vector for each slot, and then a row for each patch."""
+    (n_patches, n_slots), lanes = angles.shape, aligned(scratch)
+    for patch in range(0, n_patches, LANES):
+        count = min(LANES, n_patches - patch)
+        for slot in range(n_slots):
+            angle = terms[slot, 0] * load_first(values, pixels[slot, 0] * n_patches + patch, count)
+            if pixels[slot, 1] >= 0:
+                angle = angle * load_first(values, pixels[slot, 1] * n_patches + patch, count)
+            store(lanes, slot * LANES, angle + terms[slot, 1])
+        lanes_to_rows(lanes, pointer(angles, patch * n_slots), count, n_slots)
 
 
 @kernel
