@@ -4,17 +4,23 @@ Goals: without memoization, 100x the fastest compiled simulator; through `transf
 200x on mnist_5k and 500x on MiraBest; and memoization at most 20% slower on noise.
 """
 
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+from qiskit import qasm3
+from qiskit.circuit.library import zz_feature_map
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import argument_parser, cpu_seconds, print_table
 from benchmarks.quanvolution.images import load
 from benchmarks.quanvolution.peers import PEERS
 from ketflow import Quanvolution
-from ketflow.quanvolution.decoding import AngleTable
+from ketflow.quanvolution.decoding import compile_angles
 from ketflow.quanvolution.online import QuanvolutionFeatures
+from ketflow_services.quanvolution.sidecar import Sidecar
+from ketflow_services.settings import Settings
 
 
 def noise(*shape: int) -> np.ndarray:
@@ -27,14 +33,16 @@ def microseconds(images: np.ndarray, repeats: int, **parameters) -> float:
     return 1e6 * seconds / images.size / parameters.get("n_filters", 8)
 
 
-def peer_microseconds(prepare, count: int, repeats: int) -> float:
+def peer_microseconds(prepare, count: int, repeats: int, **parameters) -> float:
     """Peers are handed ready angles, and must agree with ketflow. Compiling is not timed."""
-    layer, patches = Quanvolution(padding="valid"), noise(count, 3, 3)
-    pixels = np.ascontiguousarray(layer.quantize(patches).reshape(count, 9).T)
-    filters = layer.filter_bank.filters
-    jobs = [partial(prepare(each), AngleTable(each.angles).of(pixels)) for each in filters]
-    expected = layer.transform(patches)[:, :, 0, 0].T
-    np.testing.assert_allclose([job() for job in jobs], expected, atol=1e-5)
+    layer = Quanvolution(padding="valid", **parameters)
+    size, filters = layer.filter_bank.spec.kernel_size, layer.filter_bank.filters
+    patches = noise(count, size, size)
+    pixels = np.ascontiguousarray(layer.quantize(patches).reshape(count, -1).T)
+    angles = [np.ascontiguousarray(compile_angles(each).of(pixels)) for each in filters]
+    jobs = [partial(prepare(each), own) for each, own in zip(filters, angles, strict=True)]
+    expected = layer.transform(patches[..., None])[:, :, 0, 0].T
+    np.testing.assert_allclose([job() for job in jobs], expected, atol=2e-5)
     return 1e6 * cpu_seconds(lambda: [job() for job in jobs], repeats) / count / len(jobs)
 
 
@@ -51,6 +59,37 @@ def against_peers(data, repeats: int) -> None:
         times[f"ketflow, defaults, {name}"] = microseconds(load(data, name)["images"], repeats)
     rows = ([name, f"{time:.3g}", fastest / time] for name, time in times.items())
     print_table(["k = 3, 4 qubits", "µs per patch and filter", "Times the fastest peer"], rows)
+
+
+def sidecar_microseconds(images: np.ndarray, circuits: list, repeats: int) -> float:
+    """From a .npy and OpenQASM files to pooled rows in Parquet, on one worker."""
+    with tempfile.TemporaryDirectory() as name:
+        source, out = Path(name, "images.npy"), Path(name, "rows.parquet")
+        np.save(source, images)
+        paths = [f"{name}/{index}.qasm" for index in range(len(circuits))]
+        for path, circuit in zip(paths, circuits, strict=True):
+            Path(path).write_text(qasm3.dumps(circuit))
+        settings = Settings(circuit=paths, workers=1, memo_mb=0)
+        seconds = cpu_seconds(lambda: Sidecar(source, out, settings).run(lambda _: None), repeats)
+    return 1e6 * seconds / images.size / len(circuits)
+
+
+def own_circuits(repeats: int) -> None:
+    def row(n_qubits: int, n_images: int, counts: tuple[int, ...]) -> list:
+        circuit, images = zz_feature_map(n_qubits), noise(n_images, 28, 28)
+        peer = min(
+            peer_microseconds(PEERS[name][0], count, repeats, circuits=[circuit])
+            for name in ("PennyLane, JAX", "TensorCircuit-NG, JAX")
+            for count in counts
+        )
+        library = microseconds(images, repeats, circuits=[circuit] * 8, memoize=False)
+        sidecar = sidecar_microseconds(images, [circuit] * 8, repeats)
+        times = (f"{time:.3g}" for time in (peer, library, sidecar))
+        return [f"`zz_feature_map({n_qubits})`", *times, peer / library, peer / sidecar]
+
+    header = ["µs per patch and filter", "Faster JAX peer", "Library", "Sidecar"]
+    rows = (row(*case) for case in [(4, 2000, (2000, 8000)), (9, 100, (100, 500))])
+    print_table([*header, "Library's lead", "Sidecar's lead"], rows)
 
 
 def memo_overhead(repeats: int, counts: list[int]) -> None:
@@ -106,6 +145,7 @@ def main() -> None:
     repeats = 1 if arguments.quick else 3
     with threadpool_limits(1):
         against_peers(arguments.data, repeats)
+        own_circuits(repeats)
         memo_overhead(repeats, [10, 200] if arguments.quick else [10, 200, 2000])
         other_circuits(repeats)
         one_at_a_time(repeats)

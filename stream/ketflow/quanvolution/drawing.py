@@ -67,7 +67,9 @@ def _ignored_pixels(rng: np.random.Generator, gates: list[PixelGate], spec: Bank
     qubits = [1 << qubit for qubit in range(spec.n_qubits)]
     program = make_backend("native").compile(filters[0].circuit, qubits)
     patches = rng.random((spec.n_pixels, _PROBES), np.float32)
-    z, pullback = program.differentiate(np.vstack([AngleTable(f.angles).of(patches) for f in filters]))
+    z, pullback = program.differentiate(
+        np.vstack([AngleTable(f.angles).of(patches) for f in filters])
+    )
     by_gate = pullback(np.ones_like(z)).T.reshape(len(gates), len(filters), _PROBES)
     scales = np.array([[angle.scale for angle in each.angles] for each in filters]).T
     by_pixel = np.zeros((spec.n_pixels, len(filters), _PROBES))
