@@ -13,6 +13,7 @@ BENCHMARKS = (
     "events",
     "events_speed",
     "ablation",
+    "circuits",
     "drift",
     "paper",
     "aer_training",

@@ -194,3 +194,9 @@ def test_a_drawing_shows_every_gate():
     for label in ("q_2", "Rxy(a[0])", "Sqrt_swap", "Ry(a[0])", "■"):
         assert label in draw(circuit)
     assert max(map(len, draw(circuit, width=60).splitlines())) <= 60
+
+
+def test_a_long_drawing_is_cut_and_says_so():
+    drawing = draw(Circuit(1, ROTATION.gates * 20_000, 1))
+    assert drawing.count("Ry") == 500
+    assert drawing.endswith("and 19,500 more")

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from qiskit.circuit.library import zz_feature_map
 
 from ketflow import HybridQuantumClassifier
 from ketflow.backends.registry import make_backend
@@ -111,8 +112,10 @@ def places(node):
             yield from places(child)
 
 
-@pytest.fixture(scope="module", params=["default", "paper"])
+@pytest.fixture(scope="module", params=["default", "paper", "own circuit"])
 def saved(request):
+    if request.param == "own circuit":
+        return trained(feature_map=zz_feature_map(2), observables=["XZ", "ZZ - YI"]).to_bytes()
     make = HybridQuantumClassifier.paper if request.param == "paper" else HybridQuantumClassifier
     return trained(make, n_qubits=2, block_size=70).to_bytes()
 

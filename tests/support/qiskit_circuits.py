@@ -1,7 +1,7 @@
 """Random Qiskit circuits with parameter expressions, and what Qiskit makes of them."""
 
 import numpy as np
-from qiskit import QuantumCircuit
+from qiskit import QuantumCircuit, qasm3
 from qiskit.circuit import Gate, ParameterVector
 from qiskit.circuit.library import get_standard_gate_name_mapping
 from qiskit.quantum_info import SparsePauliOp, Statevector
@@ -75,3 +75,11 @@ def qiskit_gradient(circuit, observables, values, slopes, step=1e-5):
         for way in (1, -1)
     )
     return (ahead - behind) @ slopes / (2 * step)
+
+
+def write_circuits(folder, **circuits):
+    """The path of an OpenQASM 3 file for each."""
+    paths = {name: folder / f"{name}.qasm" for name in circuits}
+    for name, path in paths.items():
+        path.write_text(qasm3.dumps(circuits[name]))
+    return paths

@@ -9,9 +9,10 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import asdict
 
+from ketflow.circuits.drawing import MAX_DRAWN
 from ketflow.data.values import Label
 from ketflow_services.classifier.names import shortened
-from ketflow_services.monitoring.activity import Activity
+from ketflow_services.monitoring.activity import Activity, ModelStatus
 from ketflow_services.monitoring.status import Status
 from ketflow_services.scoring.class_history import ClassWindow
 from ketflow_services.scoring.classes import class_name
@@ -64,7 +65,7 @@ def page_data(activity: Activity, status: Status) -> dict[str, object]:
         **_classes(status),
         "predicted_mix": _named(list(scores.predicted_mix.items())[:_CLASSES]),
         "n_predicted_classes": len(scores.predicted_mix),
-        "model": model and {**vars(model), "age": now - model.since},
+        "model": model and _model(model, now),
         "circuits": activity.usage.circuits,
         "shots": activity.usage.shots,
         "is_watching": bool(activity.traces),
@@ -108,6 +109,16 @@ def _classes(status: Status) -> dict[str, object]:
     ]
     calibration = shown[0][1].scores.calibration_curve() if shown else []
     return {"classes": rows, "n_classes": len(status.by_class), "calibration": calibration}
+
+
+def _model(model: ModelStatus, now: float) -> dict[str, object]:
+    gates = model.circuit.gates
+    circuit = {
+        "n_qubits": model.circuit.n_qubits,
+        "n_gates": len(gates),
+        "gates": gates[:MAX_DRAWN],
+    }
+    return vars(model) | {"age": now - model.since, "circuit": circuit}
 
 
 def _alarms(activity: Activity, status: Status) -> list[dict[str, object]]:

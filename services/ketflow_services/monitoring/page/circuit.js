@@ -46,7 +46,7 @@ export function drawCircuit({ n_qubits, gates }) {
   const wires = firstFree.flatMap((_, qubit) => [
     shape("text", { x: 14, y: heightOf(qubit) }, "|0⟩"),
     shape("path", { d: `M30 ${heightOf(qubit)}H${end}`, class: "wire" }),
-    ...box(end, heightOf(qubit), "⟨Z⟩", false),
+    ...box(end, heightOf(qubit), "M", false),
   ]);
   const size = { width: end + 20, height: n_qubits * ROW };
   return shape("svg", { ...size, role: "img", "aria-label": "The model's circuit" }, ...wires, ...drawn);

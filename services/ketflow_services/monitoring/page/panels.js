@@ -122,7 +122,8 @@ function showLogs({ alarms, judgement, n_alarms, dead_letters, refusals }) {
 function showCircuit({ model, circuits, shots }) {
   const facts = model && [
     plural(model.circuit.n_qubits, "qubit"),
-    plural(model.circuit.gates.length, "gate"),
+    plural(model.circuit.n_gates, "gate"),
+    ...(model.circuit.gates.length < model.circuit.n_gates ? [`the first ${model.circuit.gates.length} drawn`] : []),
     `${model.backend} backend`,
     `${compact(circuits)} runs`,
     ...(shots ? [`${compact(shots)} shots`] : []),
