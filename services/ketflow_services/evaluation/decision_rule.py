@@ -10,7 +10,7 @@ from ketflow.arrays import Doubles
 from ketflow.data.values import Label
 from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow.learning.decision import RecentProbabilities, decide
-from ketflow.learning.parameters import Parameters
+from ketflow.learning.parameters import PLAIN_PARAMETERS, Parameters
 from ketflow_services.scoring.classes import score_key
 
 
@@ -24,7 +24,7 @@ class DecisionRule:
     @classmethod
     def of(cls, model: HybridQuantumClassifier) -> Self | None:
         """None if the model predicts its likeliest class."""
-        values = {name: getattr(model, name) for name in Parameters.__dataclass_fields__}
+        values = {name: getattr(model, name) for name in PLAIN_PARAMETERS}
         return None if model.positive is None else cls(Parameters(**values))
 
     def apply(
