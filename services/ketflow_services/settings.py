@@ -234,7 +234,7 @@ class BackendSettings(Group):
     gradient: Literal["adjoint", "parameter-shift", "spsa"] | None = setting(
         None, "How to train. adjoint trains on the native engine, whatever the backend."
     )
-    budget: int | None = setting(None, "The most circuit runs to spend.")
+    budget: int | None = setting(None, "The most circuit runs to spend. A device's jobs count too.")
     job_timeout: float = setting(
         3600.0, "Seconds that one batch of circuits may take on Qiskit.", parameter="timeout"
     )

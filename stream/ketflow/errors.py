@@ -15,3 +15,7 @@ class FormatError(KetflowError, ValueError):
 
 class BackendError(KetflowError, RuntimeError):
     """A circuit job that failed, timed out or would overspend its budget."""
+
+
+class BudgetError(BackendError):
+    """Work that the budget cannot cover, and that was therefore not sent."""

@@ -10,6 +10,7 @@ from qiskit.transpiler import CouplingMap
 from qiskit_aer import AerSimulator
 from qiskit_aer.primitives import EstimatorV2, SamplerV2
 
+from ketflow.backends.cost import runs_per_overhead
 from ketflow.backends.qiskit.primitives import PrimitiveBackend
 from ketflow.backends.registry import make_backend
 from ketflow.circuits.circuit import Circuit, Gate
@@ -27,7 +28,9 @@ SHOTS = 2000
 def on_a_line(primitive, **options):
     """Scattered qubits of a line, so that the layout and the routing both matter."""
     target = GenericBackendV2(7, coupling_map=CouplingMap.from_line(7), seed=0).target
-    return PrimitiveBackend(primitive, target, qubits=[5, 2, 6, 3], **options)
+    return PrimitiveBackend(
+        primitive, target, qubits=[5, 2, 6, 3], gradient="parameter-shift", **options
+    )
 
 
 BACKENDS = {
@@ -123,10 +126,11 @@ def test_wrong_shapes_are_refused(make):
 
 
 def test_the_budget_is_counted_and_never_overspent(make):
-    backend = make(budget=5)
+    job = runs_per_overhead(make().shots) * make().is_device
+    backend = make(budget=5 + 2 * job)
     program = backend.compile(ROTATION, [1])
     program.expectations(np.zeros((3, 1)))
-    with pytest.raises(BackendError, match=r"overspend the budget of 5 .*: 3 are spent"):
+    with pytest.raises(BackendError, match=f"overspend the budget of .*: {3 + job} are spent"):
         program.probabilities(np.zeros((3, 1)))
     copy.deepcopy(backend).compile(ROTATION, [1]).expectations(np.zeros((2, 1)))
     with pytest.raises(BackendError, match="overspend"):

@@ -12,26 +12,20 @@ from qiskit.primitives import StatevectorSampler
 from qiskit_aer.primitives import EstimatorV2, SamplerV2
 from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2, FakeManilaV2
 
-from ketflow.backends.qiskit import primitives
+from ketflow.backends import cost
 from ketflow.backends.qiskit.aer import AerBackend
 from ketflow.backends.qiskit.primitives import PrimitiveBackend
 from ketflow.backends.registry import make_backend
 from ketflow.circuits.circuit import Circuit, Gate
 from ketflow.errors import BackendError, InputError
 from tests.support.circuits import reference_expectations
+from tests.support.devices import recording
 
 PAIR = Circuit(2, (Gate("ry", (0,), 0), Gate("cx", (0, 1)), Gate("rx", (1,), 1)), 2)
 MASKS = [1, 2, 3]
 ANGLES = np.array([[0.2, 3.0], [2.5, 0.4]], np.float32)
 IDEAL = reference_expectations(PAIR, MASKS, ANGLES)
 TOKEN = "Zx9-aB3_" * 5 + "Qq7w"
-
-
-def recording(primitive):
-    """Keep every pub that the primitive is sent, in a list for each job."""
-    jobs, run = [], primitive.run
-    primitive.run = lambda pubs, **options: jobs.append(pubs) or run(pubs, **options)
-    return jobs
 
 
 class Provider(StatevectorSampler):
@@ -94,7 +88,7 @@ def test_a_sampler_reads_more_than_eight_qubits():
 
 
 def test_jobs_stay_within_the_limit_on_executions(monkeypatch):
-    monkeypatch.setattr(primitives, "MAX_EXECUTIONS", 1000)
+    monkeypatch.setattr(cost, "MAX_EXECUTIONS", 1000)
     jobs = recording(sampler := SamplerV2())
     program = PrimitiveBackend(sampler, shots=300).compile(PAIR, [1])
     values = program.expectations(np.array([[0, 0], [np.pi, 0]] * 4))

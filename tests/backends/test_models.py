@@ -17,14 +17,7 @@ from ketflow.backends.rehearsal import Rehearsal
 from ketflow.errors import BackendError, InputError
 from ketflow.export import TrainedCircuit
 from ketflow.learning.classifier import HybridQuantumClassifier
-
-SMALL = {"n_qubits": 2, "block_size": 20, "epochs": 1, "replay": 0.5}
-
-
-def stream(n_rows, seed=0):
-    values = np.random.default_rng(seed).normal(size=(n_rows, 4))
-    rows = [{f"f{i}": value for i, value in enumerate(row)} for row in values.tolist()]
-    return rows, (values[:, 0] + values[:, 1] > 0).tolist()
+from tests.support.devices import SMALL, stream
 
 
 def accuracy(model):

@@ -90,7 +90,7 @@ def test_a_run_without_labels_says_why_it_predicts_nothing():
     [
         (["run"], "x,label\n", "the file has no rows"),
         (["run", "--freeze"], "x,label\n1,a\n", "every prediction is null; add --model"),
-        (["run", "--budget", 0], "x,label\n" + "1,a\n2,b\n" * 4, "failed trainings: 3"),
+        (["run", "--budget", 0], "x,label\n" + "1,a\n2,b\n" * 4, "would overspend the budget of 0"),
         (["estimate"], '{"x":\n', "left out unusable events"),
     ],
 )

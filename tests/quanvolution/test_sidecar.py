@@ -162,11 +162,15 @@ def test_a_bank_and_a_memo_table_carry_over_to_the_next_job(source, tmp_path):
         run_sidecar(source, tmp_path / "c.npz", bank=bank, seed=4)
 
 
-def test_a_job_that_overruns_its_budget_keeps_what_it_paid_for(source, tmp_path):
-    settings = {"memo": tmp_path / "memo", "chunk_images": 2, "budget": 2500}
-    with pytest.raises(KetflowError, match="budget"):
-        run_sidecar(source, tmp_path / "out.npz", **settings)
-    progress, output = run_sidecar(source, tmp_path / "out.npz", **settings | {"budget": None})
+def test_a_budget_must_cover_the_whole_job_less_what_is_done(source, tmp_path):
+    out, settings = tmp_path / "out.npz", {"memo_mb": 0, "chunk_images": 2}
+    whole = run_sidecar(source, tmp_path / "whole.npz", **settings)[0].counts.circuits
+    steps = []
+    with pytest.raises(KetflowError, match=f"needs {whole:,} circuit runs"):
+        run_sidecar(source, out, steps.append, **settings, budget=whole - 1)
+    assert not steps
+    interrupt(source, out, 1, **settings)
+    progress, output = run_sidecar(source, out, **settings, budget=whole - 1)
     assert progress.resumed > 0
     np.testing.assert_array_equal(output["features"], EXPECTED)
 

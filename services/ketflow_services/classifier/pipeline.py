@@ -61,9 +61,11 @@ class Pipeline:
         role: Role = "all",
         label_topic: str | None = None,
         prediction_topic: str | None = None,
+        best_effort: bool = True,
     ) -> None:
+        """A `best_effort` goes on without the trainings that the budget cannot cover."""
         self.model = open_model(settings) if model is None else model
-        self.role = role
+        self.role, self._best_effort = role, best_effort
         self.counts: Counts = Counter()
         self.scores = LiveScores()
         self.field_notes, self.presence = FieldNotes(), FieldPresence()
@@ -267,8 +269,17 @@ class Pipeline:
             weights[list(batch.weights)] = np.minimum(list(batch.weights.values()), MAX_WEIGHT)
         is_new = None if isinstance(events, slice) else events
         outcome = self.model.process_many(
-            batch.rows, labels, weights, frozen=self.frozen, is_new=is_new, explain=self._explain
+            batch.rows,
+            labels,
+            weights,
+            frozen=self.frozen,
+            is_new=is_new,
+            explain=self._explain,
+            best_effort=self._best_effort,
         )
+        for _, training in outcome.trainings:
+            if not self._best_effort:
+                training.require_budget()
 
         for row, reading in outcome.readings:
             result.readings.append(reading)

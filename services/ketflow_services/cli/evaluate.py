@@ -1,6 +1,8 @@
 """`ketflow evaluate`."""
 
 import sys
+from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,9 +18,11 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
     from ketflow.data.values import Label
+    from ketflow.learning.classifier import HybridQuantumClassifier
     from ketflow_services.classifier.field_notes import FieldNotes
+    from ketflow_services.evaluation.contender import PipelineContender
     from ketflow_services.evaluation.evaluation import Evaluation
-    from ketflow_services.evaluation.protocol import Rows
+    from ketflow_services.evaluation.protocol import Protocol, Rows
     from ketflow_services.evaluation.stream import FileStream
 
 
@@ -51,47 +55,25 @@ def evaluate(
             f"labels would come later than the {settings.max_pending:,} events that are kept "
             "for them; raise --max-pending"
         )
-    from dataclasses import replace
-
     import msgspec
 
     from ketflow.saved.container import atomic_write
     from ketflow_services.classifier.decisions import unknown_positive
-    from ketflow_services.classifier.models import match_fields
-    from ketflow_services.classifier.pipeline import Pipeline
+    from ketflow_services.classifier.models import open_model
+    from ketflow_services.cli.planning import check_file_plan
     from ketflow_services.cli.score_tables import print_summary
-    from ketflow_services.evaluation.baselines import make_baseline
-    from ketflow_services.evaluation.contender import PipelineContender
-    from ketflow_services.evaluation.decision_rule import DecisionRule
-    from ketflow_services.evaluation.evaluation import Contender, Evaluation
     from ketflow_services.evaluation.protocol import Protocol
     from ketflow_services.evaluation.run_setup import RunSetup
-    from ketflow_services.evaluation.stream import FileStream
     from ketflow_services.evaluation.summary import Summary
     from ketflow_services.files.notes import name_of
 
     exit_on_sigterm()
-    # The stream gives the default labels, so that every learner gets the same.
-    ketflow = PipelineContender(Pipeline(replace(settings, label_timeout=None, default_label=None)))
-    model = ketflow.pipeline.model
-    known_classes, setup = model.classes, RunSetup.of(settings, model)
-    options = replace(read_options(settings, model), needs_label=True)
-    stream = FileStream(file, options, settings)
-    parts = iter(stream)
-    first = list(islice(parts, 1))  # a table's header spells the declared fields
-    if stream.table:
-        match_fields(model, stream.table.columns, stream.table.types)
-    contenders: dict[str, Contender] = {"ketflow": ketflow}
-    for name in baselines.lower().replace(",", " ").split():
-        if name != "none":
-            contenders[name] = baseline = make_baseline(name, settings.seed, model.fields)
-            baseline.rule = DecisionRule.of(model)
     protocol = Protocol(label_delay, label_batch, labelled_share, warm_up, settings.seed)
-    evaluation = Evaluation(
-        contenders, protocol, known_classes=known_classes, positive=model.positive
-    )
-
-    _feed(stream, chain(first, parts), evaluation, ketflow.pipeline.field_notes)
+    model = open_model(settings)
+    known_classes, setup = model.classes, RunSetup.of(settings, model)
+    check_file_plan(file, model, partial(_play, file, settings, protocol, []))
+    names = [name for name in baselines.lower().replace(",", " ").split() if name != "none"]
+    evaluation, ketflow, stream = _play(file, settings, protocol, names, model)
     _require_scores(evaluation, settings, model.classes)
     if known_classes:
         _compare_labels(evaluation, known_classes, is_frozen=settings.freeze)
@@ -109,6 +91,41 @@ def evaluate(
         with atomic_write(report) as output:
             output.write(render_report(summary, evaluation, ketflow).encode())
         note(f"wrote {report}")
+
+
+def _play(
+    file: Path,
+    settings: Settings,
+    protocol: "Protocol",
+    baselines: list[str],
+    model: "HybridQuantumClassifier",
+) -> "tuple[Evaluation, PipelineContender, FileStream]":
+    from ketflow_services.classifier.models import match_fields
+    from ketflow_services.classifier.pipeline import Pipeline
+    from ketflow_services.evaluation.baselines import make_baseline
+    from ketflow_services.evaluation.contender import PipelineContender
+    from ketflow_services.evaluation.decision_rule import DecisionRule
+    from ketflow_services.evaluation.evaluation import Contender, Evaluation
+    from ketflow_services.evaluation.stream import FileStream
+
+    # The stream gives the default labels, so that every learner gets the same.
+    own = replace(settings, label_timeout=None, default_label=None)
+    ketflow = PipelineContender(Pipeline(own, model, best_effort=False))
+    options = replace(read_options(settings, model), needs_label=True)
+    stream = FileStream(file, options, settings)
+    parts = iter(stream)
+    first = list(islice(parts, 1))  # a table's header spells the declared fields
+    if stream.table:
+        match_fields(model, stream.table.columns, stream.table.types)
+    contenders: dict[str, Contender] = {"ketflow": ketflow}
+    for name in baselines:
+        contenders[name] = baseline = make_baseline(name, settings.seed, model.fields)
+        baseline.rule = DecisionRule.of(model)
+    evaluation = Evaluation(
+        contenders, protocol, known_classes=model.classes, positive=model.positive
+    )
+    _feed(stream, chain(first, parts), evaluation, ketflow.pipeline.field_notes)
+    return evaluation, ketflow, stream
 
 
 def _feed(

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,11 +43,13 @@ def run(
             raise InputError(f"{save} cannot hold both the model and messages")
     from ketflow_services.classifier.pipeline import Pipeline
     from ketflow_services.cli.compilation import announcing_compilation
+    from ketflow_services.cli.planning import check_file_plan, rehearse_run
     from ketflow_services.files.process import process_file
     from ketflow_services.selfcheck.recent import Recent
 
     exit_on_sigterm()
-    pipeline = Pipeline(settings)
+    pipeline = Pipeline(settings, best_effort=False)
+    check_file_plan(file, pipeline.model, partial(rehearse_run, file, settings))
     options = read_options(settings, pipeline.model)
     recent, n_failures = Recent(), 0
     try:

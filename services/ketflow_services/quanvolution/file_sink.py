@@ -44,7 +44,7 @@ class FileSink:
         self._lock = _lock(self._folder / "lock", path)
 
     def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
-        self._paths.append(self._part_path(self.task, items))
+        self._paths[number:] = [self._part_path(self.task, items)]  # A rehearsal asks first.
         try:
             part = _load_part(self._paths[number])
         except (FileNotFoundError, FormatError):

@@ -34,6 +34,26 @@ class Sink(Protocol):
 
 
 @dataclass
+class NoOutput:
+    """For a rehearsal. It leaves out what `real` has finished, and writes nothing."""
+
+    task: Task
+    real: Sink | None
+
+    def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
+        return self.real.unfinished(number, items) if self.real else items
+
+    def write(self, number: int, result: ChunkResult) -> None:
+        """The features are not the backend's."""
+
+    def finish(self, skipped: list[SkippedImage]) -> None:
+        """There is nothing to put together."""
+
+    def close(self) -> None:
+        """The real sink stays open for the job."""
+
+
+@dataclass
 class Progress:
     """Images done by this run and by earlier ones, those left out, and this run's work."""
 

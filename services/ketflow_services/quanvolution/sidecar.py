@@ -5,16 +5,21 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 
 from joblib import cpu_count
 
+from ketflow.arrays import Floats
+from ketflow.backends.base import Backend
+from ketflow.backends.rehearsal import Rehearsal, check_plan
 from ketflow.data.columns import MAX_FEATURES
 from ketflow.errors import InputError
+from ketflow.quanvolution.extractor import Extractor
 from ketflow.quanvolution.pooling import DEFAULT_GRID
 from ketflow_services.quanvolution.configure import open_bank, open_images
 from ketflow_services.quanvolution.file_sink import FileSink
-from ketflow_services.quanvolution.job import Progress, Sink, chunk_size, run_job
+from ketflow_services.quanvolution.job import NoOutput, Progress, Sink, chunk_size, run_job
 from ketflow_services.quanvolution.sheet import SHEET_IMAGES, write_sheet
 from ketflow_services.quanvolution.task import Task
 from ketflow_services.quanvolution.workers import DaskWorkers, OneWorker, ThreadWorkers, Workers
@@ -26,17 +31,19 @@ _MEMO_SAVE_SECONDS = 10
 
 
 class Sidecar:
-    """The constructor checks the settings and the input, before any work starts."""
+    """The constructor checks the settings and the input, before any work starts.
 
-    def __init__(self, images: Path, out: Path, settings: Settings, force: bool = False) -> None:
+    With no `out`, it can only rehearse.
+    """
+
+    def __init__(
+        self, images: Path, out: Path | None, settings: Settings, force: bool = False
+    ) -> None:
         self._out, self._settings, self._force = out, settings, force
         _check_paths(images, out, settings)
-        self._needs_one_worker = settings.memo is not None or settings.budget is not None
-        if self._needs_one_worker and (settings.scheduler or (settings.workers or 1) > 1):
-            raise InputError("--memo and --budget need one worker: drop --workers and --scheduler")
         if settings.memo and not settings.memo_mb:
             raise InputError("--memo needs a --memo-mb above 0")
-        makes_rows = out == KAFKA or out.suffix.lower() == ".parquet"
+        makes_rows = out is not None and (out == KAFKA or out.suffix.lower() == ".parquet")
         bank = open_bank(settings)
         if makes_rows and bank.spec.pool is None:
             bank = bank.with_spec(replace(bank.spec, pool=DEFAULT_GRID))
@@ -46,6 +53,9 @@ class Sidecar:
         memo_mb = settings.memo_mb or None
         task = Task(bank, preparation, settings.backend, memo_mb, settings.job_timeout)
         self._extractor = task.extractor(settings.budget)
+        self._needs_one_worker = settings.memo is not None or self.backend.budget is not None
+        if self._needs_one_worker and (settings.scheduler or (settings.workers or 1) > 1):
+            raise InputError("--memo and a budget need one worker: drop --workers and --scheduler")
         # A device takes shots even if none were asked for, and the fingerprint must show them.
         self.task = replace(task, bank=self._extractor.bank)
         if (count := math.prod(self.task.shape)) > MAX_FEATURES and makes_rows:
@@ -56,10 +66,21 @@ class Sidecar:
         self._tasks = self._offer_tasks()
         self._take_up(self._tasks[0])
 
+    @property
+    def backend(self) -> Backend:
+        return self._extractor.backend
+
+    def rehearse(self, rehearsal: Rehearsal, sink: Sink | None = None) -> Progress:
+        """Do what `run` would, less what `sink` has finished, and write nothing."""
+        extractor = Extractor(self.task.bank, rehearsal, self.task.memo_mb)
+        self._load_memo(extractor)
+        if self._settings.sheet:
+            self._sheet(extractor)
+        worker, output = OneWorker(self.task, extractor), NoOutput(self.task, sink)
+        return run_job(self.source, *self._chunks, worker, output, lambda _: None)
+
     def run(self, report: Callable[[Progress], None]) -> Progress:
-        settings = self._settings
-        order = self.source.order(settings.seed if settings.shuffle else None)
-        size = settings.chunk_images or chunk_size(self.task, self.source)
+        settings, (order, size) = self._settings, self._chunks
         saved_at = time.monotonic()
 
         def save_memo() -> None:
@@ -77,17 +98,28 @@ class Sidecar:
         with ExitStack() as stack:
             sink = stack.enter_context(closing(self._sink(order[:size])))
             self._take_up(sink.task)
-            memo = self._extractor.memo
-            if memo is not None and settings.memo and settings.memo.exists():
-                memo.load(settings.memo)
+            check_plan(self.backend, partial(self.rehearse, sink=sink), "the job", trains=False)
+            self._load_memo(self._extractor)
             save_memo()  # A path that cannot be written fails before anything is spent.
             stack.callback(save_memo)
             workers = stack.enter_context(closing(self._workers()))
             if settings.save_bank:
                 self.task.bank.save(settings.save_bank)
-            if settings.sheet:
-                self._write_sheet(settings.sheet)
+            if settings.sheet and (sheet := self._sheet(self._extractor))[0]:
+                write_sheet(settings.sheet, *sheet)
             return run_job(self.source, order, size, workers, sink, after_chunk)
+
+    @cached_property
+    def _chunks(self) -> tuple[list[int], int]:
+        """The order of the images, and how many make a chunk."""
+        settings = self._settings
+        order = self.source.order(settings.seed if settings.shuffle else None)
+        return order, settings.chunk_images or chunk_size(self.task, self.source)
+
+    def _load_memo(self, extractor: Extractor) -> None:
+        path = self._settings.memo
+        if extractor.memo is not None and path and path.exists():
+            extractor.memo.load(path)
 
     def _offer_tasks(self) -> list[Task]:
         """Unless `every_pixel` is given, work that was begun without it goes on without it."""
@@ -116,6 +148,7 @@ class Sidecar:
 
     def _sink(self, first_chunk: list[int]) -> Sink:
         settings = self._settings
+        assert self._out
         if self._out != KAFKA:
             items, columns = list(map(self.source.read, first_chunk)), (settings.id, settings.label)
             return FileSink(self._tasks, items, self._out, self._force, columns)
@@ -123,16 +156,15 @@ class Sidecar:
 
         return TopicSink(self._tasks, settings, self.source.name, self._force)
 
-    def _write_sheet(self, path: Path) -> None:
+    def _sheet(self, extractor: Extractor) -> tuple[list[str], Floats, Floats]:
         """Images spread evenly over the source, so that a sorted one shows all its classes."""
         spread = range(0, len(self.source), math.ceil(len(self.source) / SHEET_IMAGES))
         kept, images, _ = self.task.preparation.prepare(map(self.source.read, spread))
-        maps = self._extractor.transform(images, pooled=False, scaled=True)
-        if kept:
-            write_sheet(path, [item.id for item in kept], images, maps)
+        maps = extractor.transform(images, pooled=False, scaled=True)
+        return [item.id for item in kept], images, maps
 
 
-def _check_paths(images: Path, out: Path, settings: Settings) -> None:
+def _check_paths(images: Path, out: Path | None, settings: Settings) -> None:
     """No file that the job writes may replace its images, or another of those files."""
     taken = {Path(path).resolve(): "a circuit" for path in settings.circuit}
     taken[images.resolve()] = "the input"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias
 
 from ketflow.arrays import Floats
+from ketflow.backends.cost import CircuitCost
 from ketflow.circuits.circuit import Circuit
 
 DEFAULT_TIMEOUT = 3600.0
@@ -17,10 +18,13 @@ Pullback = Callable[[Floats], Floats]
 
 @dataclass
 class Usage:
-    """Circuit runs and shots spent so far. An exact run counts no shots."""
+    """What has been spent so far. An exact run counts no shots, and the native engine no jobs."""
 
     circuits: int = 0
     shots: int = 0
+    jobs: int = 0
+    seconds: float = 0.0
+    """An estimate of the time that a device bills."""
 
 
 class Evaluator(Protocol):
@@ -53,8 +57,18 @@ class Backend(Protocol):
     seed: int
     gradient: Gradient
     budget: int | None
-    """The most that `usage.circuits` may reach."""
+    """The most circuit runs to spend. On a device, each job's overhead counts as some runs."""
     usage: Usage
+    is_device: bool
+    """Whether it is a device or stands in for one, so that its jobs take device time."""
+    noise_id: str | None
+    """Tells its noise from other backends'. None if it has none but that of shots."""
 
     def compile(self, circuit: Circuit, observables: Sequence[int]) -> Program:
         """Each observable is a bit mask of qubits, and stands for the product of Z on them."""
+
+    def planned_cost(self, circuit: Circuit) -> CircuitCost:
+        """As far as it is known without connecting to a provider."""
+
+    def resume(self, spent: Usage) -> None:
+        """Go on from a count that was saved, unless more has been spent here."""

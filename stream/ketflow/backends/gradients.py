@@ -62,7 +62,7 @@ class ShiftedProgram:
 
     def differentiate(self, angles: Floats) -> tuple[Floats, Pullback]:
         per_gate = self._per_gate(angles)
-        check_budget(self._backend, len(per_gate) * (1 + self._runs_per_slope))
+        check_budget(self._backend, len(per_gate) * (1 + self._runs_per_slope), jobs=2)
 
         def pullback(slopes: Floats) -> Floats:
             slopes = as_matrix(slopes, self._n_outputs, len(per_gate), "slopes")

@@ -63,7 +63,7 @@ class _Summed:
 
     def expectations(self, angles: Floats) -> Floats:
         angles = as_matrix(angles, self._circuit.n_slots)
-        check_budget(self._backend, len(angles) * len(self._programs))
+        check_budget(self._backend, len(angles) * len(self._programs), len(self._programs))
         return self._sums.evaluate(
             np.hstack([each.expectations(angles) for each in self._programs])
         )

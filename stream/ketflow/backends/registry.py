@@ -19,8 +19,8 @@ def make_backend(
     """The backend named `native`, `aer`, `aer:FAKE_DEVICE` or `ibm:DEVICE`.
 
     A backend that is already made passes through, with the options that it was made with.
-    `budget` limits circuit runs over the backend's life, and `timeout` the seconds that one
-    batch of them may take on Qiskit.
+    `budget` limits circuit runs over the backend's life, with the overhead of a device's jobs,
+    and `timeout` the seconds that one batch of them may take on Qiskit.
 
     >>> make_backend("native", shots=1024)
     <native backend: shots=1024, gradient='parameter-shift', budget=None>

@@ -3,16 +3,18 @@
 from typing import cast
 
 from ketflow.backends.base import Backend, Gradient, Usage
+from ketflow.backends.metered import default_gradient
 from ketflow.backends.registry import make_backend
 from ketflow.errors import InputError
-from ketflow.saved.model import SavedBackend
+from ketflow.saved.container import recast
+from ketflow.saved.model import SavedBackend, SavedUsage
 
 
 def record_backend(backend: Backend) -> SavedBackend:
     # Usage is kept only under a budget, since predictions count too and must not change a model.
     spent = Usage() if backend.budget is None else backend.usage
     options = backend.name, backend.shots, backend.gradient, backend.budget, backend.seed
-    return SavedBackend(*options, spent.circuits, spent.shots)
+    return SavedBackend(*options, recast(spent, SavedUsage))
 
 
 def reopen_backend(saved: SavedBackend, chosen: str | Backend | None) -> Backend:
@@ -30,13 +32,11 @@ def reopen_backend(saved: SavedBackend, chosen: str | Backend | None) -> Backend
     else:
         backend = make_backend(chosen, shots=saved.shots, seed=saved.seed)
     if backend.name == saved.name:
-        backend.usage.circuits = max(backend.usage.circuits, saved.spent_circuits)
-        backend.usage.shots = max(backend.usage.shots, saved.spent_shots)
+        backend.resume(recast(saved.spent, Usage))
     return backend
 
 
 def is_plain(backend: Backend, seed: int) -> bool:
     """Whether its name, its shots and this seed are enough to make it again."""
-    is_exact_native = backend.name == "native" and not backend.shots
-    usual = "adjoint" if is_exact_native else "parameter-shift"
+    usual = default_gradient(backend.name, backend.shots, backend.is_device)
     return (backend.gradient, backend.budget, backend.seed) == (usual, None, seed)

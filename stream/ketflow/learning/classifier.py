@@ -22,7 +22,7 @@ from ketflow.data.columns import plain_name
 from ketflow.data.fields import Fields, check_fields
 from ketflow.data.frames import frame_like, label_list, series_like
 from ketflow.data.rows import Row, RowsLike, read_row, read_rows
-from ketflow.data.table import Table, empty_table
+from ketflow.data.table import Table, concatenate, empty_table
 from ketflow.data.values import Label
 from ketflow.data.weights import read_weights
 from ketflow.errors import InputError
@@ -35,6 +35,7 @@ from ketflow.learning.circuit_choice import (
 )
 from ketflow.learning.decision import RecentProbabilities
 from ketflow.learning.loop import Loop
+from ketflow.learning.noise_fit import needs_fit
 from ketflow.learning.outcome import Outcome
 from ketflow.learning.parameters import PLAIN_PARAMETERS, Parameters, Recipe, Retrain
 from ketflow.learning.reasons import MAX_REASONS
@@ -185,14 +186,33 @@ class HybridQuantumClassifier(base.Classifier):
         """Learn a row, which counts for `w` rows. With no label or no weight it is only watched."""
         row, label = read_row(x), self._loop.classes.find(y)
         if label >= 0 and type(w) is float and w == 1 and self.flag_share is None:
-            self._loop.learn(self._declared.apply(row), [label])
+            _, training = self._loop.learn(self._declared.apply(row), [label])
+            if training:
+                training.require_budget()
         else:
-            self.learn_many(row, [y], [w])
+            self._learn(row, [y], [w], best_effort=True)
 
     def learn_many(self, X: RowsLike, y: Any, w: Any = None) -> None:
-        """The same as `learn_one` on each row. On bad input, none of them is learned."""
-        tables, (labels, weights) = self._read(X), _weighted(label_list(y), w)
-        self._loop.run(tables, self._loop.index(labels).without_refusals(), False, weights)
+        """The same as `learn_one` on each row.
+
+        On bad input, or if the budget cannot cover them all, none of them is learned.
+        """
+        self._learn(X, y, w, best_effort=False)
+
+    def fit_readout(self, rows: RowsLike) -> None:
+        """Fit the readout afresh to a noisy backend, near these rows. It needs no labels.
+
+        Learning does this by itself. It is for a model that only predicts on this backend.
+        """
+        loop, table = self._loop, concatenate(self._read(rows))
+        if not needs_fit(loop.backend):
+            raise InputError(f"only a noisy backend with adjoint needs it, not {loop.backend!r}")
+        if not len(table):
+            raise InputError("there are no rows to fit the readout near")
+        self._require_trained()
+        rng = np.random.default_rng([loop.state.parameters.seed, self.version])
+        loop.state.noise = loop.fit_noise(table, rng, None)
+        self.version += 1
 
     def observe_one(self, x: Row) -> None:
         """Give an unlabelled row to the drift monitor."""
@@ -258,16 +278,20 @@ class HybridQuantumClassifier(base.Classifier):
         frozen: bool = False,
         is_new: Any = None,
         explain: int = 0,
+        best_effort: bool = False,
     ) -> Outcome:
         """Predict each row and then learn it, as a loop over single rows would, but faster.
 
         A row whose label is None, and every row if `frozen`, is only watched for drift. `is_new`
         is False for a row that has come before without its label: `flag_share` counts it once.
+        If the budget cannot cover all the rows, none is taken. A `best_effort` goes on instead,
+        without the trainings that it cannot cover.
         """
         is_new = None if is_new is None else np.asarray(is_new, bool)
         labels, weights = _weighted([None] * len(labels) if frozen else label_list(labels), w)
         tables, indices = self._read(rows), self._loop.index(labels)
-        return self._loop.run(tables, indices, True, weights, is_new, _n_reasons(explain))
+        n_reasons = _n_reasons(explain)
+        return self._loop.run(tables, indices, True, weights, is_new, n_reasons, best_effort)
 
     def set_decision(
         self,
@@ -351,7 +375,7 @@ class HybridQuantumClassifier(base.Classifier):
             "backend": self._loop.backend.name,
             "shots": self._loop.backend.shots,
             "version": state.version,
-            "rows_learned": state.n_blocks * self.block_size + len(state.blocks.labels),
+            "rows_learned": state.n_learned,
             "drifts": state.n_drifts,
             "training_failures": state.n_failures,
             "classes": list(self.classes),
@@ -397,12 +421,21 @@ class HybridQuantumClassifier(base.Classifier):
         model._loop, model.fields = Loop(state, runner), model.fields or None
         return model
 
-    def _trained_values(self, rows: RowsLike) -> Floats:
-        learner = self._loop.state.learner
-        if not learner.n_trained_classes:
+    def _learn(self, X: RowsLike, y: Any, w: Any, best_effort: bool) -> None:
+        tables, (labels, weights) = self._read(X), _weighted(label_list(y), w)
+        indices = self._loop.index(labels).without_refusals()
+        outcome = self._loop.run(tables, indices, False, weights, best_effort=best_effort)
+        for _, training in outcome.trainings:
+            training.require_budget()
+
+    def _require_trained(self) -> None:
+        if not self._loop.state.learner.n_trained_classes:
             raise InputError("the model has not been trained yet")
+
+    def _trained_values(self, rows: RowsLike) -> Floats:
+        self._require_trained()
         tables = self._read(rows) or [empty_table()]
-        return np.concatenate([learner.angles(table) for table in tables])
+        return np.concatenate([self._loop.state.learner.angles(table) for table in tables])
 
     def _read(self, rows: RowsLike) -> list[Table]:
         return list(map(self._declared.apply, read_rows(rows)))

@@ -1,5 +1,6 @@
 """The loop over a stream: predict, fill a block, check it for drift, train."""
 
+import copy
 import time
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,6 +12,7 @@ from ketflow.arrays import Bools, Doubles, Ints
 from ketflow.backends.base import Backend, Program
 from ketflow.backends.parametric import compile_parametric
 from ketflow.backends.registry import make_backend
+from ketflow.backends.rehearsal import check_plan
 from ketflow.circuits.model_circuit import ModelCircuit
 from ketflow.data.classes import LabelIndices
 from ketflow.data.table import Table
@@ -19,6 +21,7 @@ from ketflow.drift.reading import Reading
 from ketflow.errors import BackendError, InputError
 from ketflow.learning.decision import decide
 from ketflow.learning.learner import Block, DivergedError
+from ketflow.learning.noise_fit import SAMPLE_ROWS, NoiseFit, needs_fit, sample_near
 from ketflow.learning.outcome import Outcome, Training
 from ketflow.learning.reasons import Contributions, Predicted, explain_row
 from ketflow.learning.state import ModelState
@@ -54,6 +57,32 @@ class Loop:
         """Exact, and apart from the backend, whose time, budget and count it leaves alone."""
         return compile_parametric(make_backend(), *self.circuit.as_trained())
 
+    @cached_property
+    def _with_shots(self) -> Program:
+        shots, seed = self.backend.shots, self.backend.seed
+        engine = make_backend(shots=shots, seed=seed, gradient="adjoint")
+        return compile_parametric(engine, *self.circuit.as_trained())
+
+    @property
+    def noise(self) -> NoiseFit | None:
+        """The fit to this backend, if there is one."""
+        noise = self.state.noise
+        return noise if noise and noise.is_for(self.backend) else None
+
+    def fit_noise(
+        self, rows: Table, rng: np.random.Generator, earlier: NoiseFit | None
+    ) -> NoiseFit:
+        """Measure the backend near these rows, or anywhere before the first training."""
+        learner, circuit = self.state.learner, self.circuit
+        if learner.n_trained_classes:
+            angles = sample_near(learner.angles(rows), circuit.n_inputs, rng)
+        else:
+            shape = SAMPLE_ROWS, circuit.parametric.n_parameters
+            angles = rng.uniform(-np.pi, np.pi, shape).astype(np.float32)
+        assert self.backend.noise_id
+        found = self.simulator.expectations(angles), self.program.expectations(angles)
+        return NoiseFit.measure(self.backend.noise_id, *found, self.state.n_learned, earlier)
+
     def for_serving(self) -> "Loop":
         """A copy that predicts on the simulator."""
         loop = Loop(self.state.for_serving(), make_backend())
@@ -68,7 +97,8 @@ class Loop:
         learner, n_classes = self.state.learner, len(self.classes.labels)
         if not learner.n_trained_classes:
             return np.full((len(rows), n_classes), 1 / max(1, n_classes))
-        return learner.probabilities(self.program, rows, labels, n_classes)
+        program = noise.corrected(self.program) if (noise := self.noise) else self.program
+        return learner.probabilities(program, rows, labels, n_classes)
 
     @property
     def positive(self) -> int:
@@ -80,7 +110,15 @@ class Loop:
         self, tables: list[Table], counted: bool = False, n_reasons: int = 0
     ) -> Outcome:
         """Changes nothing, unless the rows are `counted` among those that a share is taken of."""
-        outcome, done = Outcome.blank(sum(map(len, tables)), self.classes.labels, n_reasons), 0
+        n_rows = sum(map(len, tables))
+        if len(tables) > 1 or n_rows > _ROWS_PER_PREDICTION:
+            check_plan(
+                self.backend,
+                lambda rehearsal: Loop(self.state, rehearsal).predict_all(tables),
+                f"predicting {n_rows:,} rows",
+                trains=False,
+            )
+        outcome, done = Outcome.blank(n_rows, self.classes.labels, n_reasons), 0
         for table in tables:
             for start in range(0, len(table), _ROWS_PER_PREDICTION):
                 piece = table[start : start + _ROWS_PER_PREDICTION]
@@ -106,10 +144,12 @@ class Loop:
         weights: Doubles | None = None,
         is_new: Bools | None = None,
         n_reasons: int = 0,
+        best_effort: bool = False,
     ) -> Outcome:
         """Learn or observe each row in turn, first predicting it if asked, or for a share.
 
         A row that is not new has come before, so it gets no reasons and does not count again.
+        The budget must cover all the rows, unless this is a `best_effort`.
         """
         predict |= self.state.parameters.flag_share is not None
         n_rows, new_classes = sum(map(len, tables)), labels.new_classes
@@ -118,6 +158,15 @@ class Loop:
         is_new = np.ones(n_rows, bool) if is_new is None else is_new
         if is_new.shape != (n_rows,):
             raise InputError(f"there are {n_rows} rows but is_new has the shape {is_new.shape}")
+        # Fewer rows start no check or training, and a single batch checks its own cost.
+        if not best_effort and n_rows >= min(self._room(), self.state.blocks.unlabelled.room):
+            check_plan(
+                self.backend,
+                lambda rehearsal: Loop(copy.deepcopy(self.state), rehearsal).run(
+                    tables, labels, predict, weights
+                ),
+                f"processing {n_rows:,} rows",
+            )
         classes = [*self.classes.labels, *new_classes.values()]
         outcome = Outcome.blank(n_rows if predict else 0, classes, n_reasons)
         if n_reasons and is_new.all() and (labels.indices < 0).all():
@@ -133,14 +182,18 @@ class Loop:
             if last in new_classes:
                 self.classes.add(new_classes[last])
             reading, training = self.learn(
-                rows, indices.tolist(), None if weights is None else weights[place]
+                rows, indices.tolist(), None if weights is None else weights[place], not best_effort
             )
             outcome.readings += [(last, reading)] if reading else []
             outcome.trainings += [(last, training)] if training else []
         return outcome
 
     def learn(
-        self, rows: Table, labels: list[int], weights: Doubles | None = None
+        self,
+        rows: Table,
+        labels: list[int],
+        weights: Doubles | None = None,
+        is_planned: bool = False,
     ) -> tuple[Reading | None, Training | None]:
         """Take rows of known classes. Only the last may make a check or a training due."""
         state, blocks = self.state, self.state.blocks
@@ -155,7 +208,9 @@ class Loop:
         found = np.array(blocks.labels), np.array(blocks.weights)
         block = Block(blocks.labelled.table, *found, len(self.classes.labels))
         if blocks.labelled.room:
-            return None, self._train(block, rng)
+            # A warm-up is wasted on a stream whose first whole block cannot be afforded.
+            times = 1 if is_planned else state.parameters.block_size / n_rows_due
+            return None, self._train(block, rng, times)
         state.n_blocks += 1
         blocks.take_labelled()
         return self._finish_block(block, rng)
@@ -203,7 +258,7 @@ class Loop:
         state, learner = self.state, self.state.learner
         reading = training = None
         try:
-            losses = learner.assess(self.program, block, state.parameters, rng)
+            losses = learner.assess(self._trainer(self.noise, rng), block, state.parameters, rng)
         except BackendError:
             state.n_failures += 1
         else:
@@ -213,6 +268,7 @@ class Loop:
             or state.drift_pending
             or learner.is_unsettled
             or block.n_classes > learner.n_trained_classes
+            or (needs_fit(self.backend) and not self.noise)
         ):
             training = self._train(block, rng)
         learner.remember(block)
@@ -237,15 +293,37 @@ class Loop:
             )
         return reading
 
-    def _train(self, block: Block, rng: np.random.Generator) -> Training:
+    def _trainer(self, noise: NoiseFit | None, rng: np.random.Generator) -> Program:
+        """What learning runs its circuits on."""
+        if self._trains_on_backend:
+            return self.program
+        return noise.imitated(self.simulator, rng.spawn(1)[0]) if noise else self._with_shots
+
+    @property
+    def _trains_on_backend(self) -> bool:
+        return self.backend.gradient != "adjoint" or self.backend.name == "native"
+
+    def _train(self, block: Block, rng: np.random.Generator, times: float = 1) -> Training:
+        """It is begun only if the budget would cover it so many `times`."""
         state, start, failure = self.state, time.perf_counter(), None
-        after_drift = state.drift_pending
+        after_drift, noise = state.drift_pending, self.noise
+        arguments = block, state.parameters, after_drift
+
+        def rehearse(rehearsal: Backend) -> None:
+            program = Loop(state, rehearsal).program
+            copy.deepcopy(state.learner).train(program, *arguments, copy.deepcopy(rng))
+
         try:
-            state.learner.train(self.program, block, state.parameters, after_drift, rng)
+            if self._trains_on_backend:
+                what = "a training" if times == 1 else "training on a whole block"
+                check_plan(self.backend, rehearse, what, times)
+            elif needs_fit(self.backend) and (not noise or state.n_learned >= noise.due):
+                noise = self.fit_noise(block.rows, rng.spawn(1)[0], noise)
+            state.learner.train(self._trainer(noise, rng), *arguments, rng)
         except (BackendError, DivergedError) as error:
             state.n_failures += 1
             failure = str(error)
         else:
             state.version += 1
-            state.drift_pending = False
+            state.drift_pending, state.noise = False, noise or state.noise
         return Training(state.version, time.perf_counter() - start, after_drift, failure)

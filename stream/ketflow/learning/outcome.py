@@ -7,8 +7,10 @@ from typing import Self
 import numpy as np
 
 from ketflow.arrays import Doubles, Ints
+from ketflow.backends.metered import OVERSPEND
 from ketflow.data.values import Label
 from ketflow.drift.reading import Reading
+from ketflow.errors import BudgetError
 from ketflow.learning.reasons import Reasons
 
 
@@ -21,6 +23,11 @@ class Training:
     after_drift: bool
     failure: str | None = None
     """Why it was abandoned. The previous circuit then keeps serving."""
+
+    def require_budget(self) -> None:
+        """Raise if it was refused for its cost, which no later training will escape."""
+        if OVERSPEND in (self.failure or ""):
+            raise BudgetError(self.failure)
 
 
 @dataclass

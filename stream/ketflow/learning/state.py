@@ -8,11 +8,18 @@ from ketflow.data.classes import Classes
 from ketflow.data.values import class_key
 from ketflow.learning.decision import RecentProbabilities, window_size
 from ketflow.learning.learner import Learner
+from ketflow.learning.noise_fit import NoiseFit
 from ketflow.learning.paper.learner import PaperLearner
 from ketflow.learning.parameters import Parameters, Recipe
 from ketflow.learning.reuploading.learner import ReuploadingLearner
 from ketflow.saved.container import recast, require
-from ketflow.saved.model import SavedBackend, SavedModel, SavedParameters, SavedRecentProbabilities
+from ketflow.saved.model import (
+    SavedBackend,
+    SavedModel,
+    SavedNoiseFit,
+    SavedParameters,
+    SavedRecentProbabilities,
+)
 from ketflow.saved.rows import SavedBlocks
 
 RECIPES: dict[Recipe, type[Learner]] = {"default": ReuploadingLearner, "paper": PaperLearner}
@@ -30,6 +37,8 @@ class ModelState:
     n_failures: int = 0
     drift_pending: bool = False
     """An alarm that no training has answered yet."""
+    noise: NoiseFit | None = None
+    """To the last noisy backend that it trained for. It applies only there."""
     saved_backend: SavedBackend | None = None
     """What it ran on, if it was loaded."""
 
@@ -52,10 +61,17 @@ class ModelState:
         require(
             len(recent.values) == window_size(parameters.flag_share), "a window has another size"
         )
+        noise = recast(record.noise, NoiseFit) if record.noise else None
+        if noise:
+            n_observables = len(learner.circuit(parameters).observables)
+            require(noise.sums.shape[1] == n_observables, "the fit to noise is another circuit's")
         counts = record.n_blocks, record.version, record.n_drifts, record.n_failures
-        return cls(
-            parameters, blocks, learner, recent, *counts, record.drift_pending, record.backend
-        )
+        rest = record.drift_pending, noise, record.backend
+        return cls(parameters, blocks, learner, recent, *counts, *rest)
+
+    @property
+    def n_learned(self) -> int:
+        return self.n_blocks * self.parameters.block_size + len(self.blocks.labels)
 
     def to_record(self, backend: SavedBackend) -> SavedModel:
         return SavedModel(
@@ -65,6 +81,7 @@ class ModelState:
             recast(self.learner, self.learner.record),
             recast(self.recent, SavedRecentProbabilities),
             *(self.n_blocks, self.version, self.n_drifts, self.n_failures, self.drift_pending),
+            recast(self.noise, SavedNoiseFit) if self.noise else None,
         )
 
     def take_recent(self, source: Parameters, recent: RecentProbabilities) -> None:
@@ -79,4 +96,6 @@ class ModelState:
         blocks = BlockFiller.empty(self.parameters.block_size)
         blocks.classes = Classes([*self.blocks.classes.labels])
         parts = blocks, self.learner.for_serving(self.parameters), self.recent.copy()
-        return type(self)(self.parameters, *parts, version=self.version, n_drifts=self.n_drifts)
+        return type(self)(
+            self.parameters, *parts, version=self.version, n_drifts=self.n_drifts, noise=self.noise
+        )

@@ -73,16 +73,16 @@ class Extractor:
         memo_mb: float | None = DEFAULT_MEMO_MB,
     ) -> None:
         spec = bank.spec
-        self._backend = make_backend(backend, shots=spec.shots, seed=spec.seed)
-        if spec.shots not in (None, self._backend.shots):
-            raise InputError(f"shots={spec.shots}, but the backend takes {self._backend.shots}")
+        self.backend = make_backend(backend, shots=spec.shots, seed=spec.seed)
+        if spec.shots not in (None, self.backend.shots):
+            raise InputError(f"shots={spec.shots}, but the backend takes {self.backend.shots}")
         # Results with shot noise are other features, so the fingerprint must show them.
-        self.bank = bank.with_spec(replace(spec, shots=self._backend.shots))
+        self.bank = bank.with_spec(replace(spec, shots=self.backend.shots))
         self.tally = PatchCounts()
         self._packing = Packing.of(spec)
-        self._programs = [FilterProgram(f, spec.decoding, self._backend) for f in bank.filters]
+        self._programs = [FilterProgram(f, spec.decoding, self.backend) for f in bank.filters]
         self._lock = threading.Lock()
-        self._bypass = MemoBypass(bank, self._backend)
+        self._bypass = MemoBypass(bank, self.backend)
         self.memo = None if memo_mb is None else self._make_memo(memo_mb)
 
     def transform(self, images: ArrayLike, *, pooled: bool = True, scaled: bool = False) -> Floats:
@@ -131,9 +131,10 @@ class Extractor:
             self.tally.patches += len(keys)
 
     def _run_circuits(self, keys: Keys, values: Floats) -> None:
-        usage, before = self._backend.usage, replace(self._backend.usage)
+        usage, before = self.backend.usage, replace(self.backend.usage)
         # A patch is of use only once every filter has run, so spend nothing on half a batch.
-        check_budget(self._backend, len(keys) * len(self._programs))
+        n_filters = len(self._programs)
+        check_budget(self.backend, len(keys) * n_filters, -(-len(keys) // _RUN_PATCHES) * n_filters)
         columns = list(itertools.pairwise(itertools.accumulate(self.bank.outputs, initial=0)))
         for start in range(0, len(keys), _RUN_PATCHES):
             codes = self._packing.unpack(keys[start : start + _RUN_PATCHES])
@@ -152,4 +153,4 @@ class Extractor:
     def _memo_identity(self, bank: FilterBank) -> str:
         # A patch's value is the same wherever it is cut from, and whatever is done with it next.
         neutral = replace(bank.spec, stride=1, padding="same", pool=None, max_value=None)
-        return f"filters {bank.with_spec(neutral).fingerprint} on {self._backend.name}"
+        return f"filters {bank.with_spec(neutral).fingerprint} on {self.backend.name}"

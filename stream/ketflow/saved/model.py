@@ -10,6 +10,13 @@ from ketflow.saved.reuploading import SavedReuploading
 from ketflow.saved.rows import SavedBlocks, SavedColumn, SavedField, SavedTable
 
 
+class SavedUsage(Struct):
+    circuits: int
+    shots: int
+    jobs: int
+    seconds: float
+
+
 class SavedBackend(Struct):
     """It holds no credential."""
 
@@ -18,8 +25,7 @@ class SavedBackend(Struct):
     gradient: str
     budget: int | None
     seed: int
-    spent_circuits: int
-    spent_shots: int
+    spent: SavedUsage
 
 
 class SavedPaper(Struct, tag="paper"):
@@ -58,6 +64,13 @@ class SavedRecentProbabilities(Struct):
     surplus: float
 
 
+class SavedNoiseFit(Struct):
+    noise_id: str
+    sums: Doubles
+    interval: int
+    due: int
+
+
 class SavedModel(Struct):
     parameters: SavedParameters
     backend: SavedBackend
@@ -69,6 +82,7 @@ class SavedModel(Struct):
     n_drifts: int
     n_failures: int
     drift_pending: bool
+    noise: SavedNoiseFit | None
 
 
 class SavedMonitor(Struct):

@@ -1,7 +1,7 @@
 """The native backend and its programs. Several threads may run one program at once."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -22,19 +22,37 @@ _CACHED_FLOATS = 1 << 16
 
 class NativeBackend(MeteredBackend):
     name = "native"
-    default_gradient = "adjoint"
 
     def compile(self, circuit: Circuit, observables: Sequence[int]) -> Program:
-        masks = check_observables(circuit, observables)
-        if self.gradient == "adjoint":
-            return NativeProgram(self, circuit, masks)
-        return ShiftedProgram(self, functools.partial(NativeProgram, self), circuit, masks)
+        return compile_natively(self, circuit, observables)
+
+
+def compile_natively(
+    backend: MeteredBackend, circuit: Circuit, observables: Sequence[int]
+) -> Program:
+    masks = check_observables(circuit, observables)
+    if backend.gradient == "adjoint":
+        return NativeProgram(backend, circuit, masks)
+    return ShiftedProgram(backend, functools.partial(NativeProgram, backend), circuit, masks)
+
+
+def compile_elsewhere(
+    backend: MeteredBackend,
+    prepare: Callable[[Circuit, tuple[int, ...]], Evaluator],
+    circuit: Circuit,
+    observables: Sequence[int],
+) -> Program:
+    """For a backend that can only run circuits, each of which it `prepare`s."""
+    masks = check_observables(circuit, observables)
+    if backend.gradient == "adjoint":
+        return NativelyTrainedProgram(backend, prepare(circuit, masks), circuit, masks)
+    return ShiftedProgram(backend, prepare, circuit, masks)
 
 
 class _Runner:
     """A plan, with what each call of it needs worked out once."""
 
-    def __init__(self, backend: NativeBackend, circuit: Circuit, plan: Plan) -> None:
+    def __init__(self, backend: MeteredBackend, circuit: Circuit, plan: Plan) -> None:
         self.backend = backend
         self.plan = plan
         self.n_slots = circuit.n_slots
@@ -62,7 +80,7 @@ class _Runner:
 
 
 class NativeProgram:
-    def __init__(self, backend: NativeBackend, circuit: Circuit, masks: tuple[int, ...]) -> None:
+    def __init__(self, backend: MeteredBackend, circuit: Circuit, masks: tuple[int, ...]) -> None:
         self._backend = backend
         self._circuit = circuit
         self._runner = _Runner(backend, circuit, plan_expectations(circuit, masks))

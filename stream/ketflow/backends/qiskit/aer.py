@@ -9,18 +9,20 @@ import functools
 from typing import Any
 
 import numpy as np
+from qiskit.transpiler import Target
 from qiskit_aer import AerSimulator
 
 from ketflow.arrays import Doubles, Floats
 from ketflow.backends.qiskit.backend import QiskitBackend, QiskitProgram, bindings
-from ketflow.backends.qiskit.device_noise import NoisyCircuit, fake_device, on_used_qubits
+from ketflow.backends.qiskit.device_noise import NoisyCircuit, on_used_qubits
+from ketflow.backends.qiskit.fake_devices import fake_device
 from ketflow.backends.qiskit.jobs import Deadline
 from ketflow.backends.sampling import draw_shots
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.to_qiskit import to_qiskit
 from ketflow.errors import BackendError
 
-# Aer cannot stop a job that has begun, so short jobs are what lets a timeout take effect.
+# Aer cannot stop a simulation that has begun, so short ones are what lets a timeout take effect.
 MAX_ROWS = 2048
 MAX_AMPLITUDES = 1 << 21
 
@@ -29,15 +31,19 @@ class AerBackend(QiskitBackend):
     """`device` names one of IBM's fake devices, such as `fake_manila`."""
 
     def __init__(self, device: str | None = None, **options: Any) -> None:
-        super().__init__(**options)
         self.name = "aer" if device is None else f"aer:{device}"
-        self.device = device
+        self.device, self.is_device = device, device is not None
+        super().__init__(**options)
         if device is not None:
-            self.check_fits(1, fake_device(device))
+            self.check_fits(1, self.known_target)
+            self.noise_id = f"{self.name} on qubits {self.qubits}" if self.qubits else self.name
+
+    @property
+    def known_target(self) -> Target | None:
+        return None if self.device is None else fake_device(self.device)
 
     def prepare(self, circuit: Circuit, masks: tuple[int, ...]) -> QiskitProgram:
-        if self.device is not None:
-            self.check_fits(circuit.n_qubits, fake_device(self.device))
+        self.check_fits(circuit.n_qubits, self.known_target)
         return AerProgram(self, circuit, masks)
 
 
@@ -46,13 +52,10 @@ class AerProgram(QiskitProgram):
 
     @functools.cached_property
     def _noisy(self) -> NoisyCircuit:
-        circuit = to_qiskit(self._circuit)
-        if self._backend.device is None:
-            noisy = NoisyCircuit(circuit, list(range(circuit.num_qubits)))
+        if (target := self._backend.known_target) is None:
+            noisy = NoisyCircuit(to_qiskit(self._circuit), list(range(self._circuit.n_qubits)))
         else:
-            circuit.measure_all()
-            target = fake_device(self._backend.device)
-            noisy = on_used_qubits(self._backend.transpile(circuit, target), target)
+            noisy = on_used_qubits(self._backend.transpile(self._circuit, target), target)
         noisy.circuit.save_probabilities(noisy.measured)
         return noisy
 
@@ -67,11 +70,16 @@ class AerProgram(QiskitProgram):
     def _key(self) -> int:
         return self._backend.noise_key(self._circuit)
 
-    def _rows_per_job(self) -> int:
-        bits: int = self._noisy.circuit.num_qubits * (1 if self._backend.device is None else 2)
-        return min(MAX_ROWS, MAX_AMPLITUDES >> bits)
+    def _get_ready(self) -> None:
+        _ = self._simulator
 
     def _distributions(self, angles: Floats, deadline: Deadline) -> Doubles:
+        bits = self._noisy.circuit.num_qubits * (2 if self._backend.is_device else 1)
+        step = max(1, min(MAX_ROWS, MAX_AMPLITUDES >> bits))
+        parts = np.split(angles, range(step, len(angles), step))
+        return np.concatenate([self._simulate(part, deadline) for part in parts])
+
+    def _simulate(self, angles: Floats, deadline: Deadline) -> Doubles:
         circuit = self._noisy.circuit
         columns = dict(zip(circuit.parameters, bindings(circuit, angles).T, strict=True))
         binds = [columns] if columns else None

@@ -6,17 +6,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from qiskit import QuantumCircuit
+from qiskit import QiskitError, QuantumCircuit
 from qiskit.transpiler import Target, generate_preset_pass_manager
 
 from ketflow.arrays import Doubles, Floats
-from ketflow.backends.arguments import as_matrix, check_observables
+from ketflow.backends.arguments import as_matrix
 from ketflow.backends.base import DEFAULT_TIMEOUT, Evaluator, Program
-from ketflow.backends.gradients import ShiftedProgram
+from ketflow.backends.cost import REPETITION_DELAY, TYPICAL_SHOT_SECONDS, CircuitCost
 from ketflow.backends.metered import MeteredBackend, check_budget
-from ketflow.backends.native.backend import NativelyTrainedProgram
+from ketflow.backends.native.backend import compile_elsewhere
 from ketflow.backends.qiskit.jobs import Deadline, describe
 from ketflow.circuits.circuit import Circuit
+from ketflow.circuits.to_qiskit import to_qiskit
 from ketflow.errors import BackendError, InputError, KetflowError
 
 
@@ -35,15 +36,29 @@ class QiskitBackend(MeteredBackend):
             raise InputError(f"timeout must be a positive number of seconds, got {timeout}")
         self.timeout = timeout
         self.qubits = None if qubits is None else list(qubits)
+        self._transpiled: dict[tuple[Circuit, Target | None, bool], QuantumCircuit] = {}
 
     @abstractmethod
     def prepare(self, circuit: Circuit, masks: tuple[int, ...]) -> Evaluator: ...
 
     def compile(self, circuit: Circuit, observables: Sequence[int]) -> Program:
-        masks = check_observables(circuit, observables)
-        if self.gradient == "adjoint":
-            return NativelyTrainedProgram(self, self.prepare(circuit, masks), circuit, masks)
-        return ShiftedProgram(self, self.prepare, circuit, masks)
+        return compile_elsewhere(self, self.prepare, circuit, observables)
+
+    @property
+    @abstractmethod
+    def known_target(self) -> Target | None:
+        """The device's, as far as it is known without connecting."""
+
+    def planned_cost(self, circuit: Circuit) -> CircuitCost:
+        if (target := self.known_target) is None:
+            return super().planned_cost(circuit)
+        transpiled = self.transpile(circuit, target)
+        try:
+            shot_seconds = REPETITION_DELAY + transpiled.estimate_duration(target)
+        except QiskitError:  # A target need not give durations.
+            shot_seconds = TYPICAL_SHOT_SECONDS
+        sizes = transpiled.size(), transpiled.depth(), transpiled.num_nonlocal_gates()
+        return CircuitCost(circuit.n_qubits, *sizes, shot_seconds)
 
     def check_fits(self, n_qubits: int, target: Target | None) -> None:
         size = None if target is None else target.num_qubits
@@ -56,15 +71,25 @@ class QiskitBackend(MeteredBackend):
         if offered is not None and n_qubits > offered:
             raise InputError(f"the circuit needs {n_qubits} qubits, and {self.name} has {offered}")
 
-    def transpile(self, circuit: QuantumCircuit, target: Target | None) -> QuantumCircuit:
-        if target is None:
-            return circuit
-        self.check_fits(circuit.num_qubits, target)
-        layout = self.qubits and self.qubits[: circuit.num_qubits]
-        passes = generate_preset_pass_manager(
-            2, target=target, initial_layout=layout, seed_transpiler=0
-        )
-        return passes.run(circuit)
+    def transpile(
+        self, circuit: Circuit, target: Target | None, measured: bool = True
+    ) -> QuantumCircuit:
+        """Plans and programs share the result, so it must not be changed."""
+        if (key := (circuit, target, measured)) not in self._transpiled:
+            result = to_qiskit(circuit)
+            if measured:
+                result.measure_all()
+            if target is not None:
+                self.check_fits(circuit.n_qubits, target)
+                layout = self.qubits and self.qubits[: circuit.n_qubits]
+                result = generate_preset_pass_manager(
+                    2, target=target, initial_layout=layout, seed_transpiler=0
+                ).run(result)
+            self._transpiled[key] = result
+        return self._transpiled[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_transpiled": {}}
 
 
 class QiskitProgram(ABC):
@@ -85,8 +110,13 @@ class QiskitProgram(ABC):
         return self._in_batches(angles, 1 << self._circuit.n_qubits, self._distributions)
 
     @abstractmethod
-    def _rows_per_job(self) -> int:
-        """The first call connects and transpiles."""
+    def _get_ready(self) -> None:
+        """Connect, and do whatever else may fail before a job is sent."""
+
+    @functools.cached_property
+    def _cost(self) -> CircuitCost:
+        self._get_ready()
+        return self._backend.planned_cost(self._circuit)
 
     @abstractmethod
     def _distributions(self, angles: Floats, deadline: Deadline) -> Doubles:
@@ -102,14 +132,11 @@ class QiskitProgram(ABC):
         out = np.empty((len(angles), width), np.float32)
         if not out.size:
             return out
-        check_budget(backend, len(angles))
+        check_budget(backend, len(angles), jobs=1)
         deadline = Deadline(backend.name, backend.timeout)
-        step = max(1, deadline.call(self._rows_per_job))
-        for start in range(0, len(angles), step):
-            rows = angles[start : start + step]
-            backend.spend(len(rows))
+        for rows in backend.jobs(deadline.call(lambda: self._cost), len(angles)):
             try:
-                out[start : start + step] = job(rows, deadline).reshape(len(rows), width)
+                out[rows] = job(angles[rows], deadline).reshape(out[rows].shape)
             except KetflowError:
                 raise
             except Exception as error:

@@ -1,7 +1,5 @@
 """A device's noise, as Aer models it, on just the qubits that a circuit uses."""
 
-import difflib
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,19 +13,6 @@ from ketflow.arrays import Doubles
 from ketflow.errors import InputError
 
 MAX_NOISY_QUBITS = 12
-
-
-@functools.cache
-def fake_device(name: str) -> Target:
-    """The recorded calibration of one of IBM's devices, which ships with qiskit-ibm-runtime."""
-    from qiskit_ibm_runtime import fake_provider
-
-    kinds = vars(fake_provider).values()
-    devices = {kind.backend_name: kind for kind in kinds if getattr(kind, "backend_name", None)}
-    if name not in devices:
-        nearest = ", ".join(difflib.get_close_matches(name, devices, cutoff=0))
-        raise InputError(f"there is no fake device {name!r}; the nearest names are {nearest}")
-    return devices[name]().target
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Runs circuits on any Qiskit V2 sampler or estimator."""
 
 import functools
+import hashlib
 from collections.abc import Sequence
 from typing import Any, NoReturn, Self
 
@@ -10,19 +11,14 @@ from qiskit.primitives import BaseEstimatorV2, BaseSamplerV2
 from qiskit.transpiler import Target
 
 from ketflow.arrays import Doubles, Floats
+from ketflow.backends.cost import DEFAULT_SHOTS
 from ketflow.backends.qiskit.backend import QiskitBackend, QiskitProgram, bindings, walsh_hadamard
 from ketflow.backends.qiskit.jobs import Deadline
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.observables import PauliSum
-from ketflow.circuits.to_qiskit import to_observable, to_qiskit
+from ketflow.circuits.to_qiskit import to_observable
 from ketflow.errors import InputError
 
-DEFAULT_SHOTS = 1024
-MAX_EXECUTIONS = 10_000_000
-"""Circuits times shots in one job: IBM's limit (quantum.cloud.ibm.com/docs/guides/job-limits)."""
-MAX_GATES = 5_000_000
-"""Gates over all the circuits of one job, which keeps it under IBM's limits on instructions."""
-MAX_RESULTS = 1 << 24
 MAX_ESTIMATED_QUBITS = 10
 
 
@@ -48,13 +44,25 @@ class PrimitiveBackend(QiskitBackend):
             raise InputError(f"expected a V2 sampler or estimator, got {type(primitive).__name__}")
         if shots is None and isinstance(primitive, BaseSamplerV2):
             shots = DEFAULT_SHOTS
+        # IBM's primitives have a method where Qiskit's have a property.
+        device = getattr(primitive, "backend", None)
+        device = device() if callable(device) else device
+        if target is None:
+            target = getattr(device, "target", None)
+        self.is_device = target is not None
         super().__init__(shots=shots, **options)
-        if target is None and (device := getattr(primitive, "backend", None)):
-            # IBM's primitives have a method where Qiskit's have a property.
-            target = getattr(device() if callable(device) else device, "target", None)
         if target is None and self.qubits is not None:
             raise InputError("qubits can be chosen only on a target")
         self._connection = primitive, target
+        # Only a digest is saved with a model, since options may hold anything.
+        # A named device stays the same one when it is calibrated again.
+        hardware = getattr(device, "name", None) or getattr(target, "qubit_properties", None)
+        traits = repr((type(primitive), getattr(primitive, "options", None), hardware, self.qubits))
+        self.noise_id = f"primitive {hashlib.sha256(traits.encode()).hexdigest()[:16]}"
+
+    @property
+    def known_target(self) -> Target | None:
+        return self._connection[1]
 
     def prepare(self, circuit: Circuit, masks: tuple[int, ...]) -> QiskitProgram:
         primitive, target = self._connection
@@ -78,17 +86,10 @@ class _PrimitiveProgram(QiskitProgram):
 
     @functools.cached_property
     def _transpiled(self) -> QuantumCircuit:
-        circuit = to_qiskit(self._circuit)
-        if self.measured:
-            circuit.measure_all()
-        return self._backend.transpile(circuit, self._backend.connect()[1])
+        return self._backend.transpile(self._circuit, self._backend.connect()[1], self.measured)
 
-    def _rows_per_job(self) -> int:
-        return min(
-            MAX_EXECUTIONS // int(self._backend.shots or 1),
-            MAX_GATES // max(1, len(self._transpiled)),
-            MAX_RESULTS >> self._circuit.n_qubits,
-        )
+    def _get_ready(self) -> None:
+        _ = self._transpiled
 
     def _run(self, deadline: Deadline, values: Doubles, *observables: Any, **options: Any) -> Any:
         """The data of a job's results. Together they hold one entry a row."""

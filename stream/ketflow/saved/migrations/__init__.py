@@ -10,6 +10,8 @@ from ketflow.saved.migrations.recipes import paper_from_1, reuploading_from_1
 from ketflow.saved.migrations.rows import Body, blocks_from_1
 from ketflow.saved.migrations.snapshot import snapshot_from_1
 
+_NO_USAGE = {"circuits": 0, "shots": 0, "jobs": 0, "seconds": 0.0}
+
 
 def _model_from_1(body: Body) -> Body:
     recipe, backend = body["parameters"]["recipe"], body["backend"]
@@ -22,13 +24,13 @@ def _model_from_1(body: Body) -> Body:
         learner = paper_from_1(learner)
     if backend.get("seed") is None:
         backend["seed"] = body["parameters"]["seed"]
-    backend["spent_circuits"] = backend["spent"]["circuits"]
-    backend["spent_shots"] = backend["spent"]["shots"]
+    backend["spent"] = _NO_USAGE | backend["spent"]
     unset = dict.fromkeys(["positive", "threshold", "flag_share", "custom"])
     return body | {
         "blocks": blocks_from_1(body),
         "parameters": body["parameters"] | {"fields": {}} | unset,
         "recent": {"values": ["<f8", [0], b""], "n_seen": 0, "surplus": 0.0},
+        "noise": None,
         "learner": learner | {"type": recipe, "monitor": monitor},
     }
 
@@ -36,8 +38,7 @@ def _model_from_1(body: Body) -> Body:
 def _monitor_from_1(body: Body) -> Body:
     backend = {"name": body["backend"], "shots": body["shots"], "seed": body["seed"]}
     return body | {
-        "backend": backend
-        | {"gradient": "adjoint", "budget": None, "spent_circuits": 0, "spent_shots": 0},
+        "backend": backend | {"gradient": "adjoint", "budget": None, "spent": _NO_USAGE},
         "blocks": blocks_from_1(body),
         "monitor": block_monitor_from_1(body["monitor"]),
         "fields": {},
