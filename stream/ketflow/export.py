@@ -1,14 +1,18 @@
-"""Hands a trained classifier's circuit to Qiskit."""
+"""Hands a trained classifier's circuit to Qiskit, with what turns its results into predictions."""
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from qiskit import QuantumCircuit, qasm3
 from qiskit.circuit import Parameter, ParameterVector
 
 from ketflow.arrays import Floats
-from ketflow.circuits.to_qiskit import bound_to_qiskit, to_observable
+from ketflow.backends.formulas import CompiledFormulas
+from ketflow.circuits.to_qiskit import bound_to_qiskit, to_observable, to_qiskit
 from ketflow.data.rows import Row, RowsLike
+from ketflow.data.table import concatenate
 from ketflow.learning.classifier import HybridQuantumClassifier
+from ketflow.learning.decision import current_threshold
 
 if TYPE_CHECKING:
     from qiskit_machine_learning.neural_networks import EstimatorQNN
@@ -23,7 +27,8 @@ class TrainedCircuit:
     """
 
     def __init__(self, model: HybridQuantumClassifier) -> None:
-        self._model = model.from_bytes(model.to_bytes(serving_only=True), backend="native")
+        self._model, self._noise = model.serving_copy(), model._loop.noise
+        self.classes = model.classes
         self._circuit = model.model_circuit.parametric
         self.n_inputs = model.model_circuit.n_inputs
         self.weights: Floats = self._model.angles([{}])[0, self.n_inputs :]
@@ -40,10 +45,44 @@ class TrainedCircuit:
 
     def to_qasm(self, row: Row | None = None) -> str:
         """The same in OpenQASM 3, measuring qubit i into bit i."""
-        circuit = self.to_qiskit(row).measure_all(inplace=False)
-        # Qiskit would write x[0] as _x_0_.
-        names = {each: Parameter(f"x_{each.index}") for each in circuit.parameters}
-        return str(qasm3.dumps(circuit.assign_parameters(names)))
+        return _qasm(self.to_qiskit(row).measure_all(inplace=False))
+
+    def to_dict(self, rows: RowsLike = ()) -> dict[str, Any]:
+        """Plain values for JSON, from which Qiskit and numpy alone can predict these rows.
+
+        docs/export.md lists the fields, and has such a program.
+        """
+        loop = self._model._loop
+        readout = loop.state.learner.readout(len(self.classes))
+        norms = np.array([each.norm for each in loop.circuit.observables])
+        device = decision = None
+        if self._noise:
+            gains, offsets, _ = self._noise.lines
+            device = {"gains": gains.tolist(), "offsets": (offsets * norms).tolist()}
+        if loop.positive >= 0:
+            bar = current_threshold(len(self.classes), loop.state.parameters, loop.state.recent)
+            decision = {"positive": loop.positive, "threshold": bar}
+        return {
+            "model_version": self._model.version,
+            # Qiskit's reader of OpenQASM knows few formulas, so each gate gets its angle as it is.
+            "qasm": _qasm(to_qiskit(self._circuit.circuit)),
+            "observables": [list(map(list, each.terms)) for each in loop.circuit.observables],
+            "device": device,
+            "weights": (readout.weights / norms[:, None]).tolist(),
+            "bias": readout.bias.tolist(),
+            "softmax": readout.softmax,
+            "classes": list(self.classes),
+            "decision": decision,
+            "rows": self.row_values(rows),
+        }
+
+    def row_values(self, rows: RowsLike) -> list[dict[str, list[float]]]:
+        """What `to_dict` holds for each row: its gates' angles, and the last label's prior."""
+        loop, table = self._model._loop, concatenate(self._model._read(rows))
+        formulas = CompiledFormulas(loop.circuit.as_trained()[0].formulas)
+        angles = formulas.evaluate(loop.state.learner.angles(table)).tolist()
+        priors = loop.state.learner.priors(table, len(self.classes)).tolist()
+        return [{"angles": a, "prior": p} for a, p in zip(angles, priors, strict=True)]
 
     def to_qnn(self, **options: Any) -> "EstimatorQNN":
         """A network whose `forward(inputs(rows), weights)` is the model's `expectations(rows)`.
@@ -69,3 +108,9 @@ class TrainedCircuit:
             weight_params=weights,
             **defaults | options,
         )
+
+
+def _qasm(circuit: QuantumCircuit) -> str:
+    # Qiskit would write x[0] as _x_0_.
+    names = {each: Parameter(f"{each.vector.name}_{each.index}") for each in circuit.parameters}
+    return str(qasm3.dumps(circuit.assign_parameters(names)))

@@ -1,5 +1,6 @@
 """From probabilities to the class that is predicted."""
 
+import bisect
 import math
 from dataclasses import dataclass, replace
 from typing import Self
@@ -76,6 +77,21 @@ def decide(
             chances, counted, parameters.flag_share, recent.values, recent.n_seen, recent.surplus
         )
     return np.where(is_flagged, positive, others.argmax(axis=1) if n_classes > 1 else -1)
+
+
+def current_threshold(n_classes: int, parameters: Parameters, recent: RecentProbabilities) -> float:
+    """The next row is flagged if its probability is above this. With `flag_share` it moves."""
+
+    def chance(bits: int) -> float:
+        return float(np.int64(bits).view(np.float64))
+
+    def is_flagged(bits: int) -> bool:
+        probabilities = np.full((1, n_classes), chance(bits))
+        return bool(decide(probabilities, 0, parameters, recent, np.zeros(1, bool))[0] == 0)
+
+    # Floats that are not negative are in the order of their bits.
+    candidates = range(1, int(np.float64(1).view(np.int64)) + 1)
+    return chance(bisect.bisect_left(candidates, True, key=is_flagged))
 
 
 @kernel

@@ -28,6 +28,19 @@ class Block(NamedTuple):
         return Block(self.rows[start:], self.labels[start:], self.weights[start:], self.n_classes)
 
 
+class Readout(NamedTuple):
+    """Scores are `expectations @ weights + bias`, for observables of norm 1.
+
+    With no `softmax` they are the probabilities, once they are clipped to 0 and 1.
+    """
+
+    weights: Doubles
+    bias: Doubles
+    softmax: dict[str, float] | None = None
+    """Its temperature, and the margins from the top score that it takes as the lowest and for a
+    class that has no score yet."""
+
+
 class DivergedError(ArithmeticError):
     """Training ended with weights that are not finite."""
 
@@ -82,6 +95,12 @@ class Learner(Protocol):
 
     def probabilities(self, program: Program, rows: Table, labels: Ints, n_classes: int) -> Doubles:
         """Each row's prediction, given the labels of the rows before it. Changes nothing."""
+
+    def readout(self, n_classes: int) -> Readout:
+        """With `priors`, all that takes expectations to `probabilities`."""
+
+    def priors(self, rows: Table, n_classes: int) -> Doubles:
+        """What is added to each row's log probabilities, were it the next row."""
 
     def explain(self, program: Program, predicted: Predicted, n_checked: int) -> Contributions:
         """For compact rows, exactly for at least this many fields of each. Changes nothing."""

@@ -13,7 +13,7 @@ from ketflow.data.columns import Columns, Kind
 from ketflow.data.fields import FieldUse, inferred_types
 from ketflow.data.table import Table, empty_table
 from ketflow.drift.paper import PaperMonitor
-from ketflow.learning.learner import Block, DivergedError
+from ketflow.learning.learner import Block, DivergedError, Readout
 from ketflow.learning.parameters import Parameters
 from ketflow.learning.reasons import SMALLEST, Contributions, Predicted, strongest_fields
 from ketflow.saved.container import require
@@ -82,6 +82,14 @@ class PaperLearner:
         if n_classes == 1:
             return np.ones((len(rows), 1))
         return _probabilities(program, self.angles(rows))
+
+    def readout(self, n_classes: int) -> Readout:
+        if n_classes == 1:
+            return Readout(np.zeros((1, 1)), np.ones(1))
+        return Readout(np.array([[0.5, -0.5]]), np.full(2, 0.5))
+
+    def priors(self, rows: Table, n_classes: int) -> Doubles:
+        return np.zeros((len(rows), n_classes))
 
     def explain(self, program: Program, predicted: Predicted, n_checked: int) -> Contributions:
         """With a field on each qubit, leaving each out costs little more than the gradient."""

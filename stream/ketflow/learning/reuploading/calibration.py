@@ -17,6 +17,7 @@ from ketflow.saved.container import require
 
 # A class that the circuit has not been trained on yet trails the likeliest by this much.
 _UNTRAINED_LOGIT = -4.0
+_LOWEST_MARGIN = -30.0
 _TEMPERATURE_LEARNING_RATE = 0.002
 # A larger cap would let a few wild mistakes set the temperature, and a smaller one would discount
 # the ordinary surprise of a rare class.
@@ -57,6 +58,19 @@ class Calibration:
             last = self.last_inputs, self.last_label
             add_bonus(shares, inputs, labels, *last, self.neighbour_distance, self.bonus)
         return shares
+
+    def priors(self, inputs: Floats, n_classes: int) -> Doubles:
+        """The bonus on each class's logit, which is 0 but for the last label."""
+        even = np.zeros((len(inputs), n_classes), np.float32)
+        logs = np.log(self.probabilities(even, inputs, np.empty(0, np.int64), n_classes))
+        return np.asarray(logs - logs[:, [(self.last_label + 1) % n_classes]])
+
+    def describe_softmax(self) -> dict[str, float]:
+        return {
+            "temperature": 1 / self.inverse_temperature,
+            "lowest_margin": _LOWEST_MARGIN,
+            "untrained_margin": _UNTRAINED_LOGIT,
+        }
 
     def without_prior(self, logits: Floats, n_classes: int) -> Doubles:
         return _softmax(logits, n_classes, self.inverse_temperature)
@@ -104,7 +118,10 @@ class Calibration:
 @inline
 def _margin(logits: Floats, row: int, top: float, label: int) -> float:
     """How far a class's logit is from the largest. The floor keeps every log loss finite."""
-    return max(logits[row, label] - top, -30.0) if label < logits.shape[1] else _UNTRAINED_LOGIT
+    if label >= logits.shape[1]:
+        return _UNTRAINED_LOGIT
+    margin: float = logits[row, label] - top
+    return max(margin, _LOWEST_MARGIN)
 
 
 @inline

@@ -15,7 +15,7 @@ from ketflow.data.classes import MAX_CLASSES
 from ketflow.data.fields import FieldUse
 from ketflow.data.table import Table, concatenate
 from ketflow.drift.block_monitor import BlockMonitor
-from ketflow.learning.learner import Block
+from ketflow.learning.learner import Block, Readout
 from ketflow.learning.parameters import Parameters
 from ketflow.learning.reasons import Contributions, Predicted
 from ketflow.learning.reuploading import adaptation
@@ -25,7 +25,7 @@ from ketflow.learning.reuploading.embedding import Embedding
 from ketflow.learning.reuploading.encoder_fit import NARROW, lacks_a_number, refit
 from ketflow.learning.reuploading.encoding import Encoder
 from ketflow.learning.reuploading.field_use import field_uses
-from ketflow.learning.reuploading.network import LATEST, Network
+from ketflow.learning.reuploading.network import AVERAGE, LATEST, Network
 from ketflow.learning.reuploading.replay import Replay, with_shares
 from ketflow.learning.reuploading.runs import Runs
 from ketflow.learning.reuploading.schedule import DEFAULT_BLOCK_SIZE, Rates, Schedule
@@ -110,6 +110,15 @@ class ReuploadingLearner:
         encoded = self.network.encode(rows)
         logits = self.network.logits(program, encoded)
         return self.calibration.probabilities(logits, encoded.inputs, labels, n_classes)
+
+    def readout(self, n_classes: int) -> Readout:
+        assert self.network
+        layer = self.network.readout[AVERAGE].astype(np.float64)
+        return Readout(layer[:-1], layer[-1], self.calibration.describe_softmax())
+
+    def priors(self, rows: Table, n_classes: int) -> Doubles:
+        assert self.network
+        return self.calibration.priors(self.network.encoder.encode_inputs(rows), n_classes)
 
     def explain(self, program: Program, predicted: Predicted, n_checked: int) -> Contributions:
         assert self.network
