@@ -182,6 +182,18 @@ def test_lines_are_found_even_for_a_constant_or_a_dead_observable():
     assert lines.gains.min() > 0.04
 
 
+def test_earlier_samples_steady_a_fit_and_fade_when_the_device_changes():
+    rng, fit, errors = np.random.default_rng(0), None, []
+    for gain in [0.3] * 3 + [0.6] * 4:
+        exact = rng.uniform(-0.3, 0.3, (64, 200))
+        fit = NoiseFit.measure(
+            "any", exact, gain * exact + rng.normal(0, 0.03, exact.shape), 0, fit
+        )
+        errors.append(fit.lines.offsets.std())
+    assert errors[2] < 0.75 * errors[0]
+    assert fit.lines.gains.mean() == pytest.approx(0.6, abs=0.03)
+
+
 def test_a_block_of_equal_rows_still_gives_a_spread_of_angles():
     sample = sample_near(np.ones((1, 3), np.float32), 2, np.random.default_rng(0))
     assert (sample.std(axis=0) > 0.1).tolist() == [True, True, False]

@@ -12,7 +12,7 @@ from qiskit_aer.primitives import SamplerV2
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from typer.testing import CliRunner
 
-from ketflow import HybridQuantumClassifier
+from ketflow import HybridQuantumClassifier, Quanvolution
 from ketflow.backends import cost
 from ketflow.backends.qiskit.primitives import PrimitiveBackend
 from ketflow.backends.registry import make_backend
@@ -194,6 +194,17 @@ def test_a_prediction_in_several_pieces_is_paid_for_whole_or_not_at_all():
     with pytest.raises(BudgetError, match="needs 3,000 circuit runs"):
         model.predict_many(stream(3000)[0])
     assert model.usage.circuits == 0
+
+
+def test_images_in_several_batches_are_paid_for_whole_or_not_at_all():
+    images = np.random.default_rng(0).random((3, 100, 100))
+    layer = Quanvolution(n_filters=1, backend=make_backend(shots=8, budget=25_000))
+    with pytest.raises(BudgetError, match="needs 30,000 circuit runs"):
+        layer.transform(images)
+    assert layer.backend.usage.circuits == 0
+    for count in (1, 2, 2):  # What is memoized costs nothing again.
+        layer.transform(images[:count])
+    assert layer.backend.usage.circuits == 20_000
 
 
 @pytest.mark.parametrize("name", ["run", "evaluate"])

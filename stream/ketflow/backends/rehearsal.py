@@ -56,8 +56,8 @@ class Plan:
 class Rehearsal(MeteredBackend):
     """Counts what `backend` would spend, and never connects to it or stops at its budget.
 
-    Run the job on it, and `plan` gives the estimate. With `parameter-shift` or `spsa`, a device's
-    noise may change how many blocks raise a drift alarm. Otherwise the counts are exact.
+    Run the job on it, and `plan` gives the estimate. A device's noise may change the drift
+    alarms, which matters only if they start trainings or if those run on the backend.
     """
 
     def __init__(self, backend: Backend) -> None:

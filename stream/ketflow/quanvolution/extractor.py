@@ -1,5 +1,6 @@
 """Runs a filter bank over images. The transformers and the sidecar all go through here."""
 
+import copy
 import itertools
 import math
 import threading
@@ -13,6 +14,7 @@ from ketflow.arrays import Floats
 from ketflow.backends.base import Backend
 from ketflow.backends.metered import check_budget
 from ketflow.backends.registry import make_backend
+from ketflow.backends.rehearsal import check_plan
 from ketflow.errors import InputError
 from ketflow.quanvolution.axes import as_stack, empty_maps
 from ketflow.quanvolution.bank import FilterBank
@@ -98,6 +100,12 @@ class Extractor:
         features = empty_maps((len(stack), *final))
         step = max(1, _GROUP_BYTES // (4 * max(math.prod(shape), math.prod(stack.shape[1:]))))
         with self._lock:
+            check_plan(
+                self.backend,
+                lambda rehearsal: self._copy_on(rehearsal).transform(stack, scaled=scaled),
+                f"transforming {len(stack):,} images",
+                trains=False,
+            )
             for start in range(0, len(stack), step):
                 group, target = stack[start : start + step], features[start : start + step]
                 maps = target if grid is None else np.empty((len(group), *shape), np.float32)
@@ -109,6 +117,11 @@ class Extractor:
     def is_table_of(self, path: PathLike, bank: FilterBank) -> bool:
         """Whether that bank filled the memo table in this file, on this backend."""
         return identity_of(path) == self._memo_identity(bank)
+
+    def _copy_on(self, backend: Backend) -> "Extractor":
+        other = Extractor(self.bank, backend, None)
+        other.memo, other._bypass = copy.deepcopy((self.memo, self._bypass))
+        return other
 
     def _fill_maps(self, group: NDArray[Any], max_value: float | None, maps: Floats) -> None:
         spec = self.bank.spec
