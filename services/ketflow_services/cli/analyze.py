@@ -107,8 +107,6 @@ def expressibility(
             raise InputError("--plot and --gates are for drawn filters, not for --circuit")
         _score_circuits(settings, as_json)
         return
-    if "mapping" in settings.given:
-        raise InputError("--mapping is for --circuit: drawn filters are measured with each mapping")
     check_output(plot)
     asked = spec_from(settings)
     shared = BankSpec(asked.kernel_size, n_filters=circuits, seed=asked.seed)
