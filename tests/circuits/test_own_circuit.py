@@ -25,8 +25,12 @@ SMALL = {"feature_map": zz_feature_map(2), "ansatz": real_amplitudes(2, reps=1)}
 def test_well_known_circuits_learn_a_curved_boundary():
     rows = noise(4000)
     labels = rows["x0"] * rows["x1"] + rows["x2"] / 2 > 0
-    # With its inputs unscaled, this feature map turns too fast to be trained.
-    assert hits(HybridQuantumClassifier(**WELL_KNOWN), rows, labels)[2000:].mean() > 0.88
+    assert hits(HybridQuantumClassifier(**WELL_KNOWN), rows, labels)[2000:].mean() > 0.93
+
+
+def test_a_feature_map_that_turns_fast_is_scaled_so_that_it_can_be_trained():
+    rows, labels = blobs(1000, n_classes=10, n_features=20, spread=1.5)
+    assert hits(HybridQuantumClassifier(**WELL_KNOWN), rows, labels)[200:].mean() > 0.8
 
 
 def test_the_ansatz_is_trained_and_is_the_same_for_every_row():
