@@ -48,6 +48,11 @@ def _store_four(out: Any, rows: Any, sums: Any, lanes: int) -> None:
         simd.store_first(out, rows[at], sums[at], lanes)
 
 
+@inline
+def _n_vectors(width: int) -> int:
+    return (width + simd.LANES - 1) // simd.LANES
+
+
 @kernel
 def _add_product(
     left: Floats, row_step: int, term_step: int, n_terms: int, right: Floats, out: Floats
@@ -74,11 +79,12 @@ def _add_product(
 @kernel
 def affine(inputs: Floats, weights: Floats) -> Floats:
     """inputs @ weights, where the weights' last row is the bias."""
-    n_rows, n_inputs = inputs.shape
-    out = np.empty((n_rows, weights.shape[1]), np.float32)
-    for row in range(n_rows):
-        for at in range(weights.shape[1]):
-            out[row, at] = weights[n_inputs, at]
+    (n_rows, n_inputs), width = inputs.shape, weights.shape[1]
+    out = np.empty((n_rows, width), np.float32)
+    for at in range(0, width, simd.LANES):
+        bias = simd.load_first(weights, n_inputs * width + at, width - at)
+        for row in range(n_rows):
+            simd.store_first(out, row * width + at, bias, width - at)
     _add_product(inputs, n_inputs, _NEXT, n_inputs, weights, out)
     return out
 
@@ -86,11 +92,15 @@ def affine(inputs: Floats, weights: Floats) -> Floats:
 @kernel
 def noisy_rows(inputs: Floats, rows: Ints, noise: Floats, starts: Ints, scale: Floats) -> Floats:
     """The chosen rows, each plus `scale` times the part of `noise` that begins at its start."""
-    out = np.empty((len(rows), inputs.shape[1]), np.float32)
+    width = inputs.shape[1]
+    out = np.empty((len(rows), width), np.float32)
     for i in range(len(rows)):
-        row, jitter = inputs[rows[i]], noise[starts[i] :]
-        for at in range(len(row)):
-            out[i, at] = row[at] + scale[at] * jitter[at]
+        for at in range(0, width, simd.LANES):
+            lanes = width - at
+            jitter = simd.load_first(noise, starts[i] + at, lanes)
+            values = simd.load_first(inputs, rows[i] * width + at, lanes)
+            values = simd.fma(simd.load_first(scale, at, lanes), jitter, values)
+            simd.store_first(out, i * width + at, values, lanes)
     return out
 
 
@@ -136,7 +146,15 @@ def adam_step(
     """
     (n_rows, n_inputs), width = inputs.shape, upstream.shape[1]
     gradient = np.zeros((n_inputs + 1, width), np.float32)
-    _add_product(inputs, _NEXT, n_inputs, n_rows, upstream, gradient[:-1])
+    if width * _n_vectors(n_inputs) < n_inputs * _n_vectors(width):
+        # A narrow layer would leave most lanes empty.
+        turned = np.zeros((width, n_inputs), np.float32)
+        _add_product(upstream, _NEXT, width, n_rows, inputs, turned)
+        for at in range(n_inputs):
+            for output in range(width):
+                gradient[at, output] = turned[output, at]
+    else:
+        _add_product(inputs, _NEXT, n_inputs, n_rows, upstream, gradient[:-1])
     for at in range(0, width, simd.LANES):
         total = simd.splat(0)
         for row in range(n_rows):
