@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# More than the cores of a small machine, since many tests only wait for Kafka.
+WORKERS ?= 4
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
@@ -8,7 +10,7 @@ demo: .venv/.base
 	$(BIN)/ketflow demo
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

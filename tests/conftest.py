@@ -2,11 +2,34 @@ import os
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
+
+from tests.support.workers import SharedByWorkers
 
 pytest_plugins = ["tests.support.kafka", "tests.support.registry"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws the constants that it finds in whichever of our modules are loaded. A test's
+# examples would then change with the tests that ran before it.
+pytest.MonkeyPatch().setattr(providers, "_get_local_constants", providers.Constants)
+
+# Tests start hundreds of processes: each would compile its source again, and spin idle threads.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+# The longest first, so that no worker is left with one of them at the end.
+FIRST = ("tests/deploy/test_image.py", "tests/kafka/test_faults.py", "tests/kafka/")
+
+
+def pytest_configure(config):
+    if config.getoption("dist", "no") != "no" and not config.getoption("collectonly"):
+        config.pluginmanager.register(SharedByWorkers(config))
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: [not item.nodeid.startswith(path) for path in FIRST])
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,13 +5,12 @@ import platform
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 
 from tests.support.deployment import ROOT, write_images
 from tests.support.events import as_records, untidy_events
-from tests.support.monitoring import SEARCH_PATH
+from tests.support.workers import COMPILE_KERNELS, SEARCH_PATH
 
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "arm64": "arm64"}
 
@@ -32,8 +31,7 @@ def environment():
 def built_kernels(environment, pytestconfig, tmp_path_factory):
     # Compiling takes minutes, so the kernels are kept between runs. numba notices changed source.
     cache = pytestconfig.cache.mkdir("image-kernels")
-    command = [sys.executable, ROOT / "docker/compile_kernels.py"]
-    subprocess.run(command, env=environment | {"NUMBA_CACHE_DIR": str(cache)}, check=True)
+    subprocess.run(COMPILE_KERNELS, env=environment | {"NUMBA_CACHE_DIR": str(cache)}, check=True)
     read_only = shutil.copytree(cache, tmp_path_factory.mktemp("image") / "kernels")
     for file in read_only.glob("*/*"):
         file.chmod(0o444)

@@ -11,7 +11,8 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from tests.support.monitoring import SEARCH_PATH, program
+from tests.support.monitoring import program
+from tests.support.workers import SEARCH_PATH
 
 ROOT = Path(__file__).parents[2]
 

@@ -1,6 +1,7 @@
-"""A real Apache Kafka node, shared by every test of one run."""
+"""A real Apache Kafka node, shared by every test of one run. No test may stop it."""
 
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -13,10 +14,15 @@ def require_java():
 
 
 @pytest.fixture(scope="session")
-def broker(tmp_path_factory):
+def broker(pytestconfig, tmp_path_factory):
     require_java()
-    with Broker(tmp_path_factory.mktemp("kafka"), secured=True) as running:
-        yield running
+    if started := getattr(pytestconfig, "workerinput", {}).get("broker"):
+        shared = Broker(Path(started["folder"]), secured=True)
+        shared.ports = started["ports"]
+        yield shared
+    else:
+        with Broker(tmp_path_factory.mktemp("kafka"), secured=True) as running:
+            yield running
 
 
 @pytest.fixture

@@ -1,10 +1,7 @@
 """A monitored pipeline, and ways to read what it serves."""
 
-import os
 import shutil
-import sys
 import time
-from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -15,8 +12,7 @@ from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.monitoring.telemetry import Telemetry
 from ketflow_services.settings import Settings
 from tests.support.events import as_records, labelled_events
-
-SEARCH_PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+from tests.support.workers import SEARCH_PATH
 
 
 def program(name):

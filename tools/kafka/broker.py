@@ -63,7 +63,9 @@ def missing_program() -> str | None:
 
 
 def free_port() -> int:
-    with socket.create_server((HOST, 0)) as server:
+    """A server can bind it, and for about a minute the system hands it to no one else."""
+    with socket.create_server((HOST, 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()  # The end that closes first keeps its port in TIME_WAIT.
         return int(server.getsockname()[1])
 
 
@@ -86,9 +88,9 @@ class Broker:
         self._secured = secured
         # The first-tier compiler starts in half the time. Benchmarks want the optimising one.
         self._compiler = ["-XX:TieredStopAtLevel=1"] if quick else []
-        self._ports = {"PLAINTEXT": port or free_port(), "CONTROLLER": free_port()}
+        self.ports = {"PLAINTEXT": port or free_port(), "CONTROLLER": free_port()}
         if secured:
-            self._ports |= {name: free_port() for name in ("SSL", "SASL_PLAINTEXT", "SASL_SSL")}
+            self.ports |= {name: free_port() for name in ("SSL", "SASL_PLAINTEXT", "SASL_SSL")}
         self._process: subprocess.Popen[bytes] | None = None
         self.quorum = [self]
         """Every node of its cluster, in the order of their ids."""
@@ -109,7 +111,7 @@ class Broker:
         return self.quorum.index(self) + 1
 
     def address(self, protocol: str) -> str:
-        return f"{HOST}:{self._ports[protocol]}"
+        return f"{HOST}:{self.ports[protocol]}"
 
     def start(self) -> None:
         """Return once the node answers."""
@@ -160,9 +162,9 @@ class Broker:
             **(_UNREPLICATED if len(voters) < 3 else {}),
             "node.id": self.id,
             "log.dirs": self.folder / "data",
-            "listeners": ",".join(f"{name}://{self.address(name)}" for name in self._ports),
+            "listeners": ",".join(f"{name}://{self.address(name)}" for name in self.ports),
             "listener.security.protocol.map": ",".join(
-                f"{name}:{'PLAINTEXT' if name == 'CONTROLLER' else name}" for name in self._ports
+                f"{name}:{'PLAINTEXT' if name == 'CONTROLLER' else name}" for name in self.ports
             ),
             "controller.quorum.voters": ",".join(voters),
         }

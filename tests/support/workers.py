@@ -1,0 +1,42 @@
+"""What pytest-xdist's workers share: one broker, and kernels that are compiled before they start.
+
+Otherwise each would compile the same kernels at once, and inside the time-outs of Kafka's tests.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tools.kafka.broker import Broker, missing_program
+
+COMPILE_KERNELS = [sys.executable, Path(__file__).parents[2] / "docker/compile_kernels.py"]
+SEARCH_PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+
+
+class SharedByWorkers:
+    """A plugin for the controller. It prepares both while the workers collect their tests."""
+
+    def __init__(self, config):
+        self._shared, self._starting = {}, []
+        pool = ThreadPoolExecutor()
+        if not missing_program():
+            folder = tempfile.TemporaryDirectory(prefix="kafka-")
+            broker = Broker(Path(folder.name), secured=True)
+            config.add_cleanup(folder.cleanup)
+            config.add_cleanup(broker.kill)
+            self._shared["broker"] = {"folder": folder.name, "ports": broker.ports}
+            self._starting.append(pool.submit(broker.start))
+        # tests/deploy/test_image.py reports a failure of this script.
+        options = {"env": os.environ | {"PATH": SEARCH_PATH}, "capture_output": True}
+        self._starting.append(pool.submit(subprocess.run, COMPILE_KERNELS, **options))
+        config.add_cleanup(pool.shutdown)
+
+    def pytest_configure_node(self, node):
+        node.workerinput |= self._shared
+
+    def pytest_xdist_node_collection_finished(self):
+        for each in self._starting:
+            each.result()
