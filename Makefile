@@ -37,7 +37,9 @@ $(BIN)/python:
 
 .venv/.base: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing ketflow into .venv"
-	$(INSTALL) .
+	$(INSTALL) . --no-compile
+	@# Bytecode, but for the libraries' own tests and plotly's classes: that would take 80 MB.
+	@$(BIN)/python -m compileall -qq -j 0 -x 'site-packages/(.*/tests|plotly)/' .venv/lib
 	@touch $@
 
 .venv/.dev .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python

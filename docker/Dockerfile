@@ -25,7 +25,7 @@ COPY services services
 # constraints.txt pins the versions.
 # hadolint ignore=DL3013
 RUN python -m venv /opt/venv \
-    && /opt/venv/bin/pip install --no-cache-dir -c constraints.txt ".[${EXTRAS}]"
+    && /opt/venv/bin/pip install --no-cache-dir -c constraints.txt ".[codecs,${EXTRAS}]"
 COPY docker/compile_kernels.py ./
 RUN NUMBA_CACHE_DIR=/opt/kernels python compile_kernels.py
 

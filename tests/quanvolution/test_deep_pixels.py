@@ -2,6 +2,8 @@
 
 import io
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -13,6 +15,7 @@ from ketflow import Quanvolution
 from ketflow.errors import InputError
 from ketflow_services.quanvolution.images import RawImage
 from ketflow_services.quanvolution.preparation import Preparation
+from tests.support.command import KETFLOW
 from tests.support.images import run_sidecar, write_folder
 
 DEEP = np.random.default_rng(0).integers(65_536, size=(5, 6, 4), dtype=np.uint16)
@@ -76,6 +79,20 @@ FILES = {
 def test_a_file_gives_its_true_pixels(name):
     content, expected = FILES[name]
     np.testing.assert_allclose(read(content, expected.shape) * 65_535, expected, atol=1.01)
+
+
+def test_without_the_codecs_extra_a_file_is_read_or_the_extra_is_named(tmp_path):
+    plain = {name: FILES[name][0] for name in ("png, gray", "tiff", "tiff, floats")}
+    plain["deflate"] = tiff(RGB, compression="zlib", predictor=True)
+    coded = {name: FILES[name][0] for name in ("png", "png, gray and alpha", "tiff, lzw")}
+    coded["predicted floats"] = tiff(RGB / np.float32(65_535), compression="zlib", predictor=True)
+    for name, content in (plain | coded).items():
+        (tmp_path / name).write_bytes(content)
+    program = f"import sys; sys.modules['imagecodecs'] = None; {KETFLOW[-1]}"
+    command = [sys.executable, "-c", program, "quanvolve", tmp_path, "--out", tmp_path / "out.npz"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 3 and result.stderr.count("'.[codecs]'") == len(coded)
+    assert {each.split("/")[1] for each in np.load(tmp_path / "out.npz")["ids"]} == set(plain)
 
 
 @pytest.mark.parametrize("black", [4095, 65_535])

@@ -9,12 +9,12 @@ import logging
 import warnings
 from typing import Any, NamedTuple
 
-import imagecodecs
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from ketflow.checks import require_extra
 from ketflow.errors import InputError
 
 MAX_PIXELS = 64_000_000
@@ -25,6 +25,9 @@ _TIFF_COLOURS: dict[int, int] = {
     tifffile.PHOTOMETRIC.MINISWHITE: 1,
     tifffile.PHOTOMETRIC.MINISBLACK: 1,
     tifffile.PHOTOMETRIC.RGB: 3,
+}
+_BUILT_IN_COMPRESSIONS = {
+    tifffile.COMPRESSION[name] for name in ("NONE", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS")
 }
 _PNG_DEPTH_AT = 24
 _SHRINK_MARGIN = 8
@@ -50,7 +53,7 @@ def decode(content: bytes, goal: tuple[int, int], max_value: float | None) -> De
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         check_size(image.height, image.width)
         if image.format == "PNG" and content[_PNG_DEPTH_AT] == 16:
-            samples = np.atleast_3d(imagecodecs.png_decode(content))
+            samples = np.atleast_3d(_deep_png(content, image))
             return _split(_upright(samples, image.getexif().get(ExifTags.Base.Orientation, 1)))
         return _shallow(image, goal)
     except InputError:
@@ -81,6 +84,15 @@ def _shallow(image: Image.Image, goal: tuple[int, int]) -> Decoded:
     return _split(np.atleast_3d(np.asarray(image)))
 
 
+def _deep_png(content: bytes, image: Image.Image) -> NDArray[Any]:
+    if image.mode == "I;16" and not image.has_transparency_data:  # which Pillow reads whole
+        return np.asarray(image)
+    require_extra("imagecodecs", "codecs", "a 16-bit PNG with colour or transparency")
+    from imagecodecs import png_decode
+
+    return png_decode(content)
+
+
 def _deep_tiff(content: bytes, max_value: float | None) -> Decoded | None:
     """None for a TIFF that Pillow reads rightly: of 8 bits or fewer, or in inks."""
     with tifffile.TiffFile(io.BytesIO(content)) as file:
@@ -95,6 +107,8 @@ def _deep_tiff(content: bytes, max_value: float | None) -> Decoded | None:
         check_size(page.tilelength, page.tilewidth)
         if page.samplesperpixel > colours + 1:
             raise InputError(f"it has {page.samplesperpixel} channels; save it as a .npy array")
+        if _needs_codecs(page):
+            require_extra("imagecodecs", "codecs", "this compression of a TIFF of over 8 bits")
         stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]
         # Channels lie either in planes, on the first axis, or on the last.
         samples = _upright(np.concatenate(stored, axis=2), page.tags.valueof("Orientation", 1))
@@ -110,6 +124,14 @@ def _deep_tiff(content: bytes, max_value: float | None) -> Decoded | None:
     if page.extrasamples == (tifffile.EXTRASAMPLE.ASSOCALPHA,):  # multiplied into the colours
         pixels = (pixels / np.where(alpha, alpha / top, 1)).clip(max=top).astype(samples.dtype)
     return Decoded(pixels, alpha / top)
+
+
+def _needs_codecs(page: tifffile.TiffPage) -> bool:
+    return (
+        page.compression not in _BUILT_IN_COMPRESSIONS
+        or page.predictor > tifffile.PREDICTOR.HORIZONTAL
+        or page.bitspersample not in (16, 32, 64)
+    )
 
 
 def _split(samples: NDArray[Any]) -> Decoded:
