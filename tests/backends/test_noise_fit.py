@@ -108,6 +108,14 @@ def test_the_state_depends_on_neither_batches_nor_predictions_nor_a_restart():
     assert parts.to_bytes() == whole.to_bytes()
 
 
+def test_the_papers_recipe_trains_for_a_device_as_it_does_natively():
+    backends = device(shots=64), make_backend(shots=64, gradient="adjoint")
+    models = [HybridQuantumClassifier.paper(backend=each, **SMALL) for each in backends]
+    for model in models:
+        model.learn_many(*stream(20))
+    assert np.array_equal(*(model.angles(ROWS) for model in models))
+
+
 def test_a_moved_model_is_fitted_at_its_next_block_though_it_trains_only_on_drift():
     model = HybridQuantumClassifier(retrain="drift", n_qubits=2)
     model.learn_many(*stream(600))

@@ -66,6 +66,8 @@ class Learner(Protocol):
     max_classes: ClassVar[int]
     trains_early: ClassVar[bool]
     """Whether the first block also trains at 2, 4, 8... rows, rather than only when full."""
+    trains_with_scatter: ClassVar[bool]
+    """Whether it gains by training with as much scatter as a noisy backend leaves."""
 
     @classmethod
     def start(cls, parameters: Parameters) -> Self: ...

@@ -297,7 +297,9 @@ class Loop:
         """What learning runs its circuits on."""
         if self._trains_on_backend:
             return self.program
-        return noise.imitated(self.simulator, rng.spawn(1)[0]) if noise else self._with_shots
+        if noise and self.state.learner.trains_with_scatter:
+            return noise.imitated(self.simulator, rng.spawn(1)[0])
+        return self._with_shots
 
     @property
     def _trains_on_backend(self) -> bool:

@@ -32,6 +32,8 @@ class PaperLearner:
     record: ClassVar[type] = SavedPaper
     max_classes: ClassVar[int] = 2
     trains_early: ClassVar[bool] = False
+    # Its loss takes the parity for a probability, and leaps where scatter pushes that to 0.
+    trains_with_scatter: ClassVar[bool] = False
 
     monitor: PaperMonitor = field(default_factory=PaperMonitor)
     selected: Columns = ()

@@ -50,6 +50,7 @@ class ReuploadingLearner:
     record: ClassVar[type] = SavedReuploading
     max_classes: ClassVar[int] = MAX_CLASSES
     trains_early: ClassVar[bool] = True
+    trains_with_scatter: ClassVar[bool] = True
 
     monitor: BlockMonitor
     replay: Replay
