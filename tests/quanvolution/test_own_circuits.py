@@ -148,7 +148,7 @@ def test_other_backends_give_the_native_features(backend, error):
 
 def test_nothing_is_spent_past_the_budget():
     backend = make_backend("native", budget=17)
-    with pytest.raises(BackendError, match="18 more circuit runs"):
+    with pytest.raises(BackendError, match="needs 18 circuit runs"):
         Quanvolution(circuits=CIRCUITS, backend=backend).transform(noise(1, 3, 3))
     assert backend.usage.circuits == 0
 
