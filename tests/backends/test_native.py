@@ -200,3 +200,12 @@ def test_a_long_drawing_is_cut_and_says_so():
     drawing = draw(Circuit(1, ROTATION.gates * 20_000, 1))
     assert drawing.count("Ry") == 500
     assert drawing.endswith("and 19,500 more")
+
+
+@pytest.mark.parametrize("n_rows", [2, 16, 37])
+def test_angles_in_column_order_give_the_same_bits(n_rows):
+    circuit = Circuit(2, (Gate("rx", (0,), 0), Gate("rxy", (0, 1), 1), Gate("ry", (1,), 2)), 3)
+    program = make_backend("native").compile(circuit, [1, 2, 3])
+    angles = np.random.default_rng(0).uniform(-9, 9, (n_rows, 3)).astype(np.float32)
+    for measure in (program.expectations, program.probabilities):
+        np.testing.assert_array_equal(measure(np.asfortranarray(angles)), measure(angles))

@@ -7,11 +7,9 @@ import numpy as np
 from ketflow.arrays import Floats, Ints
 from ketflow.backends.base import Backend, Evaluator
 from ketflow.backends.formulas import CompiledFormulas
-from ketflow.backends.native.stages import lanes_to_rows
 from ketflow.circuits.parametric import ParametricCircuit
 from ketflow.circuits.quanvolution import Angle, Filter
 from ketflow.compiled.jit import kernel
-from ketflow.compiled.simd import LANES, aligned, load_first, pointer, store
 from ketflow.quanvolution.spec import Decoding
 
 # Likeliest states often tie exactly, and each backend's rounding would pick another.
@@ -27,11 +25,10 @@ class AngleTable:
         self._terms = np.array([(angle.scale, angle.offset) for angle in angles], np.float32)
 
     def of(self, pixels: Floats) -> Floats:
-        """(patches, slots) angles for (pixels, patches) values."""
-        angles = np.empty((pixels.shape[1], len(self._terms)), np.float32)
-        lanes = np.zeros((len(self._terms) + 2 * LANES) * LANES, np.float32)
-        _fill_angles(np.ascontiguousarray(pixels), self._pixels, self._terms, lanes, angles)
-        return angles
+        """(patches, slots) angles, in column order, for (pixels, patches) values."""
+        angles = np.empty((len(self._terms), pixels.shape[1]), np.float32)
+        _fill_angles(pixels, self._pixels, self._terms, angles)
+        return angles.T
 
 
 class _AngleFormulas:
@@ -61,13 +58,13 @@ class FilterProgram:
         self._program = backend.compile(filter_.circuit, qubits)
 
     def run(self, pixels: Floats, out: Floats) -> None:
-        """Decode (pixels, patches) values into the (patches, outputs) array `out`."""
+        """Decode (pixels, patches) values into the (outputs, patches) array `out`."""
         angles = self._angles.of(pixels)
         if self._decoding == "mode":
             parts = distributions(self._program, angles, self._n_qubits)
-            out[:, 0] = np.concatenate([_ones_in_likeliest_state(part) for part in parts])
+            out[0] = np.concatenate([_ones_in_likeliest_state(part) for part in parts])
         else:
-            _share_of_ones(self._program.expectations(angles), out)
+            _share_of_ones(np.ascontiguousarray(self._program.expectations(angles).T), out)
 
 
 def distributions(program: Evaluator, angles: Floats, n_qubits: int) -> Iterator[Floats]:
@@ -84,30 +81,30 @@ def _ones_in_likeliest_state(probabilities: Floats) -> Floats:
 
 
 @kernel
-def _fill_angles(
-    values: Floats, pixels: Ints, terms: Floats, scratch: Floats, angles: Floats
-) -> None:
-    """Sixteen patches at a time: a vector for each slot, and then a row for each patch."""
-    (n_patches, n_slots), lanes = angles.shape, aligned(scratch)
-    for patch in range(0, n_patches, LANES):
-        count = min(LANES, n_patches - patch)
-        for slot in range(n_slots):
-            angle = terms[slot, 0] * load_first(values, pixels[slot, 0] * n_patches + patch, count)
-            if pixels[slot, 1] >= 0:
-                angle = angle * load_first(values, pixels[slot, 1] * n_patches + patch, count)
-            store(lanes, slot * LANES, angle + terms[slot, 1])
-        lanes_to_rows(lanes, pointer(angles, patch * n_slots), count, n_slots)
+def _fill_angles(values: Floats, pixels: Ints, terms: Floats, angles: Floats) -> None:
+    for slot in range(len(terms)):
+        scale, offset, column = terms[slot, 0], terms[slot, 1], angles[slot]
+        first, second = values[pixels[slot, 0]], values[pixels[slot, 1]]
+        if pixels[slot, 1] < 0:
+            for patch in range(len(first)):
+                column[patch] = scale * first[patch] + offset
+        else:
+            for patch in range(len(first)):
+                column[patch] = scale * first[patch] * second[patch] + offset
 
 
 @kernel
 def _share_of_ones(z: Floats, out: Floats) -> None:
     """Average P(1) = (1 - <Z>) / 2 over the qubits of each output: all of them, or one."""
-    group = z.shape[1] // out.shape[1]
+    group = len(z) // len(out)
     weight = np.float32(0.5 / group)
-    for output in range(out.shape[1]):
-        for patch in range(len(z)):
-            total = np.float32(0)
-            for qubit in range(group):
-                total += z[patch, np.uint64(output * group + qubit)]
-            share = np.float32(0.5) - weight * total
-            out[patch, output] = min(max(share, np.float32(0)), np.float32(1))
+    for output in range(len(out)):
+        totals = out[output]
+        totals[:] = 0
+        for qubit in range(group):
+            column = z[output * group + qubit]
+            for patch in range(len(totals)):
+                totals[patch] += column[patch]
+        for patch in range(len(totals)):
+            share = np.float32(0.5) - weight * totals[patch]
+            totals[patch] = min(max(share, np.float32(0)), np.float32(1))

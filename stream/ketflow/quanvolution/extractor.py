@@ -32,7 +32,7 @@ MAX_MAP_BYTES = 512 << 20
 # Sized so that each step's arrays stay in the processor's caches.
 _GROUP_BYTES = 2 << 20
 _BATCH_PATCHES = 1 << 14
-_RUN_PATCHES = 1 << 12
+_RUN_PATCHES = (1 << 12) + 16  # Columns a power of two apart would share their places in the cache.
 
 
 @dataclass
@@ -148,13 +148,14 @@ class Extractor:
         # A patch is of use only once every filter has run, so spend nothing on half a batch.
         n_filters = len(self._programs)
         check_budget(self.backend, len(keys) * n_filters, -(-len(keys) // _RUN_PATCHES) * n_filters)
-        columns = list(itertools.pairwise(itertools.accumulate(self.bank.outputs, initial=0)))
+        spans = list(itertools.pairwise(itertools.accumulate(self.bank.outputs, initial=0)))
         for start in range(0, len(keys), _RUN_PATCHES):
             codes = self._packing.unpack(keys[start : start + _RUN_PATCHES])
             pixels = self.bank.mapped(dequantize(codes, self.bank.spec.input_levels))
-            out = values[start : start + _RUN_PATCHES]
-            for program, (left, right) in zip(self._programs, columns, strict=True):
-                program.run(pixels, out[:, left:right])
+            out = np.empty((values.shape[1], codes.shape[1]), np.float32)
+            for program, (first, last) in zip(self._programs, spans, strict=True):
+                program.run(pixels, out[first:last])
+            values[start : start + _RUN_PATCHES] = out.T
         self.tally.computed += len(keys)
         self.tally.circuits += usage.circuits - before.circuits
         self.tally.shots += usage.shots - before.shots

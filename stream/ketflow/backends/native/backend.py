@@ -61,6 +61,9 @@ class _Runner:
         self.key = backend.noise_key(circuit)
 
     def measure(self, angles: Floats) -> Floats:
+        """Exact values for an array in column order come in column order, and sooner."""
+        if isinstance(angles, np.ndarray) and angles.flags.fnc and not self.backend.shots:
+            return self._measure_columns(angles)
         angles = as_matrix(angles, self.n_slots)
         self.backend.spend(len(angles))
         out = np.empty((len(angles), self.n_outputs), FLOAT32)
@@ -70,6 +73,14 @@ class _Runner:
         else:
             kernels.evaluate(self.plan, angles, out)
         return out
+
+    def _measure_columns(self, angles: Floats) -> Floats:
+        columns = as_matrix(angles.T, len(angles), self.n_slots, "transposed angles")
+        self.backend.spend(len(angles))
+        out = np.empty((self.n_outputs, len(angles)), FLOAT32)
+        scratch = np.empty(self.per_call + self.per_tile, FLOAT32)
+        kernels.evaluate_columns(self.plan, columns, out, scratch)
+        return out.T
 
     def keep(self, angles: Floats) -> tuple[Floats, Floats]:
         """The exact outputs, and scratch memory that holds every row's state."""

@@ -11,7 +11,16 @@ from ketflow.backends.native import evolution, layout, stages
 from ketflow.backends.native.plan import Plan
 from ketflow.backends.sampling import draw_counts, row_key
 from ketflow.compiled.jit import inline, kernel
-from ketflow.compiled.simd import LANES, Pointer, aligned, pointer
+from ketflow.compiled.simd import (
+    LANES,
+    Pointer,
+    aligned,
+    load,
+    load_first,
+    pointer,
+    store,
+    store_first,
+)
 
 
 @inline
@@ -44,10 +53,7 @@ def _state(plan: Pointer, tile: Pointer) -> Pointer:
 
 
 @inline
-def _fill_bins(
-    plan: Pointer, angles: Pointer, n_rows: int, columns: Pointer, tile: Pointer, cells: Pointer
-) -> None:
-    stages.rows_to_lanes(angles, n_rows, plan[layout.N_SLOTS], columns)
+def _fill_bins(plan: Pointer, columns: Pointer, tile: Pointer, cells: Pointer) -> None:
     stages.half_angles(plan, columns, cells, tile)
     evolution.evolve(plan, tile, _state(plan, tile))
     stages.measure(plan, _state(plan, tile), cells)
@@ -72,7 +78,8 @@ def forward(code: Plan, angles: Floats, out: Floats, scratch: Floats, keep: bool
     columns, cells, _, tile = _regions(plan, scratch)
     for row in range(0, n_rows, LANES):
         count = min(LANES, n_rows - row)
-        _fill_bins(plan, pointer(angles, row * n_slots), count, columns, tile, cells)
+        stages.rows_to_lanes(pointer(angles, row * n_slots), count, n_slots, columns)
+        _fill_bins(plan, columns, tile, cells)
         stages.to_columns(_of_outputs(plan), cells, columns, n_outputs)
         stages.lanes_to_rows(columns, pointer(out, row * n_outputs), count, n_outputs)
         if keep:
@@ -88,6 +95,21 @@ def evaluate(code: Plan, angles: Floats, out: Floats) -> None:
 
 
 @kernel
+def evaluate_columns(code: Plan, angles: Floats, out: Floats, scratch: Floats) -> None:
+    """`evaluate` for (slots, rows) angles and (outputs, rows) values, which need no transposing."""
+    plan, (n_slots, n_rows) = pointer(code, 0), angles.shape
+    columns, cells, _, tile = _regions(plan, scratch)
+    for row in range(0, n_rows, LANES):
+        count = min(LANES, n_rows - row)
+        for slot in range(n_slots):
+            store(columns, slot * LANES, load_first(angles, slot * n_rows + row, count))
+        _fill_bins(plan, columns, tile, cells)
+        stages.to_columns(_of_outputs(plan), cells, columns, len(out))
+        for output in range(len(out)):
+            store_first(out, output * n_rows + row, load(columns, output * LANES), count)
+
+
+@kernel
 def sample(code: Plan, angles: Floats, out: Floats, scratch: Floats, shots: int, seed: int) -> None:
     """Fill `out` with means over shots, all outputs of a row from the same shots."""
     plan = pointer(code, 0)
@@ -95,7 +117,8 @@ def sample(code: Plan, angles: Floats, out: Floats, scratch: Floats, shots: int,
     columns, cells, _, tile = _regions(plan, scratch)
     for row in range(0, n_rows, LANES):
         count = min(LANES, n_rows - row)
-        _fill_bins(plan, pointer(angles, row * n_slots), count, columns, tile, cells)
+        stages.rows_to_lanes(pointer(angles, row * n_slots), count, n_slots, columns)
+        _fill_bins(plan, columns, tile, cells)
         for lane in range(count):
             key = row_key(seed, pointer(angles, (row + lane) * n_slots), n_slots)
             draw_counts(pointer(cells, lane), LANES, plan[layout.N_BINS], shots, key)
