@@ -223,3 +223,12 @@ def test_formulas_have_values_wherever_their_ranges_say_so(seed):
     values = rng.uniform(*ranges.T, (500, len(ranges)))
     is_finite = np.isfinite(CompiledFormulas(formulas).evaluate(values)).all(axis=0)
     assert set(np.flatnonzero(~is_finite)) <= set(formulas.undefined(map(tuple, ranges)))
+
+
+@pytest.mark.parametrize("angle", [lambda mean: mean.arcsin(), lambda mean: (1 - mean) ** 0.5])
+def test_a_formula_has_a_value_at_the_very_edge_of_its_range(angle):
+    for size in range(2, 30):
+        circuit, parameters = QuantumCircuit(1), ParameterVector("x", size)
+        circuit.ry(angle(sum(parameters) / size), 0)
+        formulas = CompiledFormulas(from_qiskit(circuit, "mean").formulas)
+        assert np.isfinite(formulas.evaluate(np.ones((1, size)))).all()

@@ -19,6 +19,8 @@ MAX_STEPS = 100_000
 
 # Angles are float32, whose spacing at this size is a whole turn.
 _LARGEST = 1e8
+# Steps are float32 too, which ends not far above this.
+_LARGEST_NUMBER = 1e30
 
 T = TypeVar("T")
 Interval = tuple[float, float]
@@ -59,7 +61,9 @@ class Formulas:
         for n_known, terms in enumerate(groups, self.n_parameters):
             for value, scale, offset in terms:
                 require(0 <= value < n_known, "a formula reads a value that it does not have")
-                require(math.isfinite(scale + offset), "a formula's number is not finite")
+                require(
+                    abs(scale) + abs(offset) < _LARGEST_NUMBER, "a formula's number is too large"
+                )
 
     @classmethod
     def identity(cls, n_parameters: int) -> "Formulas":
@@ -139,11 +143,13 @@ def _interval(operation: str, *operands: Interval) -> Interval:
     (low, high), last = operands[0], operands[-1]
     has_pole = operation == "tan" and not -math.pi / 2 < low <= high < math.pi / 2
     has_root = operation == "power" and low < 0 and last[0] != last[1]
-    if has_pole or has_root or not np.isfinite(operands).all():
+    if has_pole or has_root or not np.abs(operands).max() < _LARGEST_NUMBER:
         return math.nan, math.nan
     if operation in ("sin", "cos"):
         return -1.0, 1.0
     # Each other operation is monotonic on either side of 0.
     corners = itertools.product(*((a, min(max(a, 0.0), b), b) for a, b in operands))
     results = getattr(np, operation)(*np.array(list(corners)).T)
+    if not np.abs(results).max() < _LARGEST_NUMBER:
+        return math.nan, math.nan
     return float(results.min()), float(results.max())

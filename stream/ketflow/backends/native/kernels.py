@@ -21,6 +21,7 @@ from ketflow.compiled.simd import (
     store,
     store_first,
 )
+from ketflow.compiled.tiles import lanes_to_rows, rows_to_lanes
 
 
 @inline
@@ -78,10 +79,10 @@ def forward(code: Plan, angles: Floats, out: Floats, scratch: Floats, keep: bool
     columns, cells, _, tile = _regions(plan, scratch)
     for row in range(0, n_rows, LANES):
         count = min(LANES, n_rows - row)
-        stages.rows_to_lanes(pointer(angles, row * n_slots), count, n_slots, columns)
+        rows_to_lanes(pointer(angles, row * n_slots), count, n_slots, columns)
         _fill_bins(plan, columns, tile, cells)
         stages.to_columns(_of_outputs(plan), cells, columns, n_outputs)
-        stages.lanes_to_rows(columns, pointer(out, row * n_outputs), count, n_outputs)
+        lanes_to_rows(columns, pointer(out, row * n_outputs), count, n_outputs)
         if keep:
             tile = pointer(tile, _sizes(plan)[1])
 
@@ -117,14 +118,14 @@ def sample(code: Plan, angles: Floats, out: Floats, scratch: Floats, shots: int,
     columns, cells, _, tile = _regions(plan, scratch)
     for row in range(0, n_rows, LANES):
         count = min(LANES, n_rows - row)
-        stages.rows_to_lanes(pointer(angles, row * n_slots), count, n_slots, columns)
+        rows_to_lanes(pointer(angles, row * n_slots), count, n_slots, columns)
         _fill_bins(plan, columns, tile, cells)
         for lane in range(count):
             key = row_key(seed, pointer(angles, (row + lane) * n_slots), n_slots)
             draw_counts(pointer(cells, lane), LANES, plan[layout.N_BINS], shots, key)
         stages.to_columns(_of_outputs(plan), cells, columns, n_outputs)
         stages.divide(columns, n_outputs, shots)
-        stages.lanes_to_rows(columns, pointer(out, row * n_outputs), count, n_outputs)
+        lanes_to_rows(columns, pointer(out, row * n_outputs), count, n_outputs)
 
 
 @kernel
@@ -135,10 +136,10 @@ def backward(code: Plan, slopes: Floats, out: Floats, scratch: Floats) -> None:
     columns, cells, adjoint, tile = _regions(plan, scratch)
     for row in range(0, n_rows, LANES):
         count = min(LANES, n_rows - row)
-        stages.rows_to_lanes(pointer(slopes, row * n_outputs), count, n_outputs, columns)
+        rows_to_lanes(pointer(slopes, row * n_outputs), count, n_outputs, columns)
         stages.to_cells(_of_outputs(plan), columns, cells, plan[layout.N_BINS])
         stages.start_adjoint(plan, _state(plan, tile), cells, adjoint)
         evolution.unwind(plan, tile, _state(plan, tile), adjoint, cells)
         stages.to_columns(pointer(plan, plan[layout.OF_SLOTS]), cells, columns, n_slots)
-        stages.lanes_to_rows(columns, pointer(out, row * n_slots), count, n_slots)
+        lanes_to_rows(columns, pointer(out, row * n_slots), count, n_slots)
         tile = pointer(tile, _sizes(plan)[1])
