@@ -87,12 +87,14 @@ def test_a_fenced_writer_cannot_start_another_transaction(cluster, topic):
     assert read_all(cluster, topic) == []
 
 
-@pytest.mark.parametrize("size", [5_000, 2_000_000], ids=["by the broker", "by the client"])
-def test_a_refused_record_fails_its_transaction(cluster, application_id, size):
+@pytest.mark.parametrize(
+    "sizes", [[5_000], [2_000_000], [100] * 100], ids=["by the broker", "by the client", "a batch"]
+)
+def test_a_refused_record_fails_its_transaction(cluster, application_id, sizes):
     topic = application_id
     ensure_topic(cluster, topic, config={"max.message.bytes": "2000"})
     with closing(cluster.producer(topic)) as producer, pytest.raises(FatalError, match=topic):
-        commit(producer, {topic: [(None, os.urandom(size), ())]})
+        commit(producer, {topic: [(None, os.urandom(size), ()) for size in sizes]})
     cluster.producer(topic).close()
     assert read_all(cluster, topic) == []
 

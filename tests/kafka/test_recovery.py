@@ -11,7 +11,7 @@ from ketflow import HybridQuantumClassifier
 from ketflow.errors import BackendError, InputError
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.kafka.port import FatalError, RetriableError
-from ketflow_services.serve import journal, learner
+from ketflow_services.serve import committer, journal
 from tests.support.service import assert_as_undisturbed, serve_all, undisturbed
 from tools.kafka.harness import drifting_events, wait_until
 
@@ -51,7 +51,7 @@ def test_the_order_across_partitions_is_replayed(app, crashing, monkeypatch):
     ("took_effect", "error"), [(False, RetriableError), (True, BrokenPipeError)]
 )
 def test_a_commit_whose_outcome_is_unknown(app, monkeypatch, took_effect, error):
-    commit, failed = learner.commit, []
+    commit, failed = committer.commit, []
 
     def fail_once(producer, outputs, *rest):
         if failed or not outputs.get(app.names.predictions):
@@ -62,11 +62,33 @@ def test_a_commit_whose_outcome_is_unknown(app, monkeypatch, took_effect, error)
         commit(producer, outputs, *rest)
         raise error("the connection broke")
 
-    monkeypatch.setattr(learner, "commit", fail_once)
+    monkeypatch.setattr(committer, "commit", fail_once)
     app.send(EVENTS)
     app.serve().wait_for("active")
     assert_as_undisturbed(app, EVENTS)
     assert failed
+
+
+def test_a_batch_that_was_processed_during_a_failing_commit_is_not_committed(app, monkeypatch):
+    commit, process, batches, overtaken = committer.commit, Pipeline.process, [], []
+
+    def counted(self, records):
+        batches.append(process(self, records))
+        return batches[-1]
+
+    def lose_the_first(producer, outputs, *rest):
+        """The producer stays usable, so nothing else would stop the next transaction."""
+        if overtaken or not outputs.get(app.names.predictions):
+            return commit(producer, outputs, *rest)
+        overtaken.append(wait_until(lambda: len(batches) > 1, "the next batch", 20))
+        raise RetriableError("the connection broke")
+
+    monkeypatch.setattr(Pipeline, "process", counted)
+    monkeypatch.setattr(committer, "commit", lose_the_first)
+    app.send(EVENTS)
+    app.serve()
+    assert_as_undisturbed(app, EVENTS)
+    assert overtaken
 
 
 def test_a_backend_that_fails_while_predicting_loses_nothing(default_app, monkeypatch):

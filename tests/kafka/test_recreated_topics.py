@@ -42,11 +42,12 @@ def test_the_input_topic_between_two_batches(app, monkeypatch):
     app.send(EVENTS[:200])
     take, taken = Batcher.take, []
 
-    def recreate_after_200(self):
+    def recreate_after_200(self, committer):
+        committer.wait()
         if len(taken) == 200:
             taken.append(None)
             recreate(app, app.names.events, EVENTS[200:])
-        records, moved = take(self)
+        records, moved = take(self, committer)
         taken.extend(records)
         return records, moved
 

@@ -34,7 +34,7 @@ def pipeline(service):
     pipeline = Pipeline(SETTINGS)
     pipeline.process(as_records(labelled_events(200)))
     service[1].withdraw()
-    service[1].offer(pipeline.model)
+    service[1].offer(pipeline.model.serving_copy())
     return pipeline
 
 
@@ -56,7 +56,7 @@ def test_an_answer_is_that_of_a_whole_model_and_the_last_one_arrives(service, pi
         for seed in range(60):
             pipeline.process(as_records(labelled_events(130, seed, swap_at=seed % 2 * 130)))
             expected.append(expected_of(pipeline))
-            predictor.offer(pipeline.model)
+            predictor.offer(pipeline.model.serving_copy())
 
     (thread := threading.Thread(target=train)).start()
     answers = []

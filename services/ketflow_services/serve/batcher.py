@@ -1,4 +1,4 @@
-"""Gathers input into batches that close when they are full or after a short wait."""
+"""Gathers input into batches that close when they are full, or when no more is at hand."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -14,6 +14,7 @@ from ketflow_services.kafka.port import (
     TopicIds,
 )
 from ketflow_services.kafka.topics import topic_ids
+from ketflow_services.serve.committer import Committer
 from ketflow_services.serve.context import Every, ServiceContext
 from ketflow_services.serve.merge import MergedConsumer
 from ketflow_services.serve.positions import is_recreated, starting_positions
@@ -22,6 +23,7 @@ from ketflow_services.serve.schema_source import fetch_schemas
 MAX_BATCH_BYTES = 8 << 20
 _POLL_RECORDS = 1000
 _SMALLEST_LIMIT = 100
+_IDLE_SECONDS, _BUSY_POLL_SECONDS = 0.1, 0.001
 # Under a backlog nobody is waiting for a prompt answer, and more commits only slow the catch-up.
 # With a busy machine a batch can take twice its usual time, which must stay under 0.2 s.
 _SHORTEST_BUSY_SECONDS = 0.07
@@ -43,6 +45,8 @@ class Batcher:
         """Past everything that `take` has returned."""
         self.has_new_schemas = False
         """Whether the last batch that was processed has brought any."""
+        self.interval = context.settings.commit_interval
+        """Between batches that are not full."""
         self._context, self._topic_ids = context, topic_ids
         self._limit, self._most = _SMALLEST_LIMIT, context.settings.batch_size
         self._closed_at = time.monotonic()
@@ -52,11 +56,11 @@ class Batcher:
         self._consumer = MergedConsumer(context.cluster, self.positions)
         self._note_lag(ends)
 
-    def take(self) -> tuple[list[ConsumerRecord], Positions]:
+    def take(self, committer: Committer) -> tuple[list[ConsumerRecord], Positions]:
         """The next batch, which may be empty, and the positions that it has moved."""
         self._context.heartbeat()
         self._resize()
-        records = self._gather()
+        records = self._gather(committer)
         last = {(record.topic, record.partition): record.offset for record in records}
         moved = {Partition(*place): offset + 1 for place, offset in last.items()}
         self.positions |= moved
@@ -89,25 +93,30 @@ class Batcher:
         settings = self._context.settings
         if self._n_taken == self._limit:
             seconds = self._seconds + time.thread_time() - self._processed_at
-            scale = max(settings.commit_interval, _SHORTEST_BUSY_SECONDS) / max(seconds, 1e-6)
-            wanted = int(self._limit * min(max(scale, 0.7), 1.5))
+            scale = max(self.interval, _SHORTEST_BUSY_SECONDS) / max(seconds, 1e-6)
+            wanted = int(self._limit * min(max(scale, 0.7), 3))
         else:  # The next backlog may cost far more for each record than the last one did.
             wanted = max(self._limit * 9 // 10, min(2 * self._n_taken, self._limit))
         self._limit = min(max(wanted, _SMALLEST_LIMIT), settings.batch_size, self._most)
 
-    def _gather(self) -> list[ConsumerRecord]:
-        started = time.monotonic()
-        deadline = self._closed_at + self._context.settings.commit_interval
-        records: list[ConsumerRecord] = []
-        size = 0
+    def _gather(self, committer: Committer) -> list[ConsumerRecord]:
+        """A batch that is not full stays open during the last one's commit, which it must await."""
+        idle_until = time.monotonic() + _IDLE_SECONDS
+        while not (records := self._consumer.poll(1, _IDLE_SECONDS)):
+            if time.monotonic() >= idle_until:
+                self._n_taken = 0
+                return []
+        started, size = time.monotonic(), _size_of(records)
         while len(records) < self._limit and size < MAX_BATCH_BYTES:
             # The first few records show how many more will fit.
-            fitting = (MAX_BATCH_BYTES - size) * len(records) // size + 1 if size else 8
-            wanted = min(self._limit - len(records), fitting, _POLL_RECORDS)
-            left = deadline - time.monotonic()
+            fitting = (MAX_BATCH_BYTES - size) * len(records) // (size + 1) + 1
+            wanted = min(self._limit - len(records), fitting, 8 * len(records), _POLL_RECORDS)
+            left = self._closed_at + self.interval - time.monotonic()
+            if committer.is_busy:
+                left = max(left, _BUSY_POLL_SECONDS)
             polled = self._consumer.poll(wanted, min(max(left, 0), 0.5))
             records += polled
-            size += sum([len(r.value or b"") + envelope_bytes(r.key, r.headers) for r in polled])
+            size += _size_of(polled)
             if len(polled) < wanted and (left <= 0 or self._context.stop.is_set()):
                 break
         self._closed_at = time.monotonic()
@@ -139,3 +148,8 @@ class Batcher:
         """Transaction markers take offsets, and would otherwise count as lag, or as a gap."""
         ahead = {partition: self._consumer.position(partition) for partition in self.positions}
         return {each: offset for each, offset in ahead.items() if offset > self.positions[each]}
+
+
+def _size_of(records: Sequence[ConsumerRecord]) -> int:
+    size = sum([len(r.value) for r in records if r.value])
+    return size + sum([envelope_bytes(r.key, r.headers) for r in records if r.key or r.headers])

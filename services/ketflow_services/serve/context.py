@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -85,7 +85,7 @@ class ServiceContext:
     def offer(self, model: HybridQuantumClassifier) -> None:
         """Let /predict answer with this model as it is now, which must be as it was committed."""
         if self.predictor:
-            self.predictor.offer(model)
+            self.predictor.offer(model.serving_copy())
 
     def enter(self, state: InstanceState) -> None:
         if self.predictor and state == "standby":
@@ -138,8 +138,26 @@ class ServiceContext:
         finally:
             self.is_computing = False
 
-    def report(self, records: Sequence[ConsumerRecord], batch: BatchResult) -> None:
-        """Count and log a batch that has been committed."""
+    def reporter(
+        self,
+        records: Sequence[ConsumerRecord],
+        batch: BatchResult,
+        model: HybridQuantumClassifier | None,
+    ) -> Callable[[], None]:
+        """To be called once the batch is committed. /predict then gets the model as it is now."""
+        if not records:
+            return lambda: None
+        copy = model.serving_copy() if model and self.predictor else None
+        return partial(self._report, records, batch, copy)
+
+    def _report(
+        self,
+        records: Sequence[ConsumerRecord],
+        batch: BatchResult,
+        serving_copy: HybridQuantumClassifier | None,
+    ) -> None:
+        if serving_copy and self.predictor:
+            self.predictor.offer(serving_copy)
         self.telemetry.record(batch)
         written = np.array([records[i].timestamp for i in batch.predictions.sources], float)
         self.telemetry.observe_latency(time.time() - written[written > 0] / 1000)

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -12,11 +12,11 @@ from ketflow.errors import FormatError, InputError
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.kafka.port import ConsumerRecord, Message, Positions, Producer, RetriableError
 from ketflow_services.kafka.topics import cleanup_policy, partitions_of, topic_ids
-from ketflow_services.kafka.transaction import commit
 from ketflow_services.logs import fields
 from ketflow_services.saved.checkpoint import CHECKPOINT, SavedCheckpoint, SavedEngine
 from ketflow_services.serve.batcher import Batcher
 from ketflow_services.serve.changelog import Changelog
+from ketflow_services.serve.committer import Committer
 from ketflow_services.serve.context import Every, RoleConflict, ServiceContext
 from ketflow_services.serve.control import ControlTopic
 from ketflow_services.serve.election import Election
@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 _MAX_JOURNAL_BYTES = 64 << 20
 _MAX_JOURNAL_ENTRIES = 20_000
 _PUBLISH_SECONDS = 1.0
+# Where every transaction holds a snapshot, more of them would flood the state topic.
+_SHORTEST_SNAPSHOT_SECONDS = 0.05
 _TOPIC_CHECK_SECONDS = 10
 
 
@@ -82,11 +84,11 @@ def _lead(context: ServiceContext, election: Election, copy: LocalCopy) -> None:
 
 
 class _Leader:
-    """The active instance. Each public method ends with memory and Kafka in agreement."""
+    """The active instance. Only `step` leaves a transaction running when it returns."""
 
     def __init__(self, context: ServiceContext, producer: Producer, copy: LocalCopy) -> None:
         cluster, names = context.cluster, context.names
-        self._context, self._producer = context, producer
+        self._context = context
         self._own_ids = topic_ids(cluster, [names.state, names.pending])
         self._state = state = restore(context, copy)
         self._changelog = Changelog(cluster, names.pending, copy)
@@ -96,18 +98,23 @@ class _Leader:
         self._unpublished = False
         self._answers = context.settings.role == "all"
         group = names.answering_group if self._answers else names.learner
-        self._group_metadata = cluster.group_metadata(group)
         self._topics = [*filter(None, (names.events, names.labels, state.inputs.predictions))]
-        self._compacted = any("compact" in cleanup_policy(cluster, each) for each in self._topics)
+        compacted = any("compact" in cleanup_policy(cluster, each) for each in self._topics)
+        # Jobs on another backend may cost time or money, and a device never repeats a result.
+        self._replays = context.settings.backend == "native" and not compacted
+        self._committer = Committer(producer, cluster.group_metadata(group))
         partitions = partitions_of(cluster, *self._topics)
         self._batcher = Batcher(context, partitions, state.positions, state.topic_ids)
+        if not self._replays:
+            self._batcher.interval = max(self._batcher.interval, _SHORTEST_SNAPSHOT_SECONDS)
 
     def step(self) -> None:
         """Take a batch, process it, and commit it with what a restore needs to get here again."""
-        records, moved = self._batcher.take()
+        records, moved = self._batcher.take(self._committer)
         batch = self._batcher.process(self._state.pipeline, records)
         names = self._context.names
         outputs = outputs_of(batch, records, self._context, answered=self._state.answered)
+        self._committer.wait()
         pages = self._journal.append(records, moved) if moved else []
         self._unpublished |= bool(batch.counts["truth", "learned"])
         if self._snapshot_due(records, batch):
@@ -118,14 +125,13 @@ class _Leader:
             # Scorers follow a learner closely. Role `all` publishes only with its snapshots.
             if not self._answers and time.monotonic() - self._published_at >= _PUBLISH_SECONDS:
                 outputs |= self._publication()
+        report = self._context.reporter(records, batch, self._state.pipeline.model)
         if any(outputs.values()):
-            self._commit(outputs, moved)
-        if records:
-            self._context.offer(self._state.pipeline.model)
-            self._context.report(records, batch)
+            self._commit(outputs, moved, report)
 
     def apply(self, control: ControlTopic) -> None:
         """Adopt the settings and the operator's requests. No journal can replay that."""
+        self._committer.wait()
         context, pipeline = self._context, self._state.pipeline
         frozen = context.settings.freeze or control.frozen
         if frozen != pipeline.frozen:
@@ -147,6 +153,7 @@ class _Leader:
 
     def finish(self) -> None:
         """Leave a snapshot, so that the successor has nothing to replay."""
+        self._committer.wait()
         if self._journal.entries or self._unpublished:
             self._commit(self._snapshot(), {})
 
@@ -160,16 +167,22 @@ class _Leader:
         return len(partitions) > len(self._batcher.positions)
 
     def close(self) -> None:
+        self._committer.close()
         self._batcher.close()
 
-    def _commit(self, outputs: Outputs, moved: Positions) -> None:
+    def _commit(
+        self, outputs: Outputs, moved: Positions, then: Callable[[], None] = lambda: None
+    ) -> None:
         # Offsets never go back behind what scorers have answered.
         offsets = {each: max(at, self._state.answered.get(each, 0)) for each, at in moved.items()}
         if self._answers:
             ids, version = self._state.topic_ids, self._state.pipeline.model.version
             outputs[self._context.names.progress] = progress_messages(offsets, ids, version)
-        commit(self._producer, outputs, offsets, self._group_metadata)
-        self._changelog.apply()
+        self._committer.start(outputs, offsets, then)
+        # The store is of no use until its disk has the segment, and a snapshot takes much memory.
+        if outputs[self._context.names.pending] or not self._journal.entries:
+            self._committer.wait()
+            self._changelog.apply()
 
     def _store_changes(self) -> tuple[list[Message], list[Message]]:
         """Records for the changelog and for the journal. A replay makes changes that are few."""
@@ -207,11 +220,9 @@ class _Leader:
         )
 
     def _can_replay(self, batch: BatchResult) -> bool:
-        """Jobs on another backend may cost time or money, and a device never repeats a result."""
         if self._batcher.has_new_schemas:  # A replay has only those of its snapshot.
             return False
-        native = self._context.settings.backend == "native"
-        return native and not self._compacted and not any(t.failure for t in batch.trainings)
+        return self._replays and not any(t.failure for t in batch.trainings)
 
     def _snapshot(self) -> Outputs:
         state, settings = self._state, self._context.settings

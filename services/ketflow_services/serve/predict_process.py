@@ -62,10 +62,10 @@ class PredictProcess:
         self._exchange(NO_MODEL)
         self._thread.start()
 
-    def offer(self, model: HybridQuantumClassifier) -> None:
-        """Call this from the thread that trains. The first model answers as soon as it returns."""
+    def offer(self, serving_copy: HybridQuantumClassifier) -> None:
+        """The first model answers as soon as it returns."""
         is_answering = self._model and self._model.classes
-        self._model, self._is_standby = model.serving_copy(), False
+        self._model, self._is_standby = serving_copy, False
         if is_answering:
             self._changed.set()
         else:

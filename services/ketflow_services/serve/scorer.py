@@ -1,6 +1,7 @@
 """Role `scorer`: any number of instances share the events, and follow the published model."""
 
 import logging
+from collections.abc import Callable
 from contextlib import closing
 
 from ketflow_services.classifier.models import model_from_bytes
@@ -8,9 +9,9 @@ from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.kafka.compacted import CompactedTopic, read_blob
 from ketflow_services.kafka.port import RetriableError
 from ketflow_services.kafka.topics import topic_ids
-from ketflow_services.kafka.transaction import commit
 from ketflow_services.logs import fields
 from ketflow_services.serve.batcher import Batcher
+from ketflow_services.serve.committer import Committer
 from ketflow_services.serve.context import Every, RoleConflict, ServiceContext
 from ketflow_services.serve.membership import Assignment, Membership, client_id
 from ketflow_services.serve.outputs import Outputs, outputs_of
@@ -73,31 +74,37 @@ class _Scorer:
         context.telemetry.watch(self._pipeline)
         with (
             closing(cluster.producer(self.transactional_id)) as producer,
+            closing(Committer(producer, assignment.group_metadata)) as committer,
             closing(Batcher(context, assignment.partitions, progress, ids)) as batcher,
         ):
             if batcher.positions != progress:  # A gap that has been accepted must stay so.
                 outputs: Outputs = {names.progress: progress_messages(batcher.positions, ids)}
-                commit(producer, outputs, batcher.positions, assignment.group_metadata)
+                committer.start(outputs, batcher.positions)
+                committer.wait()
             log.info("assigned", extra=fields(partitions=sorted(map(str, assignment.partitions))))
             context.enter("active")
             while membership.assignment is assignment and not context.stop.is_set():
-                records, moved = batcher.take()
+                records, moved = batcher.take(committer)
                 if self._model_check.due():
                     self._models.refresh()
-                    self._load_model()
+                    self._load_model(committer.wait)
                 if moved:
                     batch = batcher.process(self._pipeline, records)
                     outputs = outputs_of(batch, records, context, name_sources=True)
                     outputs[names.progress] = progress_messages(moved, ids)
-                    commit(producer, outputs, moved, assignment.group_metadata)
-                    if self._pipeline.model.flag_share:  # Its bar has moved.
-                        context.offer(self._pipeline.model)
-                    context.report(records, batch)
+                    model = self._pipeline.model  # It changes only by a share's bar.
+                    report = context.reporter(records, batch, model if model.flag_share else None)
+                    committer.start(outputs, moved, report)
+                else:
+                    committer.wait()
+            committer.wait()
 
-    def _load_model(self) -> None:
+    def _load_model(self, before: Callable[[], None] = lambda: None) -> None:
+        """`before` a new model is offered, the last batch must have offered the old one."""
         values, topic = self._models.values, self._models.topic
         manifest = values.get(MODEL_BLOB.encode())
         if manifest != self._manifest and (data := read_blob(MODEL_BLOB, values, topic)):
+            before()
             self._manifest = manifest
             model = model_from_bytes(data, self._context.settings)
             if self._pipeline.counts:  # It ranks its own events, once it has had any.

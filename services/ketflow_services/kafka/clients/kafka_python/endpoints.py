@@ -1,5 +1,8 @@
 """The consumer, the producer and the group member on kafka-python."""
 
+import random
+import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -8,6 +11,7 @@ import kafka
 from kafka import errors
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.coordinator.assignors.range import RangePartitionAssignor
+from kafka.partitioner import murmur2
 
 from ketflow_services.kafka.clients import failures
 from ketflow_services.kafka.clients.kafka_python import record_batch
@@ -59,6 +63,8 @@ class PythonProducer:
             "linger_ms": 100,
         }
         self._producer = factory.make(kafka.KafkaProducer, config)
+        # The client would split a batch that is too large, and then never hear of its records.
+        self._producer._sender._can_split = lambda *_: False
         if transactional_id:
             try:
                 factory.call(self._producer.init_transactions)
@@ -71,16 +77,28 @@ class PythonProducer:
             self._producer.begin_transaction()
 
     def send(self, topic: str, messages: Iterable[Message]) -> None:
-        send = self._producer.send
         with self._delivering(topic):
+            n_partitions = len(self._producer.partitions_for(topic))
             # Hashing keys in Python is slow, and one partition needs none.
-            partition = 0 if len(self._producer.partitions_for(topic)) == 1 else None
-            futures = [
-                # This client cannot write a null header value.
-                send(topic, value, key, [(k, v or b"") for k, v in headers], partition)
-                for key, value, headers in messages
-            ]
-        self._deliveries.append((topic, futures))
+            by_partition = _spread(messages, n_partitions) if n_partitions > 1 else {0: messages}
+            for partition, own in by_partition.items():
+                self._deliveries.append((topic, list(self._append(topic, partition, own))))
+
+    def _append(self, topic: str, partition: int, messages: Iterable[Message]) -> Iterator[Any]:
+        """A future for each batch that is begun. Its other records share its fate.
+
+        They go straight into it: the client's checks and future cost three times their encoding.
+        """
+        place, accumulator = kafka.TopicPartition(topic, partition), self._producer._accumulator
+        unsent, lock = accumulator._batches[place], accumulator._tp_lock(place)
+        now = time.time_ns() // 1_000_000
+        for key, value, given in messages:
+            # This client cannot write a null header value.
+            headers = [(name, content or b"") for name, content in given] if given else []
+            with lock:
+                if unsent and unsent[-1].records.append(now, key, value, headers):
+                    continue
+            yield self._producer.send(topic, value, key, headers, partition, now)
 
     def flush(self) -> None:
         with self._factory.port_errors():
@@ -154,3 +172,12 @@ class PythonMember(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
     def close(self) -> None:
         with suppress(errors.KafkaError):
             self._consumer.close(autocommit=False, timeout_ms=2000)
+
+
+def _spread(messages: Iterable[Message], n_partitions: int) -> dict[int, list[Message]]:
+    """By partition, as Java's client would place their keys."""
+    by_partition = defaultdict(list)
+    for message in messages:
+        hashed = random.getrandbits(31) if message[0] is None else murmur2(message[0]) & 0x7FFFFFFF
+        by_partition[hashed % n_partitions].append(message)
+    return by_partition
