@@ -6,6 +6,7 @@ from itertools import accumulate
 from operator import itemgetter
 
 import msgspec
+from msgspec.structs import astuple
 
 from ketflow.data.values import Label
 from ketflow_services.classifier.batch import EventBatch
@@ -15,8 +16,9 @@ from ketflow_services.classifier.results import BatchResult
 from ketflow_services.classifier.stores import RecentValues
 from ketflow_services.classifier.waiting import WaitingEvents
 from ketflow_services.saved.snapshot import SavedPairing
-from ketflow_services.scoring.classes import score_key, score_keys
-from ketflow_services.scoring.pairs import Pairs, PairsBuilder
+from ketflow_services.scoring.classes import score_keys
+from ketflow_services.scoring.pairs import Pairs, matrix_of
+from ketflow_services.scoring.scores import Scored
 from ketflow_services.store.buffered import Store
 
 
@@ -27,6 +29,9 @@ class _Truth(msgspec.Struct, array_like=True, gc=False):
     position: int
     stands_for: int
 
+
+_Pair = tuple[bytes, _Truth, int]
+"""A prediction as it was emitted, its label, and the source of whichever came last."""
 
 _decode_truth = msgspec.json.Decoder(_Truth).decode
 
@@ -46,18 +51,18 @@ class Pairing:
     def score_own(self, batch: EventBatch, result: BatchResult) -> None:
         """Against this pipeline's predictions."""
         predictions, first = result.predictions, batch.first_position
-        truths, baselines = score_keys(batch.labels), score_keys(batch.baselines)
         for _, origin in batch.dropped:
             self._take(origin)
         if not batch.waited:
+            truths = score_keys(batch.labels)
             scored, n_rows = predictions.against(truths), len(truths)
-            scored.baselines = baselines
+            scored.baselines = score_keys(batch.baselines)
             places = range(first, first + n_rows), [1] * n_rows, batch.sources
             classes = score_keys(predictions.classes)
             result.pairs = Pairs(scored, *places, classes, predictions.probabilities).having(truths)
         if not (batch.started or batch.waited):
             return
-        messages, pairs = predictions.to_keep(), PairsBuilder()
+        messages, pairs = predictions.to_keep(), list[_Pair]()
         rows = list(accumulate(batch.is_event, initial=0))
         for number, key in self._waiting.unpredicted.items():
             self._waiting.table.attach(key, messages[rows[batch.started[number]]])
@@ -71,10 +76,10 @@ class Pairing:
             else:
                 message = waited.prediction or self._take(waited.origin)
             if message:
-                _score(message, truth, batch.sources[at], pairs)
+                pairs.append((message, truth, batch.sources[at]))
             else:
                 result.counts["truth", "unscored"] += 1
-        result.pairs = pairs.finish()
+        result.pairs = _scored(pairs)
 
     def score_scorers(self, batch: EventBatch, result: BatchResult) -> None:
         """Against the scorers' predictions, which name their event's partition and offset."""
@@ -82,19 +87,19 @@ class Pairing:
         started = ((batch.sources[at], "", at) for at in batch.started.values())
         dropped = ((source, origin, None) for source, origin in batch.dropped)
         steps = merge(result.scorer_messages, labels, started, dropped, key=itemgetter(0))
-        pairs = PairsBuilder()
+        pairs: list[_Pair] = []
         for source, origin, step in steps:
             if isinstance(step, bytes):
                 if truth := self._truth_for(origin, step):
-                    _score(step, truth, source, pairs)
+                    pairs.append((step, truth, source))
             elif isinstance(step, tuple):
                 if message := self._prediction_for(batch, step[0], step[1], result):
-                    _score(message, step[1], source, pairs)
+                    pairs.append((message, step[1], source))
             elif step is None:
                 self._take(origin)
             else:
                 self.expect(source_of(batch.record_of(source)))
-        result.pairs = pairs.finish()
+        result.pairs = _scored(pairs)
 
     def expect(self, origin: str) -> None:
         """Make a place for the prediction of an event that has begun to wait."""
@@ -143,17 +148,24 @@ def _key(origin: str) -> bytes:
 
 def _truths(batch: EventBatch) -> Iterator[tuple[int, _Truth]]:
     """Each label after its entry."""
-    position = batch.first_position
-    for at, label in enumerate(batch.labels):
-        waited = batch.waited.get(at)
+    position, waited_at = batch.first_position, batch.waited.get
+    baselines = score_keys(batch.baselines)
+    for at, label in enumerate(score_keys(batch.labels)):
+        if waited := waited_at(at):
+            yield at, _Truth(label, baselines[at], waited.position, waited.stands_for)
+            continue
         if label is not None:
-            place = (waited.position, waited.stands_for) if waited else (position, 1)
-            yield at, _Truth(score_key(label), score_key(batch.baselines[at]), *place)
-        position += waited is None
+            yield at, _Truth(label, baselines[at], position, 1)
+        position += 1
 
 
-def _score(message: bytes, truth: _Truth, source: int, pairs: PairsBuilder) -> None:
-    emitted = decode_prediction(message)
-    labels = truth.label, score_key(emitted.prediction), truth.baseline
-    shares = emitted.probabilities
-    pairs.add(labels, tuple(shares), shares.values(), (truth.position, truth.stands_for, source))
+def _scored(pairs: list[_Pair]) -> Pairs:
+    if not pairs:
+        return Pairs()
+    messages, truths, sources = zip(*pairs, strict=True)
+    labels, baselines, positions, weights = map(list, zip(*map(astuple, truths), strict=True))
+    emitted = list(map(decode_prediction, messages))
+    classes, shares = matrix_of([each.probabilities for each in emitted])
+    scored = Scored.of(labels, classes, shares, score_keys([each.prediction for each in emitted]))
+    scored.baselines = baselines
+    return Pairs(scored, positions, weights, sources, classes, shares)

@@ -1,6 +1,7 @@
 """The labels of the latest events, in the order of those events."""
 
 from collections import Counter
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -36,9 +37,11 @@ class LabelRows(NamedTuple):
 
     def commonest(self) -> list[tuple[Label, float]]:
         """The two classes with most rows, each with its share of the weight, the larger first."""
-        truths, total = self.labels[:, 0], self.weights.sum()
-        labels = [label for label, _ in Counter(truths.tolist()).most_common(2)]
-        shares = [(label, float(self.weights @ (truths == label) / total)) for label in labels]
+        truths, weights = self.labels[:, 0], self.weights
+        counts = Counter(truths.tolist()).most_common(2)
+        if (weights == weights[:1]).all():
+            return [(label, count / len(truths)) for label, count in counts]
+        shares = [(each, float(weights @ (truths == each) / weights.sum())) for each, _ in counts]
         return sorted(shares, key=lambda each: -each[1])
 
     def count_to(self, position: int) -> int:
@@ -121,7 +124,8 @@ class LatestLabels:
 
 def rows_of(pairs: Pairs) -> LabelRows:
     scored = pairs.scored
-    labels = np.array([scored.truths, scored.predicted, scored.baselines], object).T
+    cells = chain(scored.truths, scored.predicted, scored.baselines)
+    labels = np.fromiter(cells, object, 3 * len(pairs)).reshape(3, -1).T
     return _rows(pairs.positions, pairs.weights, scored.probabilities, labels)
 
 

@@ -1,7 +1,7 @@
 """Labels beside the predictions that were emitted for their events."""
 
-from array import array
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ketflow.arrays import Doubles
 from ketflow.data.values import Label
-from ketflow_services.scoring.classes import score_key
+from ketflow_services.scoring.classes import score_keys
 from ketflow_services.scoring.scores import Scored
 
 _NO_PROBABILITIES = np.empty((0, 0))
@@ -73,46 +73,16 @@ class Pairs:
         return cls(whole, positions, weights, [0] * len(positions), classes, shares)
 
 
-class PairsBuilder:
-    """For pairs that come one at a time, from models that may have had different classes."""
-
-    def __init__(self) -> None:
-        self._scored = Scored()
-        self._places: list[tuple[int, int, int]] = []
-        self._blocks: dict[tuple[Label, ...], tuple[list[int], array[float]]] = {}
-
-    def add(
-        self,
-        labels: tuple[Label | None, Label | None, Label | None],
-        classes: tuple[Label, ...],
-        probabilities: Iterable[float],
-        place: tuple[int, int, int],
-    ) -> None:
-        """`labels` are the truth, the prediction and the baseline's.
-
-        `place` is the position, the weight and the source. `classes` may have any spelling.
-        """
-        if (block := self._blocks.get(classes)) is None:
-            block = self._blocks[classes] = [], array("d")
-        block[0].append(len(self._places))
-        block[1].extend(probabilities)
-        self._scored.truths.append(labels[0])
-        self._scored.predicted.append(labels[1])
-        self._scored.baselines.append(labels[2])
-        self._places.append(place)
-
-    def finish(self) -> Pairs:
-        if not (n_rows := len(self._places)):
-            return Pairs()
-        blocks = [
-            (rows, list(map(score_key, classes)), np.reshape(shares, (len(rows), len(classes))))
-            for classes, (rows, shares) in self._blocks.items()
-        ]
-        classes, shares = _one_matrix(blocks, n_rows)
-        scored = Scored.of(self._scored.truths, classes, shares, self._scored.predicted)
-        scored.baselines = self._scored.baselines
-        positions, weights, sources = zip(*self._places, strict=True)
-        return Pairs(scored, positions, weights, sources, classes, shares)
+def matrix_of(shares: Sequence[Mapping[str, float]]) -> tuple[list[Label | None], Doubles]:
+    """The classes and their columns, from models that may have had different classes."""
+    rows_by_names = defaultdict(list)
+    for row, names in enumerate(map(tuple, shares)):
+        rows_by_names[names].append(row)
+    blocks = []
+    for names, rows in rows_by_names.items():
+        cells = np.fromiter(chain.from_iterable([shares[row].values() for row in rows]), float)
+        blocks.append((rows, score_keys(names), cells.reshape(len(rows), len(names))))
+    return _one_matrix(blocks, len(shares))
 
 
 def _one_matrix(

@@ -44,7 +44,14 @@ def outputs_of(
         pairs = [pair for pair in pairs if not is_answered(pair[0])]
     topic = limits[names.predictions]
     as_output = context.as_output or bytes
-    predictions = [_answer(record, value, topic, as_output) for record, value in pairs]
+    # Most need no more than their event's key.
+    room = -1 if context.as_output or topic.needs_key else min(topic.max_bytes, _MAX_COPIED_BYTES)
+    predictions = [
+        _answer(record, value, topic, as_output)
+        if record.headers or len(record.key or b"") + len(value) > room
+        else (record.key, value, ())
+        for record, value in pairs
+    ]
     if name_sources:
         predictions = [
             (key, value, [*headers, (SOURCE_HEADER, source_of(record).encode())])

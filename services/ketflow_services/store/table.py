@@ -48,8 +48,7 @@ class Table:
         store.before_write[name] = self._queues.forget
 
     def get(self, key: bytes) -> Entry | None:
-        value = self._store.get(self._name + key) if self.n_entries else None
-        if value is None:
+        if not self.n_entries or (value := self._store.get(self._name + key)) is None:
             return None
         queue, time, number, size = _HEADER.unpack_from(value)
         end = _HEADER.size + size
