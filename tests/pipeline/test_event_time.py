@@ -108,6 +108,12 @@ def test_a_reused_id_leaves_the_earlier_event_its_label_and_a_duplicate_is_learn
     assert batch.scored.truths == ["fraud", "fraud", "ok"]
 
 
+def test_a_duplicate_may_list_its_features_in_another_order():
+    first = event("a", 0, y=2)
+    _, batch = feed(first, {"id": "a", "label": "fraud"}, dict(reversed(first.items())), *tick(32))
+    assert batch.scored.truths == ["fraud"]
+
+
 def test_events_that_waited_before_there_was_a_timeout_get_a_whole_one():
     pipeline, _ = feed(event("old", 0), settings=Settings())
     pipeline.reconfigure(MONTH)

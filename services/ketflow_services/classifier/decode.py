@@ -20,16 +20,13 @@ from ketflow_services.classifier.events import (
 )
 from ketflow_services.classifier.predictions import decode_prediction
 from ketflow_services.classifier.results import BatchResult
+from ketflow_services.classifier.usual_fields import UsualFields, decode_shallow
 from ketflow_services.formats.connect import is_connect, payload_of
 from ketflow_services.formats.errors import Rejected
 from ketflow_services.formats.framing import split_value
 from ketflow_services.formats.json import read_json
 from ketflow_services.formats.schemas import SchemaReaders, Schemas
 from ketflow_services.saved.snapshot import SavedRules
-
-_Cell = bool | int | float | str | None
-# It proves that no feature is nested, for less than a look at each would cost.
-_decode_shallow = msgspec.json.Decoder(dict[str, _Cell | dict[str, _Cell]]).decode
 
 
 @dataclass(frozen=True)
@@ -57,11 +54,16 @@ class RecordDecoder:
         table = replace(rules, features="") if rules.features == "features" else rules
         self._change_rules = ChangeRules(EventRules(table, declared, readers, is_enveloped=True))
         self._max_bytes, self._topics = rules.max_event_bytes, topics
+        self._usual = UsualFields(*names) if (names := self._rules.plain_names) else None
 
     def events(
-        self, records: Sequence[RecordLike], result: BatchResult
+        self, records: Sequence[RecordLike], result: BatchResult, fixed_rows: bool = False
     ) -> Iterator[tuple[int, Event]]:
-        """Each event or late label beside its index. The other records go into `result`."""
+        """Each event or late label beside its index. The other records go into `result`.
+
+        With `fixed_rows`, an event's features may be a `FixedRow`.
+        """
+        usual = self._usual if fixed_rows else None
         labels, predictions = self._topics.labels, self._topics.predictions
         read, max_bytes, is_shallow = self._rules.read, self._max_bytes, True
         for source, record in enumerate(records):
@@ -75,19 +77,26 @@ class RecordDecoder:
             try:
                 if len(value) > max_bytes:
                     raise Rejected("too_large", f"it is over the limit of {max_bytes} bytes")
+                is_framed = record.headers and split_value(value, record.headers)
+                if usual and not is_framed and topic != labels and (fields := usual.decode(value)):
+                    yield source, read(fields, record, True, False)
+                    continue
                 # After one record that is not shallow JSON, the others probably are not either.
-                if is_shallow and not (record.headers and split_value(value, record.headers)):
+                if is_shallow and not is_framed:
                     try:
-                        fields: Any = _decode_shallow(value)
+                        fields = decode_shallow(value)
                     except (msgspec.DecodeError, UnicodeDecodeError):
                         is_shallow = False
                         fields = self._decode(value, record)
                 else:
                     is_shallow, fields = False, self._decode(value, record)
                 if "op" not in fields and "schema" not in fields:
-                    yield source, read(fields, record, is_shallow, topic == labels)
-                elif event := self._unwrap(fields, record, topic == labels):
+                    event = read(fields, record, is_shallow, topic == labels)
+                    if usual:
+                        usual.missed(value, event)
                     yield source, event
+                elif unwrapped := self._unwrap(fields, record, topic == labels):
+                    yield source, unwrapped
                 else:
                     result.counts["change", "skipped"] += 1
             except Rejected as error:

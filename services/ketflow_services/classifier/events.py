@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import msgspec
 
 from ketflow.data.columns import MAX_FEATURES
+from ketflow.data.fixed_rows import FixedRow
 from ketflow.data.nesting import MAX_NAME_LENGTH, NestingError, flatten
 from ketflow.data.times import instant
 from ketflow.data.values import Label, read_label
@@ -78,7 +79,8 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     """Without features it is a late label for the event with this id."""
 
     id: Id
-    features: dict[str, Any] | None
+    features: Any
+    """A dict or, where the decoder was asked for one, a `FixedRow`."""
     label: Label | None = None
     has_id: bool = True
     """False where its position stands in for one."""
@@ -139,6 +141,13 @@ class EventRules:
         self._readers = readers
         self._good_labels: set[Label] = set()
 
+    @property
+    def plain_names(self) -> tuple[str, str, str] | None:
+        """Of the id, the label and the features, unless a feature may be read or renamed."""
+        names = self.id, self.label, self._features
+        is_plain = not (self._time or self._weight or self._has_paths or self._renames)
+        return names if is_plain and len({*names, "op", "schema"}) == 5 else None
+
     def read(
         self, fields: dict[str, Any], record: RecordLike, is_shallow: bool, is_label: bool
     ) -> Event:
@@ -164,7 +173,7 @@ class EventRules:
                 raise Rejected("empty_event", f"it has {lack}")
             if not has_id:
                 raise Rejected("bad_id", "a label without features needs an id or a key")
-        elif type(features) is not dict:
+        elif type(features) is not dict and not isinstance(features, FixedRow):
             raise Rejected("bad_features", f"{self._features!r} must be an object")
 
         if id is None:
@@ -181,6 +190,8 @@ class EventRules:
             try:
                 if self._has_extras:
                     self._read_extras(event, features, fields, record)
+                if type(features) is not dict:  # Its names were checked when its type was made.
+                    return event
                 if not is_shallow and not CONTAINERS.isdisjoint(map(type, features.values())):
                     features = event.features = flatten(features, self._ignore)
                 else:
@@ -210,7 +221,7 @@ class EventRules:
         return has_only(fields, paths) if self._has_paths else paths.issuperset(fields)
 
     def _read_extras(
-        self, event: Event, features: dict[str, Any], fields: dict[str, Any], record: RecordLike
+        self, event: Event, features: Any, fields: dict[str, Any], record: RecordLike
     ) -> None:
         """The time and the weight may stand among the features, or beside them."""
         pop, written = self._pop, None

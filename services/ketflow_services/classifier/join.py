@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from ketflow.data.columns import MAX_FEATURES
+from ketflow.data.fixed_rows import FixedRow
 from ketflow.data.values import Label, read_label
 from ketflow.errors import InputError
 from ketflow_services.classifier.batch import EventBatch, Waited
@@ -23,6 +24,7 @@ from ketflow_services.classifier.waiting import (
     decode_waiting,
     holds_label,
     id_of,
+    is_same_row,
     pack_features,
 )
 from ketflow_services.saved.snapshot import SavedClock, SavedFlags, SavedJoin, SavedRules
@@ -66,6 +68,8 @@ class LabelJoin:
         self._names = None if saved.feature_names is None else set(saved.feature_names)
         self._time, self._ignore = rules.time, [*rules.ignore, *filter(None, [rules.weight])]
         self._n_left_held = self.waiting.n_held if self.default is None else 0
+        self._usual_type: type = dict
+        self._decode_usual: Callable[[msgspec.Raw], Any] | None = None
 
     def check_rules(self) -> None:
         """Only a table can do without a timeout."""
@@ -158,9 +162,10 @@ class LabelJoin:
             record = self._batch.record_of(source)
             self._batch.rejected.append(DeadLetter(source, *event.problem, record))
             return False
-        if self._release(source, event) and earlier:
-            earlier = self.waiting.table.get(key)
-        if (early := self.early.pop(key)) is not None:
+        if self._timeout or self._n_left_held:
+            self._release(source, event)
+            earlier = earlier and self.waiting.table.get(key)
+        if self.early.table.n_entries and (early := self.early.pop(key)) is not None:
             counts["truth", "overruled"] += label is not None
             label = early
         counts["event", "unlabelled" if label is None else "labelled"] += 1
@@ -175,7 +180,8 @@ class LabelJoin:
             # An event that comes out of order waits no less than the others.
             time = max(event.time, self._clock.state.now)
             self._batch.started[self.waiting.add(key, time, waiting)] = at
-            self._note_names(features)
+            if type(features) is dict or type(features) is not self._usual_type:
+                self._note_names(features)
             if self.waiting.is_over_limit():
                 self._evict(source, len(waiting.features) + 2 * len(key))
         else:
@@ -203,7 +209,10 @@ class LabelJoin:
                 return False
         return True
 
-    def _note_names(self, features: Features) -> None:
+    def _note_names(self, features: Features | FixedRow) -> None:
+        if isinstance(features, FixedRow) and set(self._ignore).isdisjoint(features):
+            self._usual_type = type(features)
+            self._decode_usual = msgspec.msgpack.Decoder(self._usual_type).decode
         if self._names is not None:
             self._names.update(features)
             if len(self._names) > MAX_FEATURES:
@@ -215,7 +224,7 @@ class LabelJoin:
         """Make way for a new event with this id. Returns the new event's label."""
         if self.default is not None:
             event = decode_waiting(earlier.payload)
-            if event.features != pack_features(features):
+            if not is_same_row(event.features, pack_features(features)):
                 self.waiting.give_up_id(key, earlier)
                 return label
             # The same event has been sent twice, and its label must not be lost to the default.
@@ -254,17 +263,14 @@ class LabelJoin:
         # Then the limit is the likelier cause, and raising it is the first thing to try.
         return "expired" if self.limit_reached and self._closed.has_forgotten else "early"
 
-    def _release(self, source: int, event: Event) -> bool:
-        """End the waits that this event's time ends. False if it cannot have ended any."""
+    def _release(self, source: int, event: Event) -> None:
+        """End the waits that this event's time ends."""
         if self._n_left_held:
             self._finish(source, self.waiting.release_held())
             self._n_left_held = self.waiting.n_held
-        elif not self._timeout:
-            return False
         n_waiting = self.waiting.table.n_entries
         if self._timeout and self._clock.observe(event.partition, event.time, n_waiting):
             self._finish(source, self.waiting.release_due(self._clock.state, self._timeout))
-        return True
 
     def _finish(self, source: int, released: Iterator[tuple[bytes, Entry]]) -> None:
         for key, entry in released:
@@ -293,10 +299,18 @@ class LabelJoin:
             self._batch.weights[at] = weight
         self.latest_label = label
         if self._add_late_row:
-            features = decode_features(event.features)
-            for name in self._ignore:  # the rules may have changed while it waited
-                features.pop(name, None)
-            self._add_late_row(features)
+            self._add_late_row(self._unpack(event.features))
+
+    def _unpack(self, packed: msgspec.Raw) -> Any:
+        if self._decode_usual:
+            try:
+                return self._decode_usual(packed)
+            except msgspec.ValidationError:
+                pass
+        features = decode_features(packed)
+        for name in self._ignore:  # the rules may have changed while it waited
+            features.pop(name, None)
+        return features
 
     def _evict(self, source: int, newest_bytes: int) -> None:
         fullness = self.waiting.fullness

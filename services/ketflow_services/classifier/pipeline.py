@@ -78,7 +78,8 @@ class Pipeline:
     def process(self, records: Sequence[RecordLike]) -> BatchResult:
         """Raw records, in order."""
         result = BatchResult()
-        self._process(self._decoder.events(records, result), records.__getitem__, result)
+        events = self._decoder.events(records, result, fixed_rows=not self._explain)
+        self._process(events, records.__getitem__, result)
         if self._lacks_labels:
             self.label_search.look_at_records(records, self._search_decoder)
         if self.role == "learner":  # scorers write the dead letters of the topic that they read

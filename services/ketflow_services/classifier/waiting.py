@@ -35,6 +35,12 @@ def pack_features(features: dict[str, Any]) -> msgspec.Raw:
         )
 
 
+def is_same_row(first: msgspec.Raw, second: msgspec.Raw) -> bool:
+    """Of packed features, whose order says nothing."""
+    rows = (sorted(decode_features(each).items()) for each in (first, second))
+    return len(set(map(_encode, rows))) == 1
+
+
 def holds_label(entry: Entry) -> bool:
     return entry.queue >= N_LEVELS
 

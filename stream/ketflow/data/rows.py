@@ -5,20 +5,22 @@ from array import array
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain, pairwise, repeat, starmap
+from itertools import chain, compress, pairwise, repeat, starmap
 from operator import itemgetter
 from struct import Struct
 from struct import error as StructError
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from msgspec.structs import astuple
 
 from ketflow.arrays import Ints
 from ketflow.data.cells import Nested, pack_numbers, pack_values, unpack
 from ketflow.data.columns import MAX_FEATURES, name_order, plain_name
+from ketflow.data.fixed_rows import FixedRow
 from ketflow.data.frames import Frame, frame_kind, frame_rows
 from ketflow.data.nesting import flatten
-from ketflow.data.table import Table
+from ketflow.data.table import Table, interleave
 from ketflow.errors import InputError
 from ketflow.hashing import field_key
 
@@ -28,6 +30,7 @@ RowsLike: TypeAlias = Frame | Sequence[Row] | Table | Sequence[Table]
 _ZEROS = ("0", "0.0", "False")
 # In nanoseconds these pass for numbers, so the quick ways must not be given them.
 _NUMPY_TIMES = frozenset({np.datetime64, np.timedelta64})
+_NUMBERS_OR_NONE = frozenset({float, int, bool, type(None)})
 _ROWS_PER_TABLE = 1024
 _CELLS_PER_TABLE = 1 << 15
 
@@ -94,20 +97,33 @@ class TableBuilder:
         """If asked for, the rows themselves."""
         self._keep = keep
         self._tables: list[Table] = []
-        self._rows: list[Row] = []
+        self._rows: list[Any] = []
         self._n_cells = 0
 
-    def append(self, row: Row) -> None:
+    def append(self, row: Any) -> None:
+        """A `Row` or a `FixedRow`."""
         self._rows.append(row)
         self._n_cells += len(row)
         if self._n_cells >= _CELLS_PER_TABLE:
             self.tables()
 
     def tables(self) -> list[Table]:
-        self._tables += read_rows(self._rows)
+        self._tables += _read_mixed(self._rows)
         self.kept += self._rows if self._keep else ()
         self._rows, self._n_cells = [], 0
         return self._tables
+
+
+def _read_mixed(rows: list[Any]) -> list[Table]:
+    kinds = set(map(type, rows))
+    if not (kind := next((each for each in kinds if issubclass(each, FixedRow)), None)):
+        return read_rows(rows)
+    if len(kinds) > 1:
+        is_fixed = np.array([type(row) is kind for row in rows])
+        first, second = (_read_mixed([*compress(rows, each)]) for each in (is_fixed, ~is_fixed))
+        return interleave(first, second, is_fixed)
+    layout = _layout(tuple(rows[0]))
+    return [_read_uniform(list(map(astuple, rows)), layout, layout.order)]
 
 
 def _read_mappings(rows: Sequence[Row], are_plain: bool) -> Table:
@@ -122,10 +138,9 @@ def _read_flat(rows: Sequence[Row], are_plain: bool) -> Table:
     if len(rows) == 1:
         return read_row(rows[0])
     if are_plain and set(map(len, rows)) == {len(rows[0])}:
-        try:
-            return _read_uniform(rows, _layout(tuple(rows[0])))
-        except KeyError:
-            pass
+        layout = _layout(tuple(rows[0]))
+        with suppress(KeyError):
+            return _read_uniform(list(map(layout.values_of, rows)), layout, slice(None))
     layouts = [_layout(tuple(row)) for row in rows]
     values = [
         value for row, each in zip(rows, layouts, strict=True) for value in each.values_of(row)
@@ -138,14 +153,16 @@ def _read_flat(rows: Sequence[Row], are_plain: bool) -> Table:
     return Table(names, *unpack(np.frombuffer(packed), fields, np.array(counts), False))
 
 
-def _read_uniform(rows: Sequence[Row], layout: _Layout) -> Table:
-    """The usual case, quickly: rows that all have the same keys."""
-    if _NUMPY_TIMES.isdisjoint(map(type, rows[0].values())):
+def _read_uniform(
+    rows: Sequence[Sequence[Any]], layout: _Layout, order: list[int] | slice
+) -> Table:
+    """The usual case, quickly: the values of rows with the same keys, which `order` would sort."""
+    if _NUMPY_TIMES.isdisjoint(map(type, rows[0])):
         with suppress(StructError, OverflowError):  # text or None among the values
-            cells = bytearray().join(starmap(layout.pack, map(layout.values_of, rows)))
+            cells = bytearray().join(starmap(layout.pack, rows))
             matrix = np.frombuffer(cells).reshape(len(rows), len(layout.fields))
-            return Table.of_matrix(layout.names, layout.fields, matrix)
-    columns = zip(*map(layout.values_of, rows), strict=True)
+            return Table.of_matrix(layout.names, layout.fields, matrix[:, order])
+    columns = np.fromiter(zip(*rows, strict=True), object)[order]
     return _by_column(layout, map(_pack_column, layout.labels, columns), len(rows))
 
 
@@ -212,10 +229,12 @@ def _pack_column(name: Hashable, values: Sequence[Any]) -> bytes:
 
 
 def _pack(values: Sequence[Any], names: Iterable[Hashable]) -> bytes:
+    kinds = set(map(type, values))
     with suppress(TypeError, OverflowError, ValueError):
-        numbers = np.frombuffer(array("d", values))
-        if _NUMPY_TIMES.isdisjoint(map(type, values)):
-            return pack_numbers(numbers)
+        if type(None) in kinds and kinds <= _NUMBERS_OR_NONE:
+            return pack_numbers(np.array(values, np.float64))
+        if _NUMPY_TIMES.isdisjoint(kinds):
+            return pack_numbers(np.frombuffer(array("d", values)))
     return pack_values(values, names)
 
 
