@@ -2,7 +2,8 @@
 
 Goals: `ketflow run` costs at most 1.5x the library's mini-batch time on a million rows; `--help`
 starts within 2x of a bare typer program; a warm start reaches its first prediction within 1.5x of
-`import qiskit_machine_learning`; ten times the rows cost no more per row.
+`import qiskit_machine_learning`; ten times the rows cost no more per row; wide events cost at most
+1.5x the same rows in a frame, and a late label at most 1.4x a prompt one.
 """
 
 import os
@@ -30,9 +31,9 @@ from ketflow_services.settings import Settings
 SHAPES = {
     "8 x 2": (8, 2),
     "8 x 2, mixed": (8, 2, True),
-    "8 x 20": (8, 20),
+    "8 x 30": (8, 30),
     "200 x 2": (200, 2),
-    "200 x 20": (200, 20),
+    "200 x 30": (200, 30),
 }
 NARROW = SHAPES["8 x 2"]
 KETFLOW = Path(sys.executable).with_name("ketflow")
@@ -180,9 +181,10 @@ def library_rows(sizes: Sequence[int]) -> Iterator[list[object]]:
             )
             is_small = size == sizes[0]
             costs = [best_seconds(job, 3 if is_small else 1) / size * 1e6 for job in jobs]
+            *_, frames, events, late = costs
             # On the long streams, ARF would take most of the benchmark's time.
             arf_cost = arf_seconds(rows, stream.labels) / size * 1e6 if is_small else ""
-            yield [name, f"{size:,}", arf_cost, *costs]
+            yield [name, f"{size:,}", arf_cost, *costs, events / frames, late / events]
 
 
 def command_rows(sizes: Sequence[int], folder: Path) -> Iterator[list[object]]:
@@ -256,7 +258,9 @@ def main() -> None:
         if "library" in wanted:
             print("\nCPU microseconds to predict and learn one row:")
             jobs = ["ARF", "Single rows", "Mini-batches", "`process_many`", "Events", "Late labels"]
-            print_table(stream_columns + jobs, library_rows(sizes))
+            print_table(
+                [*stream_columns, *jobs, "Events / frames", "Late / events"], library_rows(sizes)
+            )
         if "commands" in wanted:
             print("\nCPU time of whole commands, start-up included, and of saving and loading:")
             jobs = ["run CSV", "run Parquet", "run JSON Lines", "evaluate", "inspect"]

@@ -1,7 +1,7 @@
 """`ketflow serve` beside Quix Streams with River's ARF, both exactly once, on a local Kafka.
 
-Goal: at least 4x the labelled events per second with confluent-kafka and 1.5x with kafka-python,
-and a p99 latency that is no worse at a load that both can hold. Also one against two scorers.
+Goal: at least 10x the labelled events per second with confluent-kafka and 4x with kafka-python,
+and a third of the p99 latency at a load that both can hold.
 """
 
 import json
@@ -27,7 +27,7 @@ from benchmarks.kafka_load import committed, elec2_rows, event
 from tools.kafka.broker import CACHE, POM, Broker
 from tools.kafka.harness import Instance, Topics, wait_until
 
-COMMIT_INTERVAL = "0.1"
+PEER_INTERVAL = "0.1"
 PEER = "Quix Streams + ARF"
 PEER_PACKAGES = ["quixstreams[avro,protobuf]==3.28.1", "river==0.28.0"]
 CLIENTS = ["confluent", "kafka-python"]
@@ -49,7 +49,7 @@ class Bench:
     def peer(self, name: str, mode: Sequence[str] = ()) -> Iterator[list[int]]:
         script = POM.with_name("quix_arf.py")
         process = subprocess.Popen(
-            [self._peer_python, "-Wignore", script, self._servers, name, COMMIT_INTERVAL, *mode]
+            [self._peer_python, "-Wignore", script, self._servers, name, PEER_INTERVAL, *mode]
         )
         try:
             yield [process.pid]
@@ -62,7 +62,7 @@ class Bench:
         self, client: str, name: str, scorers: int = 0, flags: Sequence[str] = ()
     ) -> Iterator[list[int]]:
         flags = [*flags, "--bootstrap-servers", self._servers, "--application-id", name]
-        flags += ["--client", client, "--commit-interval", COMMIT_INTERVAL]
+        flags += ["--client", client]
         if scorers:
             with Instance([*flags, "--role", "learner"], self._folder) as learner:
                 wait_until(lambda: committed(self._topics, f"{name}-learner") >= WARM_UP)
@@ -106,10 +106,13 @@ class Bench:
         return count / seconds, cpu / count * 1e6, commits / seconds
 
     def latency(self, start: Start, rate: int, seconds: int) -> tuple[float, ...]:
-        """The median and p99, in ms, from writing an event to reading its committed prediction."""
+        """The median and p99, in ms, from writing an event to reading its committed prediction.
+
+        Then the percentage of a core that the service took.
+        """
         count = rate * seconds
         sent, received = np.zeros(count), np.zeros(count)
-        with self._warm(start, 1) as (name, rows, _), ThreadPoolExecutor(1) as pool:
+        with self._warm(start, 1) as (name, rows, processes), ThreadPoolExecutor(1) as pool:
             consumer = self._topics.consumer(f"{name}-predictions")
 
             def listen() -> None:
@@ -122,7 +125,7 @@ class Bench:
                             received[number] = now
 
             listening = pool.submit(listen)
-            begun = time.perf_counter() + 1
+            begun, cpu = time.perf_counter() + 1, cpu_seconds(processes)
             for number, (features, label) in enumerate(islice(rows, count)):
                 time.sleep(max(0, begun + number / rate - time.perf_counter()))
                 sent[number] = time.perf_counter()
@@ -131,10 +134,11 @@ class Bench:
                 )
             self._topics.flush()
             listening.result()
+            cpu = cpu_seconds(processes) - cpu
             consumer.close()
         if not received.all():
             raise RuntimeError("some events got no prediction")
-        return tuple(np.percentile(1000 * (received - sent), [50, 99]))
+        return *np.percentile(1000 * (received - sent), [50, 99]), 100 * cpu / seconds
 
     @contextmanager
     def _warm(self, start: Start, partitions: int):
@@ -162,49 +166,51 @@ def peer_environment() -> Path:
     return folder / "bin/python"
 
 
+def compare(bench: Bench, count: int, rounds: int, rate: int, seconds: int) -> None:
+    services: dict[str, Start] = {PEER: bench.peer}
+    services |= {f"ketflow, {client}": partial(bench.ketflow, client) for client in CLIENTS}
+    # The broker's JIT warms up, for large transactions and for small ones.
+    bench.throughput(services["ketflow, confluent"], count)
+    bench.latency(services["ketflow, confluent"], rate, seconds)
+    runs = [[bench.throughput(s, count) for s in services.values()] for _ in range(rounds)]
+    medians = [[median(each) for each in zip(*r, strict=True)] for r in zip(*runs, strict=True)]
+    print_table(
+        ["Service", "Labelled events/s", "Ratio", "CPU us/event", "Commits/s"],
+        (
+            (name, speed, speed / medians[0][0], *rest)
+            for name, (speed, *rest) in zip(services, medians, strict=True)
+        ),
+    )
+    found = {name: bench.latency(start, rate, seconds) for name, start in services.items()}
+    print_table(
+        ["Service", f"p50 ms at {rate:,}/s", "p99 ms", "Ratio", "CPU, % of a core"],
+        ((name, p50, p99, p99 / found[PEER][1], cpu) for name, (p50, p99, cpu) in found.items()),
+    )
+
+
+def scorer_rows(bench: Bench, count: int) -> Iterator[tuple[object, ...]]:
+    for client in CLIENTS:
+        for n in (1, 2):
+            start = partial(bench.ketflow, client, scorers=n)
+            yield client, n, *bench.throughput(start, count, labelled=False)[:2]
+
+
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--peer-python", type=Path, help=f"has {' '.join(PEER_PACKAGES)}")
     parser.add_argument("--rate", type=int, default=2000, help="events a second, for latency")
+    parser.add_argument("--scorers", action="store_true", help="time one against two instead")
     arguments = parser.parse_args()
-    count, seconds, rounds = (41_312, 10, 1) if arguments.quick else (100_000, 20, 3)
+    count, seconds, rounds = (41_312, 10, 1) if arguments.quick else (100_000, 15, 3)
     peer_python = arguments.peer_python or peer_environment()
 
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder, "k"), quick=False) as broker:
         bench = Bench(broker.bootstrap_servers, arguments.data, Path(folder), peer_python)
-        services: dict[str, Start] = {PEER: bench.peer}
-        services |= {f"ketflow, {client}": partial(bench.ketflow, client) for client in CLIENTS}
-        bench.throughput(services["ketflow, confluent"], count)  # The broker's JIT warms up.
-        runs = [[bench.throughput(s, count) for s in services.values()] for _ in range(rounds)]
-        medians = [[median(each) for each in zip(*r, strict=True)] for r in zip(*runs, strict=True)]
-        header = ["Service", "Labelled events/s", "Ratio", "CPU us/event", "Commits/s"]
-        print_table(
-            [*header, f"p50 ms at {arguments.rate:,}/s", "p99 ms"],
-            (
-                (
-                    name,
-                    rate,
-                    rate / medians[0][0],
-                    *rest,
-                    *bench.latency(start, arguments.rate, seconds),
-                )
-                for (name, start), (rate, *rest) in zip(services.items(), medians, strict=True)
-            ),
-        )
-        print_table(
-            ["Client", "Scorers", "Unlabelled events/s", "CPU us/event"],
-            (
-                (
-                    client,
-                    n,
-                    *bench.throughput(partial(bench.ketflow, client, scorers=n), 2 * count, False)[
-                        :2
-                    ],
-                )
-                for client in CLIENTS
-                for n in (1, 2)
-            ),
-        )
+        if arguments.scorers:
+            header = ["Client", "Scorers", "Unlabelled events/s", "CPU us/event"]
+            print_table(header, scorer_rows(bench, 2 * count))
+        else:
+            compare(bench, count, rounds, arguments.rate, seconds)
 
 
 if __name__ == "__main__":
