@@ -4,7 +4,7 @@ WORKERS ?= 4
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: demo test lint install kafka benchmarks pins
+.PHONY: demo test lint install docs kafka benchmarks pins
 
 demo: .venv/.base
 	$(BIN)/ketflow demo
@@ -19,6 +19,9 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 install: .venv/.dev
+
+docs: .venv/.base
+	$(BIN)/python -m tools.settings_page
 
 kafka:
 	$(PYTHON) tools/kafka/broker.py $(if $(NODES),--nodes $(NODES))

@@ -1,7 +1,5 @@
-import re
-from dataclasses import MISSING, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Literal, get_args, get_origin
 
 import numpy as np
 import pytest
@@ -9,7 +7,8 @@ import pytest
 from ketflow.errors import InputError
 from ketflow_services.cli.config import load_settings
 from ketflow_services.cli.main import app
-from ketflow_services.settings import GROUPS, LimitSettings, Settings
+from ketflow_services.settings import LimitSettings, Settings
+from tools import settings_page
 
 DECLARED = [each for each in fields(Settings) if each.metadata]
 
@@ -127,23 +126,10 @@ def test_the_librarys_range_errors_name_the_flag_or_variable(tmp_path, monkeypat
         app(arguments, standalone_mode=False)
 
 
-def row_of(setting):
-    default = setting.default
-    shown = "" if default in (None, MISSING, ()) else f"`{default}`"
-    kind = get_args(setting.type)[0] if default is None else setting.type
-    meaning = setting.metadata["help"] + " Secret." * setting.metadata["secret"]
-    if get_origin(kind) is Literal:
-        meaning += f" One of {', '.join(f'`{choice}`' for choice in get_args(kind))}."
-    shown = shown.lower() if isinstance(default, bool) else shown
-    return f"| `{setting.name}` | {shown} | {meaning} |"
-
-
-def test_the_manual_has_a_true_table_for_each_group():
-    manual = (Path(__file__).parents[2] / "docs" / "events-and-settings.md").read_text()
-    tables = re.findall(r"^\| Setting \| Default .*\n.*\n((?:\|.*\n)+)", manual, re.MULTILINE)
-    expected = [list(map(row_of, group)) for group in GROUPS.values()]
-    assert [table.splitlines() for table in tables] == expected
-    assert sum(map(len, expected)) == len(DECLARED)
+def test_the_manual_has_every_setting_as_it_is_declared():
+    page = settings_page.PAGE.read_text(encoding="utf-8")
+    assert page == settings_page.current_page(), "run `make docs`"
+    assert all(f"\n| `{each.name}` |" in page for each in DECLARED)
 
 
 def test_numpys_numbers_are_taken_as_the_library_takes_them():

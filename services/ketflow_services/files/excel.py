@@ -1,4 +1,7 @@
-"""Excel workbooks. openpyxl streams a sheet's rows, which are then read as a CSV file's are."""
+"""Excel workbooks. openpyxl streams a sheet's rows, which are then read as a CSV file's are.
+
+calamine, which polars uses, is faster, but builds the whole sheet as one grid.
+"""
 
 import datetime
 import warnings

@@ -1,4 +1,7 @@
-"""LIBSVM and SVMlight files: a label, then INDEX:VALUE for each feature that is not zero."""
+"""LIBSVM and SVMlight files: a label, then INDEX:VALUE for each feature that is not zero.
+
+scikit-learn's reader cannot stream a pipe, and names no line in an error.
+"""
 
 import re
 from collections.abc import Iterator

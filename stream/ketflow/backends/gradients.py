@@ -1,4 +1,7 @@
-"""Gradients for programs that can only run a circuit, written once for every backend."""
+"""Gradients for programs that can only run a circuit, written once for every backend.
+
+Those of qiskit-machine-learning run the circuit again for every observable and every weight.
+"""
 
 import dataclasses
 import math

@@ -1,4 +1,8 @@
-"""Checks each value against its attribute, and makes batches of the rows."""
+"""Checks each value against its attribute, and makes batches of the rows.
+
+SciPy's reader loads the whole file, and takes neither strings nor sparse rows. liac-arff takes
+neither dates nor weights.
+"""
 
 from collections.abc import Iterator
 from itertools import chain
