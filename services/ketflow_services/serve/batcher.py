@@ -23,7 +23,7 @@ from ketflow_services.serve.schema_source import fetch_schemas
 MAX_BATCH_BYTES = 8 << 20
 _POLL_RECORDS = 1000
 _SMALLEST_LIMIT = 100
-_IDLE_SECONDS, _BUSY_POLL_SECONDS = 0.1, 0.001
+_IDLE_SECONDS, _BUSY_POLL_SECONDS = 0.1, 0.003
 # Under a backlog nobody is waiting for a prompt answer, and more commits only slow the catch-up.
 # With a busy machine a batch can take twice its usual time, which must stay under 0.2 s.
 _SHORTEST_BUSY_SECONDS = 0.07
@@ -110,7 +110,8 @@ class Batcher:
         while len(records) < self._limit and size < MAX_BATCH_BYTES:
             # The first few records show how many more will fit.
             fitting = (MAX_BATCH_BYTES - size) * len(records) // (size + 1) + 1
-            wanted = min(self._limit - len(records), fitting, 8 * len(records), _POLL_RECORDS)
+            fitting = min(fitting, 8) if len(records) < 8 else fitting
+            wanted = min(self._limit - len(records), fitting, _POLL_RECORDS)
             left = self._closed_at + self.interval - time.monotonic()
             if committer.is_busy:
                 left = max(left, _BUSY_POLL_SECONDS)
