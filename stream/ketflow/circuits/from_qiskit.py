@@ -36,7 +36,7 @@ _NOT_UNITARY = {
     "reset": "a reset: only gates can be trained",
 }
 _OPERATORS = {ast.Add: "add", ast.Mult: "multiply", ast.Div: "divide", ast.Pow: "power"}
-_FUNCTIONS = {name.replace("arc", "a"): name for name in UNARY}
+FUNCTIONS = {name.replace("arc", "a"): name for name in UNARY}
 _PAULI_TERM = r"\s*([+-]?)\s*(?:(\d*\.?\d+(?:[eE][+-]?\d+)?)\s*\*?\s*)?([IXYZ]+)\s*"
 
 
@@ -64,7 +64,7 @@ def from_qiskit(
                 term = angle if isinstance(angle, Term) else angles.term(step.params[angle])
                 builder.add(Gate(rotation, qubits), term)
         return builder.finish()
-    except (ValueError, QiskitError) as error:
+    except (ValueError, TypeError, QiskitError) as error:
         raise InputError(f"{name} cannot be used: {error}") from None
 
 
@@ -130,17 +130,23 @@ def _definition(operation: Any) -> QuantumCircuit:
         raise ValueError(f"the instruction {name!r} is control flow: only gates can be trained")
     if why := _NOT_UNITARY.get("reset" if name == "initialize" else name):
         raise ValueError(f"the instruction {name!r} makes {why}")
-    if not isinstance(operation, Instruction):  # a Clifford, or a gate with a modifier
-        alone = QuantumCircuit(operation.num_qubits)
-        alone.append(operation, alone.qubits)
+    if isinstance(operation, Instruction):
+        # Qiskit would take minutes to find the gates for a large matrix or state.
+        if 4 * sum(np.size(each) for each in operation.params) > MAX_GATES:
+            raise too_many_gates()
+        if operation.definition is not None:
+            return operation.definition
+    # Only the transpiler knows a Clifford, a permutation or a gate with a modifier.
+    alone = QuantumCircuit(operation.num_qubits, operation.num_clbits)
+    try:
+        alone.append(operation, alone.qubits, alone.clbits)
         options = {"optimization_level": 0, "qubits_initially_zero": False}
-        return transpile(alone, basis_gates=["u", "cx"], **options)
-    # Qiskit would take minutes to find the gates for a large matrix or state.
-    if 4 * sum(np.size(each) for each in operation.params) > MAX_GATES:
-        raise too_many_gates()
-    if operation.definition is None:
-        raise ValueError(f"the instruction {name!r} is no standard gate, and has no definition")
-    return operation.definition
+        found = transpile(alone, basis_gates=["u", "cx"], **options)
+        if all(step.is_standard_gate() for step in found.data):
+            return found
+    except QiskitError:
+        pass
+    raise ValueError(f"the instruction {name!r} is no standard gate, and has no definition")
 
 
 class _Angles:
@@ -177,6 +183,6 @@ class _Angles:
                 return self._apply(_OPERATORS[type(operator)], self._read(left), self._read(right))
             case ast.Call(ast.Name("conj"), [operand]):
                 return self._read(operand)
-            case ast.Call(ast.Name(name), [operand]) if name in _FUNCTIONS:
-                return self._apply(_FUNCTIONS[name], self._read(operand))
+            case ast.Call(ast.Name(name), [operand]) if name in FUNCTIONS:
+                return self._apply(FUNCTIONS[name], self._read(operand))
         raise SyntaxError
