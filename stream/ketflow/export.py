@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from qiskit import QuantumCircuit, qasm3
 from qiskit.circuit import Parameter, ParameterVector
 
@@ -41,7 +40,7 @@ class TrainedCircuit:
     def to_qiskit(self, row: Row | None = None) -> QuantumCircuit:
         """The circuit with its trained weights, and with `x` bound too if a row is given."""
         x = ParameterVector("x", self.n_inputs) if row is None else self.inputs([row])[0].tolist()
-        return bound_to_qiskit(self._circuit, [*x, *self.weights.tolist()])
+        return self._bound([*x, *self.weights.tolist()])
 
     def to_qasm(self, row: Row | None = None) -> str:
         """The same in OpenQASM 3, measuring qubit i into bit i."""
@@ -54,11 +53,13 @@ class TrainedCircuit:
         """
         loop = self._model._loop
         readout = loop.state.learner.readout(len(self.classes))
-        norms = np.array([each.norm for each in loop.circuit.observables])
+        norms, constants = loop.circuit.units
+        weights = readout.weights / norms[:, None]
         device = decision = None
         if self._noise:
             gains, offsets, _ = self._noise.lines
-            device = {"gains": gains.tolist(), "offsets": (offsets * norms).tolist()}
+            offsets = offsets * norms + (1 - gains) * constants
+            device = {"gains": gains.tolist(), "offsets": offsets.tolist()}
         if loop.positive >= 0:
             bar = current_threshold(len(self.classes), loop.state.parameters, loop.state.recent)
             decision = {"positive": loop.positive, "threshold": bar}
@@ -68,8 +69,8 @@ class TrainedCircuit:
             "qasm": _qasm(to_qiskit(self._circuit.circuit)),
             "observables": [list(map(list, each.terms)) for each in loop.circuit.observables],
             "device": device,
-            "weights": (readout.weights / norms[:, None]).tolist(),
-            "bias": readout.bias.tolist(),
+            "weights": weights.tolist(),
+            "bias": (readout.bias - constants @ weights).tolist(),
             "softmax": readout.softmax,
             "classes": list(self.classes),
             "decision": decision,
@@ -93,7 +94,7 @@ class TrainedCircuit:
 
         inputs = list(ParameterVector("x", self.n_inputs))
         weights = list(ParameterVector("w", len(self.weights)))
-        circuit, observables = bound_to_qiskit(self._circuit, inputs + weights), self.observables
+        circuit, observables = self._bound(inputs + weights), self.observables
         # EstimatorQNN would transpile the circuit and leave the observables on the old qubits.
         if passes := options.pop("pass_manager", None):
             circuit = passes.run(circuit)
@@ -108,6 +109,15 @@ class TrainedCircuit:
             weight_params=weights,
             **defaults | options,
         )
+
+    def _bound(self, values: list[Any]) -> QuantumCircuit:
+        circuit = bound_to_qiskit(self._circuit, values)
+        # Qiskit binds values by position, so a parameter that turns no gate must stay too.
+        used = set(circuit.parameters)
+        for idle in (each for each in values if isinstance(each, Parameter) and each not in used):
+            circuit.rz(idle, 0)
+            circuit.rz(-idle, 0)
+        return circuit
 
 
 def _qasm(circuit: QuantumCircuit) -> str:

@@ -204,5 +204,7 @@ def test_bad_options_are_refused(options, message):
 def test_a_circuit_too_wide_for_the_device_is_refused():
     with pytest.raises(InputError, match="needs 6 qubits, and aer:fake_manila has 5"):
         make_backend("aer:fake_manila").compile(Circuit(6, ()), [1])
+    with pytest.raises(InputError, match="at most 12 qubits, and the circuit takes 13"):
+        make_backend("aer:fake_guadalupe").compile(Circuit(13, ()), [1])
     with pytest.raises(InputError, match="distinct qubits"):
         AerBackend("fake_manila", qubits=[0, 5])

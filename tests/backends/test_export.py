@@ -46,7 +46,7 @@ MODELS = {
     "own circuit": lambda: trained(
         feature_map=zz_feature_map(2),
         ansatz=efficient_su2(2),
-        observables=["3*ZI - 0.5*XY", "0.1*IZ", "YY"],
+        observables=["3*ZI - 0.5*XY", "0.1*IZ - 2*II", "YY", "4*II"],
     ),
     "functions": lambda: trained(feature_map=with_functions()),
     "prior": lambda: trained([f"c{row // 9 % 3}" for row in range(205)]),
@@ -87,7 +87,7 @@ def test_those_cases_need_the_prior_and_the_decision_rule(reproduced):
 
 
 def test_the_fit_to_a_device_takes_its_expectations_to_the_models_predictions():
-    model = trained(backend="aer:fake_manila", observables=["3*ZI", "ZZ - IZ"])
+    model = trained(backend="aer:fake_manila", observables=["3*ZI", "ZZ - IZ + 2*II"])
     export = TrainedCircuit(model).to_dict(ROWS)
     device, priors = export["device"], [row["prior"] for row in export["rows"]]
     exact = (model.expectations(ROWS) - device["offsets"]) / device["gains"]
@@ -95,6 +95,15 @@ def test_the_fit_to_a_device_takes_its_expectations_to_the_models_predictions():
     odds = np.exp(scores / export["softmax"]["temperature"] + priors)
     chances = model.predict_outcome(ROWS).probabilities
     np.testing.assert_allclose(odds / odds.sum(axis=1, keepdims=True), chances, atol=1e-5)
+
+
+def test_a_parameter_that_turns_no_gate_keeps_its_place():
+    feature_map = with_functions()
+    feature_map.global_phase = ParameterVector("a", 1)[0]
+    exported = TrainedCircuit(model := trained(feature_map=feature_map))
+    assert exported.to_qiskit().num_parameters == exported.n_inputs == 3
+    theirs = exported.to_qnn().forward(exported.inputs(ROWS[:2]), exported.weights)
+    np.testing.assert_allclose(theirs, model.expectations(ROWS[:2]), atol=1e-5)
 
 
 def test_later_learning_does_not_change_an_export():

@@ -6,7 +6,13 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit, qasm3
 from qiskit.circuit import Parameter
-from qiskit.circuit.library import efficient_su2, real_amplitudes, z_feature_map, zz_feature_map
+from qiskit.circuit.library import (
+    efficient_su2,
+    excitation_preserving,
+    real_amplitudes,
+    z_feature_map,
+    zz_feature_map,
+)
 from qiskit.quantum_info import SparsePauliOp
 from river import checks
 
@@ -33,6 +39,14 @@ def test_a_feature_map_that_turns_fast_is_scaled_so_that_it_can_be_trained():
     assert hits(HybridQuantumClassifier(**WELL_KNOWN), rows, labels)[200:].mean() > 0.8
 
 
+def test_a_constant_in_an_observable_does_not_change_what_is_learned():
+    plain, shifted = (
+        HybridQuantumClassifier(**SMALL, observables=each).process_many(*blobs(300)).probabilities
+        for each in ("ZZ", "ZZ + 100*II")
+    )
+    np.testing.assert_array_equal(plain, shifted)
+
+
 def test_the_ansatz_is_trained_and_is_the_same_for_every_row():
     # Only the ansatz can bring the qubit that has the row to the one that is measured.
     feature_map, ansatz = QuantumCircuit(2), QuantumCircuit(2)
@@ -51,7 +65,10 @@ def test_the_ansatz_is_trained_and_is_the_same_for_every_row():
 
 @pytest.mark.parametrize("n_layers", [1, 2])
 def test_its_angles_in_the_users_own_circuits_give_its_expectations(n_layers):
-    observables = [SparsePauliOp(["XXII", "IZZY"], [0.5, -2]), SparsePauliOp("ZIIZ")]
+    observables = [
+        SparsePauliOp(["XXII", "IZZY"], [0.5, -2]),
+        SparsePauliOp(["ZIIZ", "IIII"], [1, 3]),
+    ]
     model = HybridQuantumClassifier(**WELL_KNOWN, observables=observables, n_layers=n_layers)
     rows, labels = blobs(300)
     model.learn_many(rows, labels)
@@ -124,6 +141,9 @@ def test_the_built_in_circuit_takes_observables():
         (SMALL | {"observables": []}, "there are 0 observables"),
         (SMALL | {"ansatz": SMALL["feature_map"]}, "is in both"),
         (SMALL | {"feature_map": QuantumCircuit(2)}, "feature_map has no parameter"),
+        (SMALL | {"observables": "II"}, "no observable changes"),
+        ({"feature_map": z_feature_map(2, reps=1), "ansatz": QuantumCircuit(2)}, "no observable c"),
+        ({"feature_map": excitation_preserving(2)}, "no observable changes"),
         (SMALL | {"recipe": "paper"}, "the paper's recipe takes no feature_map"),
         (SMALL | {"entangle": False}, "for the built-in circuit"),
         ({"feature_map": z_feature_map(17)}, "17 qubits"),

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
+from ketflow.arrays import Doubles
 from ketflow.circuits.circuit import Circuit
 from ketflow.circuits.formulas import Formulas
 from ketflow.circuits.observables import PauliSum
@@ -28,6 +31,11 @@ class ModelCircuit:
     @property
     def n_weights(self) -> int:
         return self.parametric.n_parameters - self.n_inputs
+
+    @property
+    def units(self) -> Doubles:
+        """The factors and the offsets that take the trained observables to the given ones."""
+        return np.array([(each.norm, each.constant) for each in self.observables]).T
 
     def as_trained(self) -> tuple[ParametricCircuit, list[PauliSum]]:
         """The circuit in the learner's values, with observables of norm 1."""

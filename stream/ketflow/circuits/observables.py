@@ -22,7 +22,8 @@ class PauliSum:
     terms: tuple[tuple[str, float], ...]
 
     def __post_init__(self) -> None:
-        require(0 < self.norm < math.inf, "an observable's coefficients must be finite, not all 0")
+        is_usable = 0 < self.norm < math.inf and math.isfinite(self.constant)
+        require(is_usable, "an observable's coefficients must be finite, not all 0")
         require(len({len(label) for label, _ in self.terms}) == 1, "labels differ in length")
         require(not any(label.strip("IXYZ") for label, _ in self.terms), "a label is not a Pauli's")
 
@@ -42,11 +43,22 @@ class PauliSum:
 
     @property
     def norm(self) -> float:
-        return math.hypot(*(coefficient for _, coefficient in self.terms))
+        """Without the identity, whose large coefficient would leave the rest too small to learn."""
+        return math.hypot(*(coefficient for _, coefficient in self._varying))
+
+    @property
+    def constant(self) -> float:
+        """The observable is `norm` times the normalized one, plus this."""
+        return sum(term[1] for term in set(self.terms) - set(self._varying))
 
     def normalized(self) -> "PauliSum":
         norm = self.norm
-        return PauliSum(tuple((label, coefficient / norm) for label, coefficient in self.terms))
+        return PauliSum(tuple((label, coefficient / norm) for label, coefficient in self._varying))
+
+    @property
+    def _varying(self) -> Sequence[tuple[str, float]]:
+        """Or all the terms, if none varies."""
+        return [term for term in self.terms if term[0].strip("I")] or self.terms
 
 
 class Basis(NamedTuple):

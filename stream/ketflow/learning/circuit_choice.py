@@ -49,14 +49,15 @@ def choose_circuit(
         if not entangle:
             raise InputError("entangle=False is for the built-in circuit, not for your own")
         custom = CustomCircuit.of(*_read_circuits(feature_map, ansatz), sums, depth)
-        return custom.n_qubits if n_qubits is None else n_qubits, n_layers, custom
+        return custom.n_qubits if n_qubits is None else n_qubits, n_layers, custom.require_signal()
     if n_qubits is None:
         n_qubits = sums[0].n_qubits if sums else DEFAULT_QUBITS
     if sums is None:
         return n_qubits, n_layers, None
     width = whole_number("n_qubits", n_qubits, 1, MAX_QUBITS)
     built_in = ParametricCircuit.plain(reuploading_circuit(width, depth, entangle))
-    return n_qubits, n_layers, CustomCircuit(built_in, None, sums, 1, built_in.formulas)
+    custom = CustomCircuit(built_in, None, sums, 1, built_in.formulas)
+    return n_qubits, n_layers, custom.require_signal()
 
 
 def is_chosen(observables: Any) -> bool:

@@ -364,8 +364,9 @@ class HybridQuantumClassifier(base.Classifier):
 
     def expectations(self, rows: RowsLike) -> Floats:
         """What the trained circuit measures: (rows, observables)."""
-        norms = np.array([each.norm for each in self._loop.circuit.observables], np.float32)
-        return self._loop.program.expectations(self._trained_values(rows)) * norms
+        norms, constants = self._loop.circuit.units.astype(np.float32)
+        trained = self._loop.program.expectations(self._trained_values(rows))
+        return np.asarray(trained * norms + constants)
 
     def describe(self) -> dict[str, Any]:
         """The parameters and a summary of what has been learned, as plain values."""

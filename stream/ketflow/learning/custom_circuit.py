@@ -3,10 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from ketflow.backends.formulas import CompiledFormulas
+from ketflow.backends.parametric import compile_parametric
+from ketflow.backends.registry import make_backend
 from ketflow.circuits.classifier import z_products
 from ketflow.circuits.formulas import FormulaBuilder, Formulas, Interval, Term
 from ketflow.circuits.model_circuit import ModelCircuit
@@ -18,6 +21,7 @@ from ketflow.saved.container import require
 MAX_INPUTS = 1024
 MAX_OBSERVABLES = 1024
 
+_ROUNDING = 1e-5  # of the native engine's expectations
 # Far beyond any value that a learner gives.
 _ANY: Interval = (-1e3, 1e3)
 # A parameter is kept in the first of these in which its formulas, such as arcsin(x), have values.
@@ -73,6 +77,20 @@ class CustomCircuit:
     @property
     def n_qubits(self) -> int:
         return self.feature_map.n_qubits
+
+    def require_signal(self) -> Self:
+        """Refuse a circuit whose model would predict from the labels alone, and look healthy."""
+        whole = self.model_circuit
+        size = 16, whole.parametric.n_parameters
+        values = np.random.default_rng(0).uniform(-np.pi, np.pi, size).astype(np.float32)
+        values[:, whole.n_inputs :] = values[0, whole.n_inputs :]
+        found = compile_parametric(make_backend(), *whole.as_trained()).expectations(values)
+        if np.ptp(found, axis=0).max() < _ROUNDING:
+            raise InputError(
+                "no observable changes with the feature map's parameters, so nothing could be "
+                "learned: measure others, or start with gates such as H that move the qubits off 0"
+            )
+        return self
 
 
 def _layered(

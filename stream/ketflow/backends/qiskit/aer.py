@@ -14,7 +14,7 @@ from qiskit_aer import AerSimulator
 
 from ketflow.arrays import Doubles, Floats
 from ketflow.backends.qiskit.backend import QiskitBackend, QiskitProgram, bindings
-from ketflow.backends.qiskit.device_noise import NoisyCircuit, on_used_qubits
+from ketflow.backends.qiskit.device_noise import NoisyCircuit, on_used_qubits, used_qubits
 from ketflow.backends.qiskit.fake_devices import fake_device
 from ketflow.backends.qiskit.jobs import Deadline
 from ketflow.backends.sampling import draw_shots
@@ -43,7 +43,9 @@ class AerBackend(QiskitBackend):
         return None if self.device is None else fake_device(self.device)
 
     def prepare(self, circuit: Circuit, masks: tuple[int, ...]) -> QiskitProgram:
-        self.check_fits(circuit.n_qubits, self.known_target)
+        self.check_fits(circuit.n_qubits, target := self.known_target)
+        if target is not None:
+            used_qubits(self.transpile(circuit, target))  # Later, each training would fail quietly.
         return AerProgram(self, circuit, masks)
 
 

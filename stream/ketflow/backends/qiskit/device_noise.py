@@ -32,6 +32,18 @@ class NoisyCircuit:
         return distributions
 
 
+def used_qubits(transpiled: QuantumCircuit) -> list[int]:
+    """Refuses more than can be simulated."""
+    steps = (step for step in transpiled.data if step.name != "barrier")
+    used = sorted({transpiled.find_bit(qubit).index for step in steps for qubit in step.qubits})
+    if len(used) > MAX_NOISY_QUBITS:
+        raise InputError(
+            f"noise is simulated on at most {MAX_NOISY_QUBITS} qubits, and the circuit takes "
+            f"{len(used)} on this device"
+        )
+    return used
+
+
 def on_used_qubits(transpiled: QuantumCircuit, target: Target) -> NoisyCircuit:
     """A whole device's noise model takes seconds to build, and Aer would read it for each job."""
     steps = [
@@ -39,12 +51,7 @@ def on_used_qubits(transpiled: QuantumCircuit, target: Target) -> NoisyCircuit:
         for step in transpiled.data
         if step.name != "barrier"
     ]
-    used = sorted({qubit for _, qubits, _ in steps for qubit in qubits})
-    if len(used) > MAX_NOISY_QUBITS:
-        raise InputError(
-            f"noise is simulated on at most {MAX_NOISY_QUBITS} qubits, and the circuit takes "
-            f"{len(used)} on this device"
-        )
+    used = used_qubits(transpiled)
     circuit = QuantumCircuit(len(used))
     measured = [0] * transpiled.num_clbits
     calibrations: dict[str, dict[tuple[int, ...], object]] = {}
