@@ -5,6 +5,7 @@ import pytest
 import qiskit_ibm_runtime
 from qiskit.circuit.library import efficient_su2, real_amplitudes, zz_feature_map
 from qiskit.primitives import StatevectorEstimator
+from qiskit_aer.noise import NoiseModel
 from qiskit_aer.primitives import EstimatorV2
 from qiskit_ibm_runtime.fake_provider import FakeLimaV2, FakeManilaV2
 from river import datasets
@@ -177,6 +178,17 @@ def test_primitives_are_told_apart_by_their_device_and_their_options():
     assert (ibm(FakeManilaV2, 0), aer(FakeLimaV2)) == (ibm(FakeManilaV2, 0), aer(FakeLimaV2))
     others = ibm(FakeManilaV2, 0), ibm(FakeManilaV2, 1), ibm(FakeLimaV2, 0)
     assert len({*others, aer(FakeLimaV2), aer(FakeManilaV2)}) == 5
+
+
+def test_a_primitive_with_a_noise_model_is_known_again():
+    def noise_id(gates):  # The model lists them in the order of a set, which each process draws.
+        noise = NoiseModel()
+        noise._noise_instructions = dict.fromkeys(gates)
+        options = {"backend_options": {"noise_model": noise}}
+        return PrimitiveBackend(EstimatorV2(options=options)).noise_id
+
+    assert noise_id(["x", "cx"]) == noise_id(["cx", "x"])
+    assert noise_id(["x"]) != PrimitiveBackend(EstimatorV2()).noise_id
 
 
 def test_lines_are_found_even_for_a_constant_or_a_dead_observable():

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Sequence
 from typing import Any, NoReturn, Self
 
@@ -57,7 +58,9 @@ class PrimitiveBackend(QiskitBackend):
         # Only a digest is saved with a model, since options may hold anything.
         # A named device stays the same one when it is calibrated again.
         hardware = getattr(device, "name", None) or getattr(target, "qubit_properties", None)
-        traits = repr((type(primitive), getattr(primitive, "options", None), hardware, self.qubits))
+        # What follows an object's name, as in <NoiseModel on [...]>, changes with the process.
+        chosen = re.sub(r"<(\S+) [^<>]*>", r"\1", repr(getattr(primitive, "options", None)))
+        traits = repr((type(primitive), chosen, hardware, self.qubits))
         self.noise_id = f"primitive {hashlib.sha256(traits.encode()).hexdigest()[:16]}"
 
     @property
