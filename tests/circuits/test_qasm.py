@@ -1,6 +1,7 @@
 """OpenQASM 3 files."""
 
 import numpy as np
+import openqasm3
 import pytest
 from qiskit import QuantumCircuit, qasm3
 from qiskit.circuit import ParameterVector
@@ -13,7 +14,7 @@ from qiskit.circuit.library import (
 )
 from qiskit.quantum_info import Operator
 
-from ketflow.circuits.qasm import read_qasm
+from ketflow.circuits.qasm import _parse_quickly, read_qasm
 from ketflow.circuits.to_qiskit import bound_to_qiskit
 from ketflow.errors import InputError
 from tests.support.qiskit_circuits import EXPRESSIONS, random_qiskit_circuit
@@ -97,6 +98,12 @@ def test_a_gate_takes_its_arguments_in_the_order_that_it_declares(read):
 def test_constants_and_roots(read):
     own = "const int n = 2; const float k = 6 / n; input float x; qubit[n] q; ry(k*sqrt(x)) q[n-1];"
     assert read(own) == read(f"{HEAD}ry(3 * w**0.5) q[1];")
+
+
+def test_the_quick_parser_reads_what_the_full_one_does():
+    text = qasm3.dumps(as_one_gate(pauli_feature_map(3, paulis=["Y", "XZ"])))
+    text += "const int n = 2; ctrl @ inv @ rx(-n ** 2 / 3 + sqrt(pi)) q[n - 1], q[0:1]; gphase(1);"
+    assert _parse_quickly(text) == openqasm3.parse(text)
 
 
 def test_a_file_as_people_write_it(read):

@@ -8,8 +8,12 @@ from itertools import accumulate
 from pathlib import Path
 
 import openqasm3
+from antlr4 import BailErrorStrategy, CommonTokenStream, InputStream, PredictionMode
+from antlr4.error.Errors import ParseCancellationException
 from openqasm3 import ast
-from openqasm3.parser import QASM3ParsingError
+from openqasm3._antlr.qasm3Lexer import qasm3Lexer
+from openqasm3._antlr.qasm3Parser import qasm3Parser
+from openqasm3.parser import QASM3ParsingError, QASMNodeVisitor
 
 from ketflow.circuits.parametric import MAX_GATES, ParametricCircuit, too_many_gates
 from ketflow.circuits.qasm_program import from_program
@@ -19,6 +23,7 @@ from ketflow.saved.container import PathLike
 MAX_FILE_BYTES = 1 << 20
 
 _MAX_DEPTH = 64
+_VERSIONS = (None, "3", "3.0", "3.1")
 
 
 def read_qasm(path: PathLike) -> ParametricCircuit:
@@ -50,7 +55,26 @@ def _parse(text: str) -> ast.Program:
         raise ValueError("it holds no OpenQASM statement")
     try:
         with redirect_stderr(StringIO()) as printed:  # where the parser says what is wrong
-            return openqasm3.parse(text)
+            return _parse_quickly(text) or openqasm3.parse(text)
     except QASM3ParsingError as error:
         cause = printed.getvalue().partition("\n")[0] or str(error)
         raise ValueError(f"it is not OpenQASM 3: {cause[:200]}") from None
+
+
+def _parse_quickly(text: str) -> ast.Program | None:
+    """ANTLR's SLL mode is over ten times as fast, and what it accepts it reads alike.
+
+    None for anything else, which the full parser then reads or explains.
+    """
+    with redirect_stderr(StringIO()) as printed:
+        parser = qasm3Parser(CommonTokenStream(qasm3Lexer(InputStream(text))))
+        parser._errHandler = BailErrorStrategy()
+        parser._interp.predictionMode = PredictionMode.SLL
+        try:
+            tree = parser.program()
+        except ParseCancellationException:
+            return None
+    if printed.getvalue():  # The lexer has skipped something.
+        return None
+    program: ast.Program = QASMNodeVisitor().visitProgram(tree)  # type: ignore[no-untyped-call]
+    return program if program.version in _VERSIONS else None
