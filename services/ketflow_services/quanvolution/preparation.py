@@ -122,11 +122,11 @@ class Preparation:
             # Summed in float64, so that a gray pixel keeps its exact value.
             values = values if channels == 3 else np.einsum("yxc,c->yx", values, _LUMA)[..., None]
         if values.shape[:2] != (height, width):
-            planes = np.moveaxis(values, 2, 0).astype(np.float32, order="C")
+            planes = np.moveaxis(values, 2, 0)
             values = np.dstack([_resize(plane, width, height) for plane in planes])
         return values if values.shape[2] == channels else values.repeat(channels, axis=2)
 
 
 def _resize(plane: Floats, width: int, height: int) -> Floats:
-    resized = Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR)
-    return np.asarray(resized)
+    image = Image.fromarray(np.ascontiguousarray(plane, np.float32))
+    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
