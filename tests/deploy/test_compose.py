@@ -121,7 +121,7 @@ def test_drift_reaches_the_alert_and_every_panel(broker, application_id, stack, 
             q["expr"] for q in queries if not prometheus.values(q["expr"], q.get("instant"))
         ] == []
 
-    eventually(every_query_has_data, 60)
+    eventually(every_query_has_data)
     variable = DASHBOARD["templating"]["list"][-1]["query"]
     metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable).groups()
     assert prometheus.ask(f"label/{label}/values", **{"match[]": metric}) == ["ketflow"]

@@ -109,7 +109,7 @@ class Page:
         def check():
             assert self.ask(f"Boolean({expression})"), expression
 
-        eventually(check, 20)
+        eventually(check)
 
     def each(self, selector, expression="node.textContent"):
         return self.ask(f"[...document.querySelectorAll({selector!r})].map((node) => {expression})")

@@ -56,7 +56,7 @@ class Story:
         def is_raised():
             assert kind in self.service.problems() and self._lines(kind, logging.WARNING)
 
-        eventually(is_raised, 60)
+        eventually(is_raised)
         (line,) = self._lines(kind, logging.WARNING)
         assert words in line
 
@@ -70,7 +70,7 @@ class Story:
         def check():
             assert not self.service.problems()
 
-        eventually(check, 60)
+        eventually(check)
 
 
 @pytest.fixture

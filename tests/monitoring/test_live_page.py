@@ -60,7 +60,7 @@ class Page:
             found = self.ask(f"{nodes}.map((node) => node.textContent)")
             assert any(text in each for each in found), (selector, text, found)
 
-        eventually(check, 60)
+        eventually(check)
 
 
 def test_charts_fill_an_alarm_appears_and_markup_stays_text(page):
