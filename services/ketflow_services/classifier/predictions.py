@@ -1,14 +1,17 @@
 """Predictions as JSON. Every transport writes these same bytes."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, compress, repeat
+from itertools import chain, compress, repeat, starmap
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Ints
+from ketflow.data.fixed_rows import row_type
 from ketflow.data.values import Label
 from ketflow.learning.outcome import Outcome
 from ketflow_services.classifier.batch import EventBatch
@@ -87,23 +90,35 @@ class Predictions:
         return (replace(self, reasons=None) if self.reasons else self).messages()
 
     def parts(self) -> Iterator[bytes]:
-        """JSON Lines, a few at a time: as Python objects, many classes take much memory."""
-        names = [class_name(label) for label in self.classes]
+        """JSON Lines, a few at a time."""
+        return map(_encoder.encode_lines, self._objects())
+
+    def _objects(self) -> Iterator[Iterator[Prediction]]:
+        """In parts, since many classes take much memory."""
+        names = tuple(map(class_name, self.classes))
         step = _CELLS_PER_PART // (len(names) + 1)
         for start in range(0, len(self), step):
             part = slice(start, start + step)
-            rows, n_classes = self.probabilities[part].tolist(), self.n_classes[part]
-            for row in np.flatnonzero(n_classes < len(names)).tolist():
-                del rows[row][n_classes[row] :]  # classes that had not been seen by then
-            shares = map(dict, map(zip, repeat(names), rows))
+            shares = _by_name(names, self.probabilities[part].tolist(), self.n_classes[part])
             columns = self.ids[part], self.predicted[part], shares, self.versions[part].tolist()
             if self.reasons:
                 made = map(ExplainedPrediction, *columns, self.reasons.lists(part))
-            yield _encoder.encode_lines(made if self.reasons else map(Prediction, *columns))
+            yield made if self.reasons else map(Prediction, *columns)
 
     def _decided(self, classes: Sequence[Label | None]) -> list[Label | None]:
         return list(np.array([*classes, None], object).take(self.decisions).tolist())
 
     @cached_property
     def _messages(self) -> list[bytes]:
-        return list(chain.from_iterable(map(bytes.splitlines, self.parts())))
+        return list(map(_encoder.encode, chain.from_iterable(self._objects())))
+
+
+def _by_name(names: tuple[str, ...], rows: list[list[float]], n_classes: Ints) -> Iterator[Any]:
+    """Each row's probabilities, of the classes that had been seen by then."""
+    short = np.flatnonzero(n_classes < len(names)).tolist()
+    if not short:
+        with suppress(ValueError):
+            return starmap(row_type(names), rows)
+    for row in short:
+        del rows[row][n_classes[row] :]
+    return map(dict, map(zip, repeat(names), rows))
