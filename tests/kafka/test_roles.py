@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from ketflow_services.kafka.port import FatalError
+from ketflow_services.kafka.port import FatalError, RetriableError
+from ketflow_services.serve import committer
 from tests.support.events import unlabelled
 from tools.kafka.harness import drifting_events, wait_until
 
@@ -118,3 +119,19 @@ def test_a_scorer_does_not_answer_beside_role_all(app, caplog):
     app.send(EVENTS[300:600])
     assert_answered_once(app, 600)
     assert any("--role all" in str(getattr(each, "fields", "")) for each in caplog.records)
+
+
+def test_a_scorer_whose_commits_keep_failing_does_not_look_healthy(default_app, monkeypatch):
+    def commit(producer, outputs, *others):
+        if app.names.predictions in outputs and app.names.state not in outputs:
+            raise RetriableError("not enough replicas")
+        return working(producer, outputs, *others)
+
+    app, working = default_app, committer.commit
+    monkeypatch.setattr(committer, "commit", commit)
+    app.send(EVENTS[:500])
+    app.serve(role="learner")
+    scorer = app.serve(role="scorer", session_timeout=3)
+    wait_until(lambda: "disconnected" in [each.kind for each in scorer.telemetry.findings()])
+    monkeypatch.setattr(committer, "commit", working)
+    assert_answered_once(app, 500)

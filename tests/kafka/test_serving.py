@@ -164,3 +164,13 @@ def test_ambiguous_dates_are_logged_once_and_a_restart_takes_their_order(default
     service.stop()
     assert caplog.text.count("--field at=time:dmy if the day is first") == 1
     assert default_app.pipeline().model.fields == {"at": "time:dmy"}
+
+
+def test_topics_that_take_only_small_batches_are_filled_and_answered(app, tmp_path):
+    for topic in (app.names.events, app.names.predictions):
+        app.topics.create(topic, max_message_bytes="4000")
+    events, path = list(drifting_events(1500)), tmp_path / "events.jsonl"
+    path.write_text("\n".join(map(json.dumps, events)))
+    assert app.command("send", path).returncode == 0
+    app.serve()
+    assert [each["id"] for each in app.predictions(1500)] == [each["id"] for each in events]

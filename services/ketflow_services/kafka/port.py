@@ -11,6 +11,8 @@ Header = tuple[str, bytes | None]
 Message = tuple[bytes | None, bytes | None, Sequence[Header]]
 """A record to produce: its key, value and headers."""
 
+BATCH_BYTES = 256 << 10
+
 
 class RetriableError(KetflowError):
     """Starting again may succeed: a lost broker, a timeout, a fenced producer."""
@@ -159,8 +161,13 @@ class Cluster(Protocol):
 
     def consumer(self) -> Consumer: ...
 
-    def producer(self, transactional_id: str | None = None) -> Producer:
-        """Opening a transactional id fences its earlier holder, and ends that one's transaction."""
+    def producer(
+        self, transactional_id: str | None = None, max_bytes: int = BATCH_BYTES
+    ) -> Producer:
+        """Opening a transactional id fences its earlier holder, and ends that one's transaction.
+
+        Records are batched up to `max_bytes`, since a topic's limit is on a whole batch.
+        """
 
     def join(self, subscription: Subscription) -> GroupMember: ...
 

@@ -10,6 +10,7 @@ from ketflow.errors import InputError
 from ketflow_services.classifier.events import MAX_ID_LENGTH
 from ketflow_services.kafka.clients.connection import connect
 from ketflow_services.kafka.compacted import read_compacted
+from ketflow_services.kafka.limits import read_limits
 from ketflow_services.kafka.port import Message
 from ketflow_services.kafka.topics import (
     ApplicationNames,
@@ -45,7 +46,10 @@ class TopicSink:
             ensure_topic(self._cluster, self._events, settings.partitions)
             ensure_compacted(self._cluster, self._receipts)
             # First fence an earlier run on these images, so that its receipts are final.
-            self._producer = self._cluster.producer(f"{self._receipts}-{_short_hash(source_name)}")
+            self._producer = self._cluster.producer(
+                f"{self._receipts}-{_short_hash(source_name)}",
+                read_limits(self._cluster, self._events).max_bytes,
+            )
             stack.callback(self._producer.close)
             receipts = self._read_receipts()
             feeders = {receipt.identity for receipt in receipts.values()}

@@ -115,6 +115,8 @@ class Batcher:
             left = self._closed_at + self.interval - time.monotonic()
             if committer.is_busy:
                 left = max(left, _BUSY_POLL_SECONDS)
+            else:
+                committer.wait()  # which raises its failure
             polled = self._consumer.poll(wanted, min(max(left, 0), 0.5))
             records += polled
             size += _size_of(polled)

@@ -14,7 +14,7 @@ from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.kafka.durability import unsafe_topics
 from ketflow_services.kafka.limits import TopicLimits, read_limits
-from ketflow_services.kafka.port import Cluster, ConsumerRecord, RetriableError
+from ketflow_services.kafka.port import Cluster, ConsumerRecord, Producer, RetriableError
 from ketflow_services.kafka.registry import Registry
 from ketflow_services.kafka.topics import ApplicationNames
 from ketflow_services.logs import fields
@@ -81,6 +81,10 @@ class ServiceContext:
     @cached_property
     def registry(self) -> Registry | None:
         return Registry(self.settings) if self.settings.schema_registry else None
+
+    def producer(self, transactional_id: str) -> Producer:
+        smallest = min(each.max_bytes for each in self.limits.values())
+        return self.cluster.producer(transactional_id, smallest)
 
     def offer(self, model: HybridQuantumClassifier) -> None:
         """Let /predict answer with this model as it is now, which must be as it was committed."""

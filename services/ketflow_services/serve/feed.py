@@ -24,7 +24,7 @@ def feed_topic(batches: Iterator[FileBatch], topic: str, settings: Settings) -> 
     with closing(connect(settings)) as cluster:
         ensure_topic(cluster, topic, settings.partitions)
         max_bytes = read_limits(cluster, topic).max_bytes
-        with closing(cluster.producer()) as producer:
+        with closing(cluster.producer(max_bytes=max_bytes)) as producer:
             try:
                 for messages in _chunks(
                     chain([first] if first else [], batches), settings, max_bytes

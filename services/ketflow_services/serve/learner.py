@@ -61,7 +61,7 @@ def _lead(context: ServiceContext, election: Election, copy: LocalCopy) -> None:
     context.enter("restoring")
     # The election only chooses who tries. Opening the producer is what fences a predecessor.
     with (
-        closing(cluster.producer(names.learner)) as producer,
+        closing(context.producer(names.learner)) as producer,
         closing(_Leader(context, producer, copy)) as leader,
         closing(ControlTopic(cluster, names.control)) as control,
     ):

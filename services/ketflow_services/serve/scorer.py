@@ -1,8 +1,10 @@
 """Role `scorer`: any number of instances share the events, and follow the published model."""
 
 import logging
+import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 
 from ketflow_services.classifier.models import model_from_bytes
 from ketflow_services.classifier.pipeline import Pipeline
@@ -37,6 +39,9 @@ def run_scorer(context: ServiceContext) -> None:
                 try:
                     scorer.answer(membership, assignment)
                 except RetriableError as error:
+                    scorer.failing_since = scorer.failing_since or time.monotonic()
+                    if time.monotonic() - scorer.failing_since > context.settings.session_timeout:
+                        raise  # so that the health checks and the alerts show it
                     # Most often a rebalance has fenced the commit. Leaving would cause another.
                     log.warning("batch abandoned", extra=fields(cause=str(error)))
                     # Opening the id again aborts the transaction, which would hold up consumers.
@@ -49,6 +54,8 @@ class _Scorer:
 
     def __init__(self, context: ServiceContext, models: CompactedTopic) -> None:
         self.transactional_id = f"{context.settings.application_id}-scorer-{context.instance}"
+        self.failing_since: float | None = None
+        """When the first batch was abandoned, if none has been committed since."""
         self._context, self._models = context, models
         self._pipeline = Pipeline(context.settings, role="scorer")
         self._manifest: bytes | None = None
@@ -73,7 +80,7 @@ class _Scorer:
         context.offer(self._pipeline.model)
         context.telemetry.watch(self._pipeline)
         with (
-            closing(cluster.producer(self.transactional_id)) as producer,
+            closing(context.producer(self.transactional_id)) as producer,
             closing(Committer(producer, assignment.group_metadata)) as committer,
             closing(Batcher(context, assignment.partitions, progress, ids)) as batcher,
         ):
@@ -94,10 +101,14 @@ class _Scorer:
                     outputs[names.progress] = progress_messages(moved, ids)
                     model = self._pipeline.model  # It changes only by a share's bar.
                     report = context.reporter(records, batch, model if model.flag_share else None)
-                    committer.start(outputs, moved, report)
+                    committer.start(outputs, moved, partial(self._after_commit, report))
                 else:
                     committer.wait()
             committer.wait()
+
+    def _after_commit(self, report: Callable[[], None]) -> None:
+        self.failing_since = None
+        report()
 
     def _load_model(self, before: Callable[[], None] = lambda: None) -> None:
         """`before` a new model is offered, the last batch must have offered the old one."""

@@ -1,6 +1,6 @@
 """The configuration that both clients get, under Kafka's standard names."""
 
-from ketflow_services.kafka.port import Subscription
+from ketflow_services.kafka.port import BATCH_BYTES, Subscription
 from ketflow_services.settings import Settings
 
 Config = dict[str, object]
@@ -21,13 +21,13 @@ CONSUMER: Config = {
 }
 
 
-def producer_config(settings: Settings, transactional_id: str | None) -> Config:
+def producer_config(settings: Settings, transactional_id: str | None, max_bytes: int) -> Config:
     return {
         "enable.idempotence": True,
         "transactional.id": transactional_id,
         "transaction.timeout.ms": int(settings.transaction_timeout * 1000),
         "compression.type": None if settings.compression == "none" else settings.compression,
-        "batch.size": 256 << 10,
+        "batch.size": min(max_bytes, BATCH_BYTES),
     }
 
 

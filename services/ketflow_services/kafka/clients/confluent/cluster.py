@@ -30,6 +30,7 @@ from ketflow_services.kafka.clients.confluent.endpoints import (
 from ketflow_services.kafka.clients.confluent.factory import ConfluentFactory
 from ketflow_services.kafka.clients.confluent.handover import HandoverConsumer
 from ketflow_services.kafka.port import (
+    BATCH_BYTES,
     Partition,
     Positions,
     RetriableError,
@@ -154,8 +155,10 @@ class ConfluentCluster:
         # This client needs a group even though it joins none, and the right to read that group.
         return HandoverConsumer(self._factory, self._factory.settings.application_id, self._gapless)
 
-    def producer(self, transactional_id: str | None = None) -> ConfluentProducer:
-        return ConfluentProducer(self._factory, transactional_id)
+    def producer(
+        self, transactional_id: str | None = None, max_bytes: int = BATCH_BYTES
+    ) -> ConfluentProducer:
+        return ConfluentProducer(self._factory, transactional_id, max_bytes)
 
     def join(self, subscription: Subscription) -> ConfluentMember:
         return ConfluentMember(self._factory, subscription)

@@ -118,11 +118,13 @@ class ConfluentConsumer:
 
 
 class ConfluentProducer:
-    def __init__(self, factory: ConfluentFactory, transactional_id: str | None) -> None:
+    def __init__(
+        self, factory: ConfluentFactory, transactional_id: str | None, max_bytes: int
+    ) -> None:
         self._factory = factory
         failed: list[tuple[KafkaError, str]] = []
         self._failed = failed
-        config = producer_config(factory.settings, transactional_id) | {
+        config = producer_config(factory.settings, transactional_id, max_bytes) | {
             # Java's and kafka-python's hash, so that a key goes to one partition with any client.
             "partitioner": "murmur2_random",
             "linger.ms": 20,

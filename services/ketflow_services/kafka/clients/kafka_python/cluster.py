@@ -16,7 +16,13 @@ from ketflow_services.kafka.clients.kafka_python.endpoints import (
     PythonProducer,
 )
 from ketflow_services.kafka.clients.kafka_python.factory import PythonFactory, port_error
-from ketflow_services.kafka.port import Partition, Positions, Subscription, TopicDescription
+from ketflow_services.kafka.port import (
+    BATCH_BYTES,
+    Partition,
+    Positions,
+    Subscription,
+    TopicDescription,
+)
 from ketflow_services.settings import Settings
 
 _RETRY_SECONDS = 0.1
@@ -120,8 +126,10 @@ class PythonCluster:
     def consumer(self) -> PythonConsumer:
         return PythonConsumer(self._factory)
 
-    def producer(self, transactional_id: str | None = None) -> PythonProducer:
-        return PythonProducer(self._factory, transactional_id)
+    def producer(
+        self, transactional_id: str | None = None, max_bytes: int = BATCH_BYTES
+    ) -> PythonProducer:
+        return PythonProducer(self._factory, transactional_id, max_bytes)
 
     def join(self, subscription: Subscription) -> PythonMember:
         return PythonMember(self._factory, subscription)

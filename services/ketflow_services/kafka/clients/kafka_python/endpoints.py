@@ -53,10 +53,12 @@ class PythonConsumer:
 
 
 class PythonProducer:
-    def __init__(self, factory: PythonFactory, transactional_id: str | None) -> None:
+    def __init__(
+        self, factory: PythonFactory, transactional_id: str | None, max_bytes: int
+    ) -> None:
         self._factory = factory
         self._deliveries: list[tuple[str, list[Any]]] = []
-        config = producer_config(factory.settings, transactional_id) | {
+        config = producer_config(factory.settings, transactional_id, max_bytes) | {
             "max_block_ms": int(factory.settings.request_timeout * 1000),
             "max_request_size": MAX_RECORD_BYTES,
             # Every write ends in a flush, so nothing waits this long.
@@ -80,9 +82,22 @@ class PythonProducer:
         with self._delivering(topic):
             n_partitions = len(self._producer.partitions_for(topic))
             # Hashing keys in Python is slow, and one partition needs none.
-            by_partition = _spread(messages, n_partitions) if n_partitions > 1 else {0: messages}
+            by_partition = self._spread(topic, messages) if n_partitions > 1 else {0: messages}
             for partition, own in by_partition.items():
                 self._deliveries.append((topic, list(self._append(topic, partition, own))))
+
+    def _spread(self, topic: str, messages: Iterable[Message]) -> dict[int, list[Message]]:
+        """By partition, as Java's client would place them."""
+        partitions, by_partition = self._producer.partitions_for(topic), defaultdict(list)
+        with_leader = [
+            *(self._producer._metadata.available_partitions_for_topic(topic) or partitions)
+        ]
+        for message in messages:
+            if (key := message[0]) is None:
+                by_partition[random.choice(with_leader)].append(message)
+            else:
+                by_partition[(murmur2(key) & 0x7FFFFFFF) % len(partitions)].append(message)
+        return by_partition
 
     def _append(self, topic: str, partition: int, messages: Iterable[Message]) -> Iterator[Any]:
         """A future for each batch that is begun. Its other records share its fate.
@@ -172,12 +187,3 @@ class PythonMember(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
     def close(self) -> None:
         with suppress(errors.KafkaError):
             self._consumer.close(autocommit=False, timeout_ms=2000)
-
-
-def _spread(messages: Iterable[Message], n_partitions: int) -> dict[int, list[Message]]:
-    """By partition, as Java's client would place their keys."""
-    by_partition = defaultdict(list)
-    for message in messages:
-        hashed = random.getrandbits(31) if message[0] is None else murmur2(message[0]) & 0x7FFFFFFF
-        by_partition[hashed % n_partitions].append(message)
-    return by_partition
