@@ -41,7 +41,7 @@ $(BIN)/python:
 .venv/.base: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing ketflow into .venv"
 	$(INSTALL) . --no-compile
-	@# Bytecode, but for the libraries' own tests and plotly's classes: that would take 80 MB.
+	@# Bytecode, but for the libraries' own tests and plotly's classes: that would take 60 MB.
 	@$(BIN)/python -m compileall -qq -j 0 -x 'site-packages/(.*/tests|plotly)/' .venv/lib
 	@touch $@
 

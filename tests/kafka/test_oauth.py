@@ -106,12 +106,12 @@ def test_scope_and_extensions_are_sent(login, endpoint, client):
 def test_a_token_that_the_broker_refuses_is_fatal(login, endpoint, client, caplog):
     endpoint.audience = "another service"
     with pytest.raises(FatalError, match="Kafka refused the token of 'ketflow'") as refusal:
-        connect(Settings(**login, client=client, request_timeout=3))
+        connect(Settings(**login, client=client, request_timeout=6))
     assert_no_secret_in(f"{refusal.value} {caplog.text}", endpoint)
 
 
 def test_a_kept_token_that_the_broker_refuses_is_replaced(login, endpoint):
-    settings, audience = Settings(**login, request_timeout=3), endpoint.audience
+    settings, audience = Settings(**login, request_timeout=6), endpoint.audience
     endpoint.audience = "another service"
     token_source(settings).token()
     endpoint.audience = audience
@@ -135,7 +135,7 @@ def test_the_service_waits_for_an_endpoint_that_is_down(app, login, endpoint, ca
 
 
 def test_a_valid_token_serves_while_its_renewal_fails(login, endpoint, caplog):
-    endpoint.lifetime = 4
+    endpoint.lifetime = 8
     first = (source := token_source(Settings(**login))).token()
     assert source.token() == first and len(endpoint.forms) == 1
     endpoint.answer = 503, b""

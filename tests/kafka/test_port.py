@@ -134,7 +134,7 @@ def test_a_client_certificate(broker, settings, topic, tmp_path):
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])
 def test_a_wrong_password_is_named_and_not_shown(broker, settings, mechanism):
-    wrong = {"sasl_mechanism": mechanism, "sasl_password": "mistyped", "request_timeout": 3}
+    wrong = {"sasl_mechanism": mechanism, "sasl_password": "mistyped", "request_timeout": 6}
     with pytest.raises(FatalError, match="password") as refusal:
         connect(secured(broker, settings, "SASL_PLAINTEXT", **wrong))
     assert "mistyped" not in str(refusal.value)
@@ -142,7 +142,7 @@ def test_a_wrong_password_is_named_and_not_shown(broker, settings, mechanism):
 
 def test_an_untrusted_certificate_is_named(broker, settings):
     with pytest.raises(FatalError, match="--ssl-ca-file"):
-        connect(secured(broker, settings, "SSL", ssl_ca_file=None, request_timeout=2))
+        connect(secured(broker, settings, "SSL", ssl_ca_file=None, request_timeout=6))
 
 
 def test_a_broker_that_is_down_is_named(client):

@@ -135,7 +135,7 @@ def test_each_format_gives_the_predictions_of_json_across_a_schema_change_and_a_
     change = next(at for at, event in enumerate(events) if "km" in event)
     values = [*map(old, events[:change]), *map(new, events[change:])]
     pipeline, expected = undisturbed(events)
-    first = app.spawn("--schema-registry", registry.url)
+    first = app.spawn("--schema-registry", registry.url, "--session-timeout=6")
     for part in (slice(change + 20), slice(change + 20, change + 400)):
         app.send(values[part])
         app.predictions(sum("at" in each for each in events[: part.stop]))

@@ -80,9 +80,7 @@ class Application(ExitStack):
         return self.enter_context(closing(Service(self.with_settings(**changes))))
 
     def spawn(self, *flags):
-        return self.enter_context(
-            Instance([*self.flags, "--session-timeout=3", *flags], self.folder)
-        )
+        return self.enter_context(Instance([*self.flags, *flags], self.folder))
 
     def command(self, *arguments, **options):
         command = [*KETFLOW, *map(str, arguments), *self.flags]

@@ -10,7 +10,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tools.kafka.broker import Broker, missing_program
+from tools.kafka.broker import PASSWORD, USERNAME, Broker, missing_program
 
 COMPILE_KERNELS = [sys.executable, Path(__file__).parents[2] / "docker/compile_kernels.py"]
 SEARCH_PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -28,7 +28,7 @@ class SharedByWorkers:
             config.add_cleanup(folder.cleanup)
             config.add_cleanup(broker.kill)
             self._shared["broker"] = {"folder": folder.name, "ports": broker.ports}
-            self._starting.append(pool.submit(broker.start))
+            self._starting.append(pool.submit(_start_and_warm_up, broker))
         # tests/deploy/test_image.py reports a failure of this script.
         options = {"env": os.environ | {"PATH": SEARCH_PATH}, "capture_output": True}
         self._starting.append(pool.submit(subprocess.run, COMPILE_KERNELS, **options))
@@ -40,3 +40,21 @@ class SharedByWorkers:
     def pytest_xdist_node_collection_finished(self):
         for each in self._starting:
             each.result()
+
+
+def _start_and_warm_up(broker):
+    """Its first login and transaction load much code, which on a busy machine takes seconds."""
+    from confluent_kafka import Producer
+
+    broker.start()
+    config = {
+        "bootstrap.servers": broker.address("SASL_SSL"),
+        "security.protocol": "SASL_SSL",
+        "ssl.ca.location": str(broker.certificate),
+        "sasl.mechanism": "SCRAM-SHA-256",
+        "sasl.username": USERNAME,
+        "sasl.password": PASSWORD,
+        "transactional.id": "warm-up",
+        "log_level": 0,
+    }
+    Producer(config).init_transactions(180)
