@@ -21,6 +21,7 @@ BENCHMARKS = (
     "fitted_readout",
     "reading",
     "interfaces",
+    "limits",
     "monitoring",
     "self_check",
     "decisions",

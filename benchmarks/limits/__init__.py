@@ -1,0 +1,1 @@
+"""The limits benchmark, with its inputs in a module for each kind."""
