@@ -64,11 +64,20 @@ from ketflow.third.kernels import *
 kernels = derived, attribute, default, nested, table, helper
 print(*(each() for each in kernels), "compiled", sum(len(k.stats.cache_misses) for k in kernels))
 """
+# The index is written and the code is not, as another process may also find them for a moment.
+FULL_DISK = """
+from numba.core.caching import IndexDataCacheFile
+def fail(*_):
+    raise OSError
+IndexDataCacheFile._save_data = fail
+"""
 
 
 def test_an_edit_in_another_folder_recompiles_the_kernels_that_it_changes(tmp_path):
     copy = tmp_path / "ketflow"
-    shutil.copytree(Path(ketflow.__file__).parent, copy, ignore=shutil.ignore_patterns("*.nb?"))
+    shutil.copytree(
+        Path(ketflow.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__")
+    )
     for name, text in SOURCES.items():
         (copy / name).parent.mkdir(exist_ok=True)
         (copy / name).write_text(text)
@@ -76,9 +85,9 @@ def test_an_edit_in_another_folder_recompiles_the_kernels_that_it_changes(tmp_pa
     def edit(name, old, new):
         (copy / name).write_text((copy / name).read_text().replace(old, new))
 
-    def run():
+    def run(before=""):
         # -B: Python's own cache misses an edit of the same length within the same second.
-        command = [sys.executable, "-B", "-c", SCRIPT]
+        command = [sys.executable, "-B", "-c", before + SCRIPT]
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).strip()
 
@@ -90,3 +99,5 @@ def test_an_edit_in_another_folder_recompiles_the_kernels_that_it_changes(tmp_pa
     assert run() == "20 20 30 40 50 6 compiled 5"
     edit("second/helpers.py", "return 6", "return 60")
     assert run() == "20 20 30 40 50 60 compiled 1"
+    edit("second/helpers.py", "return 60", "return 600")
+    assert run(FULL_DISK) == run() == "20 20 30 40 50 600 compiled 1"

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
+from uuid import uuid4
 
 import numba
 from numba.core.caching import FunctionCache
@@ -41,5 +42,8 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
+        # numba numbers the files and lists each before it writes it, so one process could load
+        # what another had compiled for other types, or from older source.
+        self._cache_file._data_name_pattern = f"{self._impl.filename_base}.{uuid4().hex[:16]}.nbc"
         with contextlib.suppress(OSError):  # a full disk costs time, and must not stop a stream
             super().save_overload(sig, data)
