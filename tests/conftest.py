@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -17,6 +18,8 @@ pytest.MonkeyPatch().setattr(providers, "_get_local_constants", providers.Consta
 # Tests start hundreds of processes: each would compile its source again, and spin idle threads.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+# Scanning every test and library for cycles took a tenth of the time, in pauses of half a second.
+gc.set_threshold(50_000)
 
 # The longest first, so that no worker is left with one of them at the end.
 FIRST = ("tests/deploy/test_image.py", "tests/kafka/test_faults.py", "tests/kafka/")
@@ -30,6 +33,15 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if hasattr(config, "workerinput"):
         items.sort(key=lambda item: [not item.nodeid.startswith(path) for path in FIRST])
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _free_the_sockets_and_stores_of_earlier_files():
+    gc.collect()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -155,6 +155,7 @@ def test_retries_leave_no_sockets_behind(client, monkeypatch):
     # pytest would keep the client's log records, whose tracebacks refer to the sockets.
     monkeypatch.setattr(logging.getLogger("kafka"), "propagate", False)
     down = Settings(bootstrap_servers=f"{HOST}:{free_port()}", client=client, request_timeout=0.1)
+    gc.collect()
     before = psutil.Process().num_fds()
     for _ in range(10):
         with pytest.raises(RetriableError):
