@@ -53,9 +53,9 @@ def fitted(request):
 def test_it_wins_back_half_of_the_accuracy_that_noise_costs():
     rows, labels = map(list, zip(*datasets.ImageSegments().take(1000), strict=True))
 
-    def trained(backend):
+    def trained(backend, seed):
         circuits = {"feature_map": zz_feature_map(4), "ansatz": efficient_su2(4)}
-        model = HybridQuantumClassifier(backend=backend, **circuits)
+        model = HybridQuantumClassifier(backend=backend, seed=seed, **circuits)
         model.learn_many(rows[:600], labels[:600])
         return model
 
@@ -65,12 +65,17 @@ def test_it_wins_back_half_of_the_accuracy_that_noise_costs():
         loss = -np.log(outcome.probabilities[np.arange(len(truths)), truths]).mean()
         return (outcome.decisions == truths).mean(), loss
 
-    noisy = device("fake_melbourne", shots=1024)
-    clean = trained(make_backend(shots=1024, gradient="adjoint"))
-    (best, _), (worst, _) = score(clean), score(other := moved(clean, noisy))
-    other.fit_readout(rows[:600])
-    (afterwards, loss_afterwards), (learned, loss) = score(other), score(trained(noisy))
-    assert best - worst > 0.3
+    def scores(seed):
+        noisy = device("fake_melbourne", shots=1024)
+        clean = trained(make_backend(shots=1024, gradient="adjoint"), seed)
+        before = score(clean), score(other := moved(clean, noisy))
+        other.fit_readout(rows[:600])
+        return *before, score(other), score(trained(noisy, seed))
+
+    # What noise costs one model ranges from 0.26 to 0.55, by its seed.
+    means = np.mean([scores(seed) for seed in range(3)], axis=0)
+    (best, worst, afterwards, learned), (*_, loss_afterwards, loss) = means.T
+    assert best - worst > 0.2
     assert min(afterwards, learned) > (best + worst) / 2
     assert loss < 0.9 * loss_afterwards, "training has seen the scatter"
 

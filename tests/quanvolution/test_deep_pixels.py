@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from ketflow import Quanvolution
 from ketflow.errors import InputError
+from ketflow_services.quanvolution.image_files import decode
 from ketflow_services.quanvolution.images import RawImage
 from ketflow_services.quanvolution.preparation import Preparation
 from tests.support.command import KETFLOW
@@ -81,9 +82,22 @@ def test_a_file_gives_its_true_pixels(name):
     np.testing.assert_allclose(read(content, expected.shape) * 65_535, expected, atol=1.01)
 
 
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("orientation", [1, 6])
+@pytest.mark.parametrize("pixels", [GRAY, GRAY / np.float32(65_535)], ids=["whole", "floats"])
+def test_gray_pixels_are_the_same_under_a_compression_that_pillow_reads(pixels, orientation, order):
+    options = {"byteorder": order, "extratags": [(274, "H", 1, orientation)]}
+    plain, coded = (
+        decode(tiff(pixels, "minisblack", compression=each, **options), (0, 0), None).pixels
+        for each in (None, "lzw")
+    )
+    np.testing.assert_array_equal(coded, plain, strict=True)
+
+
 def test_without_the_codecs_extra_a_file_is_read_or_the_extra_is_named(tmp_path):
     plain = {name: FILES[name][0] for name in ("png, gray", "tiff", "tiff, floats")}
     plain["deflate"] = tiff(RGB, compression="zlib", predictor=True)
+    plain["gray lzw"] = tiff(GRAY, "minisblack", compression="lzw")
     coded = {name: FILES[name][0] for name in ("png", "png, gray and alpha", "tiff, lzw")}
     coded["predicted floats"] = tiff(RGB / np.float32(65_535), compression="zlib", predictor=True)
     for name, content in (plain | coded).items():

@@ -108,6 +108,11 @@ def _deep_tiff(content: bytes, max_value: float | None) -> Decoded | None:
         if page.samplesperpixel > colours + 1:
             raise InputError(f"it has {page.samplesperpixel} channels; save it as a .npy array")
         if _needs_codecs(page):
+            is_gray = kind == tifffile.PHOTOMETRIC.MINISBLACK and page.samplesperpixel == 1
+            # Pillow reads these whole. It would scramble big-endian floats.
+            if is_gray and f"{file.byteorder}{page.dtype}" in ("<uint16", ">uint16", "<float32"):
+                image = Image.open(io.BytesIO(content), formats=["TIFF"])
+                return Decoded(np.atleast_3d(np.asarray(image, page.dtype)))
             require_extra("imagecodecs", "codecs", "this compression of a TIFF of over 8 bits")
         stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]
         # Channels lie either in planes, on the first axis, or on the last.
