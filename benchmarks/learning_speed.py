@@ -1,6 +1,6 @@
 """Predict-then-learn speed beside River's ARF on one thread, and the model's size over time.
 
-Goals: 5x ARF through the mini-batch methods, rising toward 10x, and 2x through single rows.
+Goals: 10x ARF through the mini-batch methods, and 4x through single rows.
 The size is flat from 100,000 to 1,000,000 events.
 """
 
