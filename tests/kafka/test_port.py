@@ -223,3 +223,14 @@ def test_compaction_leaves_the_latest_blob(cluster, application_id):
             commit(producer, {topic: blob.replace(data := os.urandom(4_000_000))})
     wait_until(lambda: sum(len(r.value or b"") for r in read_all(cluster, topic)) < 17_000_000)
     assert read_blob("blob", read_compacted(cluster, topic), topic) == data
+
+
+def test_a_consumer_that_is_moved_back_reads_from_there(cluster, topic):
+    partition = Partition(topic, 0)
+    with closing(cluster.producer()) as producer:
+        producer.send(topic, [(None, b"value", ())] * 3)
+        producer.flush()
+    with closing(cluster.consumer()) as consumer:
+        for offset in [0, 2, 1] * 3:
+            consumer.assign({partition: offset})
+            assert next(read_until(cluster, consumer, {partition: offset + 1})).offset == offset

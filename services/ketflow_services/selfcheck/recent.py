@@ -27,10 +27,18 @@ class Recent:
         self.n_failures_in_a_row = 0
         self.n_defaults_in_a_row = 0
         self._record_marks, self._label_marks = (deque([Counts()], maxlen=2) for _ in range(2))
+        self._windows = (
+            (self._record_marks, _INPUT, _RECORDS),
+            (self._label_marks, LABEL_RECORDS, _LABELS),
+        )
         self._unmarked = 0
 
     def add(self, batch: BatchResult) -> None:
         counts = self.counts
+        # A batch that fills a window by itself leaves nothing older in it.
+        for marks, pairs, size in self._windows:
+            if batch.counts.total() >= size and sum(batch.counts[pair] for pair in pairs) >= size:
+                marks.append(counts.copy())
         for pair, n in batch.counts.items():
             counts[pair] += n
             self._unmarked += n
@@ -48,7 +56,7 @@ class Recent:
 
     @property
     def by_records(self) -> Counts:
-        """Over the last 500 to 1,000 records, or the last two batches if those are larger."""
+        """Over the last 500 to 1,000 records, or the last batches if those are larger."""
         return self.counts - self._record_marks[0]
 
     @property
@@ -58,9 +66,6 @@ class Recent:
 
     def _mark(self) -> None:
         self._unmarked = 0
-        for marks, pairs, size in (
-            (self._record_marks, _INPUT, _RECORDS),
-            (self._label_marks, LABEL_RECORDS, _LABELS),
-        ):
+        for marks, pairs, size in self._windows:
             if sum([self.counts.get(pair, 0) - marks[-1].get(pair, 0) for pair in pairs]) >= size:
                 marks.append(self.counts.copy())

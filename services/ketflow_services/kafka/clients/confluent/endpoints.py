@@ -58,7 +58,9 @@ class ConfluentConsumer:
         self.group_metadata: object = self._consumer.consumer_group_metadata()
 
     def assign(self, positions: Positions) -> None:
-        self._starts, self._rewound = dict(positions), set()
+        again = positions.keys() & self._starts
+        self._rewound = {each for each in again if self.position(each) > positions[each]}
+        self._starts = dict(positions)
         self._consumer.assign(_with_offsets(positions))
 
     def poll(self, limit: int, timeout: float) -> list[ConsumerRecord]:
