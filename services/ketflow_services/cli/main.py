@@ -57,8 +57,8 @@ def main() -> None:
     """Run a command. An error that the user can correct is one line on standard error."""
     # The matrices are small: more BLAS threads only spin, and cost start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports and batches make objects by the hundred thousand, and hardly any cycles.
-    gc.set_threshold(200_000)
+    # Imports make up to 400,000 objects and hardly any cycles, and a scan would slow the start.
+    gc.set_threshold(500_000)
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by the caller, as some supervisors do
             setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115

@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from joblib import cpu_count
-
 from ketflow.arrays import Floats
 from ketflow.backends.base import Backend
 from ketflow.backends.rehearsal import Rehearsal, check_plan
@@ -22,7 +20,13 @@ from ketflow_services.quanvolution.file_sink import FileSink
 from ketflow_services.quanvolution.job import NoOutput, Progress, Sink, chunk_size, run_job
 from ketflow_services.quanvolution.sheet import SHEET_IMAGES, write_sheet
 from ketflow_services.quanvolution.task import Task
-from ketflow_services.quanvolution.workers import DaskWorkers, OneWorker, ThreadWorkers, Workers
+from ketflow_services.quanvolution.workers import (
+    DaskWorkers,
+    OneWorker,
+    ThreadWorkers,
+    Workers,
+    usable_cores,
+)
 from ketflow_services.settings import Settings
 
 KAFKA = Path("kafka")
@@ -141,7 +145,7 @@ class Sidecar:
             return DaskWorkers(self.task, settings.scheduler)
         # On other backends circuits are the cost, and with one memo table no patch runs twice.
         alone = self._needs_one_worker or settings.backend != "native"
-        count = settings.workers or (1 if alone else cpu_count())  # Within a container's quota.
+        count = settings.workers or (1 if alone else usable_cores())
         if count == 1:
             return OneWorker(self.task, self._extractor)
         return ThreadWorkers(self.task, count)

@@ -19,6 +19,13 @@ Pending = Callable[[], ChunkResult]
 """Waits for one chunk's result."""
 
 
+def usable_cores() -> int:
+    """Unlike `os.cpu_count`, this keeps within a container's quota."""
+    from joblib import cpu_count  # slow to import
+
+    return int(cpu_count())
+
+
 class Workers(Protocol):
     @property
     def window(self) -> int:
