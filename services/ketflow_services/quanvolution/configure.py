@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ketflow.errors import InputError
 from ketflow.quanvolution.bank import FilterBank
-from ketflow.quanvolution.own_circuits import bank_of_circuits
+from ketflow.quanvolution.bank_choice import choose_bank
 from ketflow.quanvolution.spec import BankSpec
 from ketflow_services.quanvolution.image_files import MAX_PIXELS
 from ketflow_services.quanvolution.images import ImageSource, open_source
@@ -33,20 +33,19 @@ def spec_from(settings: Settings, base: BankSpec | None = None) -> BankSpec:
 
 
 def open_bank(settings: Settings) -> FilterBank:
-    if settings.bank is not None:
-        if settings.circuit:
-            raise InputError(
-                "a saved bank has its own circuits: give --bank or --circuit, not both"
-            )
-        bank = FilterBank.load(settings.bank)
-        return bank.with_spec(spec_from(settings, bank.spec))
-    if not settings.circuit:
-        return FilterBank.draw(spec_from(settings), every_pixel=settings.every_pixel)
-    from ketflow.circuits.qasm import read_qasm
+    saved = FilterBank.load(settings.bank) if settings.bank else None
+    circuits = []
+    if settings.circuit:
+        from ketflow.circuits.qasm import read_qasm
 
-    circuits = [(path, read_qasm(path)) for path in settings.circuit]
-    is_unset = "kernel_size" not in settings.given
-    return bank_of_circuits(circuits, spec_from(settings), infer_kernel_size=is_unset)
+        circuits = [(path, read_qasm(path)) for path in settings.circuit]
+    return choose_bank(
+        spec_from(settings, saved.spec if saved else None),
+        saved,
+        circuits,
+        every_pixel=settings.every_pixel,
+        infer_kernel_size="kernel_size" not in settings.given,
+    )
 
 
 def open_images(

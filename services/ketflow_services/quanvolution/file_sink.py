@@ -3,7 +3,6 @@
 import hashlib
 import shutil
 import sqlite3
-from collections.abc import Sequence
 from pathlib import Path
 
 from ketflow.data.values import Label
@@ -21,30 +20,28 @@ class FileSink:
     or from an image that has changed since.
     """
 
-    def __init__(
-        self,
-        tasks: Sequence[Task],
-        first_chunk: list[RawImage],
-        path: Path,
-        force: bool,
-        columns: tuple[str, str],
-    ) -> None:
-        self._path, self._columns = path, columns
+    def __init__(self, path: Path, first_chunk: list[RawImage], columns: tuple[str, str]) -> None:
+        self._path, self._first_chunk, self._columns = path, first_chunk, columns
         self._format = output_format(path)
+        self._found = self._format.fingerprint(path) if path.exists() else None
         self._folder = path.with_name(f".{path.name}.parts")
         self._paths: list[Path] = []
         self._rows: dict[int, tuple[list[str], list[Label | None]]] = {}
-        found = self._format.fingerprint(path) if path.exists() else None
-        begun = [task for task in tasks if self._part_path(task, first_chunk).exists()]
-        done = [task for task in tasks if task.bank.fingerprint == found]
-        self.task = [*begun, *done, *tasks][0]
-        if path.exists():
-            self._check_replaceable(found, force)
+        self._lock: sqlite3.Connection | None = None
+
+    def has_work_of(self, task: Task) -> bool:
+        is_begun = self._part_path(task, self._first_chunk).exists()
+        return is_begun or task.bank.fingerprint == self._found
+
+    def begin(self, task: Task, force: bool) -> None:
+        self._task = task
+        if self._path.exists():
+            self._check_replaceable(force)
         self._folder.mkdir(parents=True, exist_ok=True)
-        self._lock = _lock(self._folder / "lock", path)
+        self._lock = _lock(self._folder / "lock", self._path)
 
     def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
-        self._paths[number:] = [self._part_path(self.task, items)]  # A rehearsal asks first.
+        self._paths[number:] = [self._part_path(self._task, items)]  # A rehearsal asks first.
         try:
             part = _load_part(self._paths[number])
         except (FileNotFoundError, FormatError):
@@ -66,7 +63,7 @@ class FileSink:
         labels = [label for _, part_labels in rows for label in part_labels]
         if ids:
             skipped_ids = [each.id for each in skipped]
-            contents = OutputContents(self.task, ids, labels, skipped_ids, self._columns)
+            contents = OutputContents(self._task, ids, labels, skipped_ids, self._columns)
             whole = self._folder / "whole"
             shutil.rmtree(whole, ignore_errors=True)
             whole.mkdir()
@@ -80,7 +77,8 @@ class FileSink:
 
     def close(self) -> None:
         """The parts stay, for the next run."""
-        self._lock.close()
+        if self._lock:
+            self._lock.close()
 
     def _part_path(self, task: Task, items: list[RawImage]) -> Path:
         # Resizing decides which of the images a part holds, though not their features.
@@ -88,8 +86,8 @@ class FileSink:
         content = name.encode() + b"".join(item.digest for item in items)
         return self._folder / hashlib.sha256(content).hexdigest()
 
-    def _check_replaceable(self, found: str | None, force: bool) -> None:
-        ours = self.task.bank.fingerprint
+    def _check_replaceable(self, force: bool) -> None:
+        found, ours = self._found, self._task.bank.fingerprint
         if found is None and self._path.is_dir():
             raise InputError(f"{self._path} is a folder that ketflow did not write; move it away")
         if found != ours and not force:

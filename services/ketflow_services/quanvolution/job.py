@@ -19,9 +19,6 @@ _QISKIT_CIRCUIT_WORK = 400_000
 
 
 class Sink(Protocol):
-    task: Task
-    """Of the tasks that it was offered, the one that earlier runs began, or else the first."""
-
     def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
         """Those of chunk `number` that no earlier run has finished. Chunks come in order."""
 
@@ -30,14 +27,11 @@ class Sink(Protocol):
 
     def finish(self, skipped: list[SkippedImage]) -> None: ...
 
-    def close(self) -> None: ...
-
 
 @dataclass
 class NoOutput:
     """For a rehearsal. It leaves out what `real` has finished, and writes nothing."""
 
-    task: Task
     real: Sink | None
 
     def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
@@ -48,9 +42,6 @@ class NoOutput:
 
     def finish(self, skipped: list[SkippedImage]) -> None:
         """There is nothing to put together."""
-
-    def close(self) -> None:
-        """The real sink stays open for the job."""
 
 
 @dataclass

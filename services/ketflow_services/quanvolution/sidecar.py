@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ketflow.arrays import Floats
 from ketflow.backends.base import Backend
@@ -14,6 +15,7 @@ from ketflow.backends.rehearsal import Rehearsal, check_plan
 from ketflow.data.columns import MAX_FEATURES
 from ketflow.errors import InputError
 from ketflow.quanvolution.extractor import Extractor
+from ketflow.quanvolution.memo import identity_of
 from ketflow.quanvolution.pooling import DEFAULT_GRID
 from ketflow_services.quanvolution.configure import open_bank, open_images
 from ketflow_services.quanvolution.file_sink import FileSink
@@ -28,6 +30,9 @@ from ketflow_services.quanvolution.workers import (
     usable_cores,
 )
 from ketflow_services.settings import Settings
+
+if TYPE_CHECKING:
+    from ketflow_services.quanvolution.topic_sink import TopicSink
 
 KAFKA = Path("kafka")
 
@@ -67,8 +72,13 @@ class Sidecar:
                 f"{count:,} features a row are more than the classifier's limit of "
                 f"{MAX_FEATURES:,}; lower --pool or --filters"
             )
-        self._tasks = self._offer_tasks()
-        self._take_up(self._tasks[0])
+        # A saved bank, circuits or a choice of `every_pixel` leave no doubt about the filters.
+        self._is_bank_settled = bool(
+            settings.bank or settings.circuit or "every_pixel" in settings.given
+        )
+        if settings.memo and settings.memo.exists():
+            found = identity_of(settings.memo)
+            self._settle_bank(lambda task: self._extractor.memo_identity(task.bank) == found)
 
     @property
     def backend(self) -> Backend:
@@ -80,7 +90,7 @@ class Sidecar:
         self._load_memo(extractor)
         if self._settings.sheet:
             self._sheet(extractor)
-        worker, output = OneWorker(self.task, extractor), NoOutput(self.task, sink)
+        worker, output = OneWorker(self.task, extractor), NoOutput(sink)
         return run_job(self.source, *self._chunks, worker, output, lambda _: None)
 
     def run(self, report: Callable[[Progress], None]) -> Progress:
@@ -101,7 +111,8 @@ class Sidecar:
 
         with ExitStack() as stack:
             sink = stack.enter_context(closing(self._sink(order[:size])))
-            self._take_up(sink.task)
+            self._settle_bank(sink.has_work_of)
+            sink.begin(self.task, self._force)
             check_plan(self.backend, partial(self.rehearse, sink=sink), "the job", trains=False)
             self._load_memo(self._extractor)
             save_memo()  # A path that cannot be written fails before anything is spent.
@@ -125,19 +136,14 @@ class Sidecar:
         if extractor.memo is not None and path and path.exists():
             extractor.memo.load(path)
 
-    def _offer_tasks(self) -> list[Task]:
-        """Unless `every_pixel` is given, work that was begun without it goes on without it."""
-        settings = self._settings
-        if settings.bank or settings.circuit or "every_pixel" in settings.given:
-            return [self.task]
-        first = replace(self.task, bank=self.task.bank.as_first_drawn())
-        if settings.memo and settings.memo.exists():
-            return [first if self._extractor.is_table_of(settings.memo, first.bank) else self.task]
-        return [self.task, first]
-
-    def _take_up(self, task: Task) -> None:
-        if task.identity != self.task.identity:
-            self.task, self._extractor = task, task.extractor(self._settings.budget)
+    def _settle_bank(self, has_work_of: Callable[[Task], bool]) -> None:
+        if self._is_bank_settled:
+            return
+        self._is_bank_settled, task = True, self.task
+        bank = task.bank.for_resuming(lambda each: has_work_of(replace(task, bank=each)))
+        if bank is not task.bank:
+            self.task = replace(task, bank=bank)
+            self._extractor = self.task.extractor(self._settings.budget)
 
     def _workers(self) -> Workers:
         settings = self._settings
@@ -150,15 +156,15 @@ class Sidecar:
             return OneWorker(self.task, self._extractor)
         return ThreadWorkers(self.task, count)
 
-    def _sink(self, first_chunk: list[int]) -> Sink:
+    def _sink(self, first_chunk: list[int]) -> "FileSink | TopicSink":
         settings = self._settings
         assert self._out
         if self._out != KAFKA:
             items, columns = list(map(self.source.read, first_chunk)), (settings.id, settings.label)
-            return FileSink(self._tasks, items, self._out, self._force, columns)
+            return FileSink(self._out, items, columns)
         from ketflow_services.quanvolution.topic_sink import TopicSink
 
-        return TopicSink(self._tasks, settings, self.source.name, self._force)
+        return TopicSink(settings, self.source.name)
 
     def _sheet(self, extractor: Extractor) -> tuple[list[str], Floats, Floats]:
         """Images spread evenly over the source, so that a sorted one shows all its classes."""

@@ -1,7 +1,7 @@
 """Sends each image's features to the classifier's topic, exactly once."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 
 import msgspec
@@ -34,9 +34,7 @@ class TopicSink:
     grown sends only what is new, and the topic's bank is known.
     """
 
-    def __init__(
-        self, tasks: Sequence[Task], settings: Settings, source_name: str, force: bool
-    ) -> None:
+    def __init__(self, settings: Settings, source_name: str) -> None:
         self._settings = settings
         self._events = ApplicationNames.of(settings).events
         self._receipts = f"{self._events}-quanvolve"
@@ -51,11 +49,15 @@ class TopicSink:
                 read_limits(self._cluster, self._events).max_bytes,
             )
             stack.callback(self._producer.close)
-            receipts = self._read_receipts()
-            feeders = {receipt.identity for receipt in receipts.values()}
-            self.task = next((task for task in tasks if task.identity in feeders), tasks[0])
-            self._sent = self._keep_own(receipts, force)
+            self._earlier = self._read_receipts()
             self.close = stack.pop_all().close
+
+    def has_work_of(self, task: Task) -> bool:
+        return any(receipt.identity == task.identity for receipt in self._earlier.values())
+
+    def begin(self, task: Task, force: bool) -> None:
+        self._task = task
+        self._sent = self._keep_own(self._earlier, force)
 
     def unfinished(self, number: int, items: list[RawImage]) -> list[RawImage]:
         return [item for item in items if item.digest not in self._sent]
@@ -63,8 +65,8 @@ class TopicSink:
     def write(self, number: int, result: ChunkResult) -> None:
         if result.ids:
             events = list(self._messages(result))
-            key = _short_hash(f"{self.task.identity} {result.digests[0].hex()}").encode()
-            receipt = RECEIPT.dumps(SavedReceipt(self.task.identity, result.digests))
+            key = _short_hash(f"{self._task.identity} {result.digests[0].hex()}").encode()
+            receipt = RECEIPT.dumps(SavedReceipt(self._task.identity, result.digests))
             commit(self._producer, {self._events: events, self._receipts: [(key, receipt, ())]})
 
     def finish(self, skipped: list[SkippedImage]) -> None:
@@ -79,7 +81,7 @@ class TopicSink:
         """Delete the void receipts, and return the digests in the others."""
         ends = self._cluster.end_offsets(partitions_of(self._cluster, self._events))
         # A topic that has never held a record has been created again, so the receipts are void.
-        identity = self.task.identity if any(ends.values()) else None
+        identity = self._task.identity if any(ends.values()) else None
         void = [key for key, receipt in receipts.items() if receipt.identity != identity]
         if void and identity and not force:
             raise InputError(
@@ -97,9 +99,9 @@ class TopicSink:
 
     def _messages(self, result: ChunkResult) -> Iterator[Message]:
         settings = self._settings
-        headers = [(BANK_HEADER, self.task.bank.fingerprint.encode())]
+        headers = [(BANK_HEADER, self._task.bank.fingerprint.encode())]
         # polars spells a float32 in its fewest digits, which halves the size of an event.
-        rows = self.task.feature_frame(result.features).write_ndjson().splitlines()
+        rows = self._task.feature_frame(result.features).write_ndjson().splitlines()
         for id, label, row in zip(map(_event_id, result.ids), result.labels, rows, strict=True):
             event = {settings.id: id, settings.features: msgspec.Raw(row), settings.label: label}
             yield id.encode(), msgspec.json.encode(event), headers

@@ -13,7 +13,7 @@ from ketflow.arrays import Doubles, Floats
 from ketflow.circuits.parametric import ParametricCircuit
 from ketflow.circuits.quanvolution import Filter
 from ketflow.errors import InputError
-from ketflow.quanvolution.drawing import draw_filters
+from ketflow.quanvolution.random_filters import draw_filters
 from ketflow.quanvolution.spec import DRAWING_FIELDS, MAX_LEVELS, BankSpec
 from ketflow.saved.container import PathLike, recast, require
 from ketflow.saved.filter_bank import FILTER_BANK, SavedBank
@@ -63,9 +63,15 @@ class FilterBank:
         curve = None if function is None else tabulate(function, spec)
         return cls(spec, draw_filters(spec, every_pixel), curve)
 
-    def as_first_drawn(self) -> "FilterBank":
-        """The bank that this one's seed gives without `every_pixel`."""
-        return replace(self, filters=draw_filters(self.spec, every_pixel=False))
+    def for_resuming(self, has_work: Callable[["FilterBank"], bool]) -> "FilterBank":
+        """This drawn bank, or else its seed's without `every_pixel`, if only that one has work.
+
+        Jobs, topics and memo tables of the first release were all made without it.
+        """
+        if has_work(self):
+            return self
+        plain = replace(self, filters=draw_filters(self.spec, every_pixel=False))
+        return plain if has_work(plain) else self
 
     def with_spec(self, spec: BankSpec, function: MappingFunction | None = None) -> "FilterBank":
         """The same circuits, applied another way: with shots, say, or another stride."""

@@ -102,7 +102,7 @@ def haar_divergence(sample: Floats, n_qubits: int) -> float:
 
 
 def _sweep(name: str, spec: BankSpec, parameter: str, values: Sequence[float]) -> Sweep:
-    """The paper samples unquantized patches, and takes its filters as first drawn."""
+    """The paper samples unquantized patches, and draws no gate again."""
     changes: list[dict[str, Any]] = [{parameter: value, "levels": None} for value in values]
     banks = (FilterBank.draw(replace(spec, **each), every_pixel=False) for each in changes)
     divergences = list(map(expressibility, banks))

@@ -20,11 +20,10 @@ from ketflow.quanvolution.axes import as_stack, empty_maps
 from ketflow.quanvolution.bank import FilterBank
 from ketflow.quanvolution.bypass import MemoBypass
 from ketflow.quanvolution.decoding import FilterProgram
-from ketflow.quanvolution.memo import DEFAULT_MEMO_MB, MemoTable, identity_of
+from ketflow.quanvolution.memo import DEFAULT_MEMO_MB, MemoTable
 from ketflow.quanvolution.patches import Keys, Packing, Patches, scatter
 from ketflow.quanvolution.pixels import dequantize, intensities, quantize
 from ketflow.quanvolution.pooling import pool
-from ketflow.saved.container import PathLike
 
 MAX_MAP_BYTES = 512 << 20
 """The limit on one image's feature maps."""
@@ -85,7 +84,10 @@ class Extractor:
         self._programs = [FilterProgram(f, spec.decoding, self.backend) for f in bank.filters]
         self._lock = threading.Lock()
         self._bypass = MemoBypass(bank, self.backend)
-        self.memo = None if memo_mb is None else self._make_memo(memo_mb)
+        self.memo: MemoTable | None = None
+        if memo_mb is not None:
+            identity = self.memo_identity(self.bank)
+            self.memo = MemoTable(identity, self._packing.n_words, bank.n_outputs, memo_mb)
 
     def transform(self, images: ArrayLike, *, pooled: bool = True, scaled: bool = False) -> Floats:
         """(N, height, width[, channels]) pixels to (N, maps, rows, columns) features.
@@ -114,9 +116,11 @@ class Extractor:
                     target[:] = pool(maps, grid)
         return features
 
-    def is_table_of(self, path: PathLike, bank: FilterBank) -> bool:
-        """Whether that bank filled the memo table in this file, on this backend."""
-        return identity_of(path) == self._memo_identity(bank)
+    def memo_identity(self, bank: FilterBank) -> str:
+        """The name of a memo table that the bank fills on this backend."""
+        # A patch's value is the same wherever it is cut from, and whatever is done with it next.
+        neutral = replace(bank.spec, stride=1, padding="same", pool=None, max_value=None)
+        return f"filters {bank.with_spec(neutral).fingerprint} on {self.backend.name}"
 
     def _copy_on(self, backend: Backend) -> "Extractor":
         other = Extractor(self.bank, backend, None)
@@ -159,12 +163,3 @@ class Extractor:
         self.tally.computed += len(keys)
         self.tally.circuits += usage.circuits - before.circuits
         self.tally.shots += usage.shots - before.shots
-
-    def _make_memo(self, megabytes: float) -> MemoTable:
-        identity = self._memo_identity(self.bank)
-        return MemoTable(identity, self._packing.n_words, self.bank.n_outputs, megabytes)
-
-    def _memo_identity(self, bank: FilterBank) -> str:
-        # A patch's value is the same wherever it is cut from, and whatever is done with it next.
-        neutral = replace(bank.spec, stride=1, padding="same", pool=None, max_value=None)
-        return f"filters {bank.with_spec(neutral).fingerprint} on {self.backend.name}"

@@ -14,26 +14,19 @@ from ketflow.arrays import Floats
 from ketflow.backends.base import Backend
 from ketflow.circuits.parametric import ParametricCircuit
 from ketflow.circuits.quanvolution import NamedMapping
-from ketflow.errors import FormatError, InputError
+from ketflow.errors import InputError
 from ketflow.quanvolution.axes import Channels, as_stack, unflattened
 from ketflow.quanvolution.bank import FilterBank, MappingFunction
+from ketflow.quanvolution.bank_choice import choose_bank
 from ketflow.quanvolution.extractor import Extractor, PatchCounts, output_shape
-from ketflow.quanvolution.memo import DEFAULT_MEMO_MB, MemoTable
-from ketflow.quanvolution.own_circuits import bank_of_circuits, name_circuits
+from ketflow.quanvolution.memo import DEFAULT_MEMO_MB, MemoTable, identity_of
 from ketflow.quanvolution.pixels import as_pixels, dequantize, intensities, narrow_range, quantize
 from ketflow.quanvolution.pooling import feature_names
-from ketflow.quanvolution.spec import BankSpec, Decoding, Encoding, Padding
+from ketflow.quanvolution.spec import MAX_FILTERS, BankSpec, Decoding, Encoding, Padding
 from ketflow.saved.container import PathLike
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
-
-
-class _DefaultSize(int):
-    """A kernel size that the caller did not choose, so that circuits may."""
-
-
-_DEFAULT_SIZE = _DefaultSize(BankSpec.kernel_size)
 
 
 class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -49,7 +42,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     (5, 128)
 
     Args:
-        kernel_size: The side of a patch. With `circuits`, it follows from their parameters.
+        kernel_size: The side of a patch. None is 3, or follows from the parameters of `circuits`.
         n_filters: The circuits to draw.
         n_qubits: The width of an integrated circuit. Other encodings take a qubit per pixel.
         encoding: "integrated", "rotational", "threshold" or "higher_order".
@@ -83,7 +76,7 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        kernel_size: int = _DEFAULT_SIZE,
+        kernel_size: int | None = None,
         n_filters: int = 8,
         n_qubits: int = 4,
         encoding: Encoding = "integrated",
@@ -232,18 +225,16 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def load_memo(self, path: PathLike) -> None:
         """Start from a table saved with the same filters, levels, decoding, shots and backend.
 
-        A table of this seed's filters as first drawn turns `every_pixel` off, with a warning.
+        A table that this seed filled without `every_pixel` turns that off, with a warning.
         """
-        try:
-            self._memo().load(path)
-        except FormatError:
-            is_drawn = self.bank is None and self.circuits is None
-            first = self.filter_bank.as_first_drawn() if is_drawn and self.every_pixel else None
-            if first is None or not self._extractor().is_table_of(path, first):
-                raise
-            warnings.warn(f"{path} was filled with every_pixel=False, now set here", stacklevel=2)
-            self.every_pixel = False
-            self._memo().load(path)
+        if self.every_pixel and self.bank is None and self.circuits is None:
+            extractor, found = self._extractor(), identity_of(path)
+            bank = extractor.bank.for_resuming(lambda each: extractor.memo_identity(each) == found)
+            if bank is not extractor.bank:
+                message = f"{path} was filled with every_pixel=False, now set here"
+                warnings.warn(message, stacklevel=2)
+                self.every_pixel = False
+        self._memo().load(path)
 
     def _memo(self) -> MemoTable:
         memo = self._extractor().memo
@@ -275,36 +266,31 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Built on first use, and again whenever a parameter has changed."""
         function = self.mapping if callable(self.mapping) else None
         chosen = {field.name: getattr(self, field.name) for field in fields(BankSpec)}
-        spec = BankSpec(**(chosen | {"mapping": "custom"} if function else chosen))
-        memo_mb = self.memo_mb if self.memoize else None
-        circuits = {} if self.circuits is None else name_circuits(self.circuits)
+        if function:
+            chosen["mapping"] = "custom"
+        if self.kernel_size is None:
+            del chosen["kernel_size"]
+        spec, memo_mb = BankSpec(**chosen), self.memo_mb if self.memoize else None
+        circuits = [] if self.circuits is None else _listed(self.circuits)
         # Comparing circuits is slow. Their sizes show that one has been changed in place.
         sizes = [
             (each, len(getattr(each, "data", ())), getattr(each, "num_parameters", 0))
-            for each in circuits.values()
+            for each in circuits
         ]
-        choices = (sizes, type(self.kernel_size), self.every_pixel)
+        choices = (sizes, self.kernel_size, self.every_pixel)
         inputs = (spec, function, choices, self.bank, self.backend, memo_mb)
         built: tuple[object, Extractor] | None = getattr(self, "_built", None)
         if built is None or built[0] != inputs:
-            bank = self._make_bank(spec, function, circuits)
+            bank = choose_bank(
+                spec,
+                self.bank,
+                [_converted(f"circuits[{at}]", each) for at, each in enumerate(circuits)],
+                function,
+                every_pixel=self.every_pixel,
+                infer_kernel_size=self.kernel_size is None,
+            )
             built = self._built = inputs, Extractor(bank, self.backend, memo_mb)
         return built[1]
-
-    def _make_bank(
-        self, spec: BankSpec, function: MappingFunction | None, circuits: dict[str, object]
-    ) -> FilterBank:
-        if self.bank is not None:
-            if circuits:
-                raise InputError("a saved bank has its own circuits: give it or circuits, not both")
-            return self.bank.with_spec(spec, function)
-        if not circuits:
-            return FilterBank.draw(spec, function, self.every_pixel)
-        from ketflow.circuits.from_qiskit import from_qiskit
-
-        described = [(name, from_qiskit(each, name)) for name, each in circuits.items()]
-        is_unset = isinstance(self.kernel_size, _DefaultSize)
-        return bank_of_circuits(described, spec, function, infer_kernel_size=is_unset)
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies for other processes leave out the compiled programs and the memo table."""
@@ -317,3 +303,16 @@ class Quanvolution(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+
+def _listed(circuits: object) -> Sequence[object]:
+    listed = circuits if isinstance(circuits, Sequence) else [circuits]
+    if isinstance(circuits, str) or not 1 <= len(listed) <= MAX_FILTERS:
+        raise InputError(f"circuits must be a list of 1 to {MAX_FILTERS} Qiskit circuits")
+    return listed
+
+
+def _converted(name: str, circuit: object) -> tuple[str, ParametricCircuit]:
+    from ketflow.circuits.from_qiskit import from_qiskit
+
+    return name, from_qiskit(circuit, name)

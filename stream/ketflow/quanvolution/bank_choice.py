@@ -1,4 +1,4 @@
-"""Makes a filter bank of a user's circuits, whose parameters are the pixels of a patch."""
+"""Makes the bank that a user asks for: a saved one, one of their circuits, or a drawn one."""
 
 import math
 from collections.abc import Sequence
@@ -8,25 +8,37 @@ from ketflow.circuits.formulas import Formulas, Term
 from ketflow.circuits.parametric import ParametricCircuit
 from ketflow.errors import InputError
 from ketflow.quanvolution.bank import FilterBank, MappingFunction, check_circuit, tabulate
-from ketflow.quanvolution.spec import MAX_FILTERS, BankSpec
+from ketflow.quanvolution.spec import BankSpec
+
+NamedCircuits = Sequence[tuple[str, ParametricCircuit]]
+"""Each has a patch's pixels as its parameters, and a name for errors."""
 
 
-def name_circuits(circuits: object) -> dict[str, object]:
-    """One circuit or a list of them, each by the name that an error gives it."""
-    listed = circuits if isinstance(circuits, Sequence) else [circuits]
-    if isinstance(circuits, str) or not 1 <= len(listed) <= MAX_FILTERS:
-        raise InputError(f"circuits must be a list of 1 to {MAX_FILTERS} Qiskit circuits")
-    return {f"circuits[{index}]": each for index, each in enumerate(listed)}
-
-
-def bank_of_circuits(
-    circuits: Sequence[tuple[str, ParametricCircuit]],
+def choose_bank(
     spec: BankSpec,
+    saved: FilterBank | None,
+    circuits: NamedCircuits,
     function: MappingFunction | None = None,
     *,
+    every_pixel: bool,
     infer_kernel_size: bool,
 ) -> FilterBank:
-    """Each circuit comes with its name. They decide the spec's number of filters and of qubits."""
+    if saved and circuits:
+        raise InputError("a saved bank has its own circuits: give it or circuits, not both")
+    if saved:
+        return saved.with_spec(spec, function)
+    if circuits:
+        return _bank_of_circuits(circuits, spec, function, infer_kernel_size)
+    return FilterBank.draw(spec, function, every_pixel)
+
+
+def _bank_of_circuits(
+    circuits: NamedCircuits,
+    spec: BankSpec,
+    function: MappingFunction | None,
+    infer_kernel_size: bool,
+) -> FilterBank:
+    """The circuits decide the spec's number of filters and of qubits."""
     filters = [circuit for _, circuit in circuits]
     widest = max(each.n_qubits for each in filters)
     spec.refuse_unused(
