@@ -13,6 +13,7 @@ import numpy as np
 
 from benchmarks.limits.limit import plain_events
 from ketflow.backends.registry import make_backend
+from ketflow.circuits.circuit import Circuit, Gate
 from ketflow.circuits.classifier import reuploading_circuit
 from ketflow.errors import KetflowError
 from ketflow_services.classifier.events import Record
@@ -67,6 +68,17 @@ def estimate_distribution(n_qubits: str) -> None:
     backend = PrimitiveBackend(StatevectorEstimator())
     layer = Quanvolution(n_qubits=int(n_qubits), n_filters=1, decoding="mode", backend=backend)
     layer.fit_transform(np.random.default_rng(0).random((1, 3, 3)))
+
+
+def submit(n_rows: str, shots: str, n_gates: str) -> None:
+    """Run rows of a circuit that has this many gates with its measurements."""
+    from benchmarks.limits.device import StrictSampler
+    from ketflow.backends.qiskit.primitives import PrimitiveBackend
+
+    gates = tuple(Gate("ry", (at % 4,), at % 16) for at in range(int(n_gates) - 4))
+    backend = PrimitiveBackend(StrictSampler(), shots=int(shots))
+    backend.compile(Circuit(4, gates, 16), [1]).expectations(np.ones((int(n_rows), 16)))
+    print(f"it took {backend.usage.jobs} jobs", file=sys.stderr)
 
 
 if __name__ == "__main__":

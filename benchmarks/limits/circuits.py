@@ -79,4 +79,16 @@ LIMITS = [
         lambda _, size: call("estimate_distribution", size),
         "at most 10 qubits",
     ),
+    Limit(
+        "Rows of 1,000 shots in a device's job",
+        10_000,
+        lambda _, size: call("submit", size, 1000, 20),
+        "took 2 jobs",
+    ),
+    Limit(
+        "Rows of 5,000 gates in a device's job",
+        1000,
+        lambda _, size: call("submit", size, 16, 5000),
+        "took 2 jobs",
+    ),
 ]

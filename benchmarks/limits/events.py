@@ -59,13 +59,15 @@ def record(name: str, fields: dict[str, object]) -> dict[str, object]:
     return {"type": "record", "name": name, "fields": listed}
 
 
-def registered(folder: Path, data: bytes, schema: object, *parts: object, chained=False) -> Command:
+def registered(
+    folder: Path, data: bytes, schema: object, *parts: object, chained=False, kind="AVRO"
+) -> Command:
     """The schema refers to each part, or if they are `chained`, each to the next."""
 
     def write(path: str, schema: object, referred: range) -> None:
         references = [{"name": f"P{at}", "subject": f"P{at}", "version": 1} for at in referred]
         (folder / path).parent.mkdir(parents=True)
-        answer = {"schema": json.dumps(schema), "references": references}
+        answer = {"schema": json.dumps(schema), "schemaType": kind, "references": references}
         (folder / path).write_text(json.dumps(answer))
 
     every = range(len(parts))
@@ -93,6 +95,12 @@ def many_values(folder: Path, size: int) -> Command:
     schema = record("R", {"v": {"type": "array", "items": "int"}})
     fastavro.schemaless_writer(data := BytesIO(), schema, {"v": [0] * (size - 5)})
     return registered(folder, data.getvalue(), schema)
+
+
+def many_checks(folder: Path, size: int) -> Command:
+    """They apply to each number of the longest vector. The array and its item count as two."""
+    schema = {"items": {"allOf": [{"minimum": -at} for at in range(size - 2)]}}
+    return registered(folder, json.dumps([1.5] * 8192).encode(), schema, kind="JSON")
 
 
 LIMITS = [
@@ -140,4 +148,5 @@ LIMITS = [
     Limit("Its references", 200, many_references, "over 200 references"),
     Limit("Their depth", 32, partial(many_references, chained=True), "over 32 levels"),
     Limit("Bytes of a flat Avro record", 2 * MIB, many_values, "over the limit"),
+    Limit("Checks of a value by a JSON Schema", 10_000, many_checks, "over 10,000 times"),
 ]

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+import zlib
 from io import BytesIO
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from benchmarks.limits.events import record
 from benchmarks.limits.limit import MIB, Command, Limit, run_file
 
 _ROWS = "".join(f"{at % 10},{'ab'[at % 2]}\n" for at in range(400))
+_SYNC = bytes(16)
 
 
 def long_line(folder: Path, size: int) -> Command:
@@ -61,9 +63,30 @@ def many_avro_types(folder: Path, size: int) -> Command:
     hundred = {f"n{at}": "int" for at in range(99)}
     fields = {f"r{at}": record(f"R{at}", hundred) for at in range(n_records)}
     schema = record("Top", fields | {f"n{at}": "int" for at in range(n_numbers)})
-    header = {"avro.schema": json.dumps(schema).encode()}
-    fastavro.schemaless_writer(content := BytesIO(), {"type": "map", "values": "bytes"}, header)
-    return run_file(folder, b"Obj\x01" + content.getvalue() + bytes(16))
+    return run_file(folder, avro_header(schema))
+
+
+def large_avro_block(folder: Path, size: int) -> Command:
+    """400 records, of which the last has the text that makes up the size."""
+    schema = record("R", {"x": "int", "label": "int", "note": "string"})
+    block = BytesIO()
+    for at in range(400):
+        # The two numbers take a byte each, and the text's length three.
+        note = "n" * ((size - block.tell()) // (400 - at) - 5)
+        fastavro.schemaless_writer(block, schema, {"x": at % 10, "label": at % 2, "note": note})
+    data = zlib.compress(block.getvalue(), 1, -zlib.MAX_WBITS)
+    content = avro_header(schema) + avro("long", 400) + avro("bytes", data) + _SYNC
+    return run_file(folder, content, "--ignore", "note")
+
+
+def avro_header(schema: object) -> bytes:
+    metadata = {"avro.schema": json.dumps(schema).encode(), "avro.codec": b"deflate"}
+    return b"Obj\x01" + avro({"type": "map", "values": "bytes"}, metadata) + _SYNC
+
+
+def avro(schema: object, value: object) -> bytes:
+    fastavro.schemaless_writer(data := BytesIO(), schema, value)
+    return data.getvalue()
 
 
 LIMITS = [
@@ -85,4 +108,5 @@ LIMITS = [
     Limit("Bytes of an ARFF header", 32 * MIB, long_arff_header, "over the limit of 32 MiB"),
     Limit("Bytes of a small workbook, unpacked", 16 * MIB, inflating_workbook, "unpacks to"),
     Limit("Types in an Avro schema", 200_000, many_avro_types, "200,000 parts"),
+    Limit("Bytes of an Avro block", 256 * MIB, large_avro_block, "over the limit of 256 MiB"),
 ]

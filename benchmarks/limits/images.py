@@ -11,6 +11,9 @@ from PIL import Image
 
 from benchmarks.limits.circuits import turns
 from benchmarks.limits.limit import KETFLOW, MIB, Command, Limit
+from ketflow import Quanvolution
+from ketflow.quanvolution.memo import identity_of
+from ketflow.saved.memo_table import MEMO_TABLE, SavedMemoTable
 
 
 def quanvolve(path: Path, *flags: object, out: str = "out.npz") -> Command:
@@ -72,6 +75,26 @@ def pooled_row(folder: Path, side: int) -> Command:
     return quanvolve(stack(folder, 4, 64, 64), "--pool", side, out="out.parquet")
 
 
+def filled_memo(folder: Path, size: int) -> Command:
+    """14 million distinct patches overfill it. With fewer filters it would be bypassed."""
+    flags = "--memo-mb", size, "--filters", 16, "--pool", 4, "--workers", 1
+    return quanvolve(stack(folder, 220, 256, 256), *flags)
+
+
+class PaddedTable(SavedMemoTable):
+    padding: bytes
+
+
+def large_saved_file(folder: Path, size: int) -> Command:
+    """A memo table, the largest thing that is saved. The job opens it, and saves what fits."""
+    Quanvolution().save_memo(path := folder / "memo")
+    keys = np.arange(size // 40 - 10, dtype=np.uint64)[:, None]
+    table = PaddedTable(identity_of(path), keys, np.zeros((len(keys), 8), np.float32), bytes(256))
+    table.padding += bytes(size - len(MEMO_TABLE.dumps(table)))
+    path.write_bytes(MEMO_TABLE.dumps(table))
+    return quanvolve(stack(folder, 4, 32, 32), "--memo", path, "--memo-mb", 1000)
+
+
 LIMITS = [
     Limit("Rows of a colour PNG, 8,000 wide", 8000, colour_png, "limit of 64,000,000 pixels"),
     Limit("The same, of a 16-bit TIFF", 8000, deep_tiff, "limit of 64,000,000 pixels", cap_gib=3),
@@ -98,5 +121,6 @@ LIMITS = [
     Limit("Gates of your own filter", 20_000, own_filter, "20,000 elementary"),
     Limit("Levels", 65_536, partial(with_flag, "--levels"), "levels must"),
     Limit("Side of a row's grid, with 8 filters", 32, pooled_row, "8,192"),
-    Limit("MiB allowed for a memo table", 1000, partial(with_flag, "--memo-mb"), "memo.mb must"),
+    Limit("MiB of a memo table, filled", 1000, filled_memo, "memo.mb must"),
+    Limit("Bytes of a saved file", 1024 * MIB, large_saved_file, "limit of 1024 MiB", cap_gib=4),
 ]
