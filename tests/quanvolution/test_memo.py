@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from ketflow import Quanvolution
 from ketflow.backends.registry import make_backend
-from ketflow.errors import BackendError, FormatError
+from ketflow.errors import BackendError, FormatError, InputError
 from ketflow.quanvolution.memo import MemoTable
 from ketflow.saved.memo_table import MEMO_TABLE, SavedMemoTable
 from tests.support.images import bars, noise
@@ -107,3 +107,15 @@ def test_a_malformed_table_is_refused(tmp_path, keys, values, cause):
     MEMO_TABLE.save(record, tmp_path / "memo")
     with pytest.raises(FormatError, match=cause):
         MemoTable("mine", 1, 4, 1).load(tmp_path / "memo")
+
+
+def test_a_file_too_large_to_open_does_not_replace_the_last_one(tmp_path, monkeypatch):
+    layer, path = Quanvolution(), tmp_path / "memo"
+    layer.transform(noise(1, 8, 8))
+    layer.save_memo(path)
+    monkeypatch.setattr("ketflow.saved.container.MAX_FILE_BYTES", path.stat().st_size)
+    layer.save_memo(path)
+    layer.transform(noise(1, 8, 8, seed=1))
+    with pytest.raises(InputError, match="could not be opened again"):
+        layer.save_memo(path)
+    layer.load_memo(path)

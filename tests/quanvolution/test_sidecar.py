@@ -1,4 +1,5 @@
 import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -8,6 +9,8 @@ from PIL import Image
 from ketflow import Quanvolution
 from ketflow.errors import InputError, KetflowError
 from ketflow.quanvolution.bank import FilterBank
+from ketflow.saved import container
+from ketflow_services.quanvolution import job
 from ketflow_services.saved.sidecar import PART, SavedPart
 from tests.support.command import KETFLOW, ketflow
 from tests.support.images import bars, noise, run_sidecar, write_folder
@@ -278,3 +281,22 @@ def test_costly_circuits_come_in_small_chunks(tmp_path):
     wide = {"encoding": "rotational", "kernel_size": 4}
     run_sidecar(tmp_path / "in.npy", tmp_path / "b.npz", costly.append, **wide)
     assert len(cheap) == 1 < 10 < len(costly)
+
+
+def test_images_that_have_become_readable_join_a_resumed_job(tmp_path, monkeypatch):
+    folder, out = write_folder(tmp_path / "in", IMAGES[:4], "aaaa"), tmp_path / "out.npz"
+    deep = np.repeat(IMAGES[1][..., None], 3, axis=2) * np.uint16(257)
+    (folder / "a/001.png").write_bytes(pytest.importorskip("imagecodecs").png_encode(deep))
+    with monkeypatch.context() as without_codecs:
+        without_codecs.setitem(sys.modules, "imagecodecs", None)
+        interrupt(folder, out, 1, chunk_images=3)
+    progress, output = run_sidecar(folder, out, chunk_images=3)
+    assert progress.images == 4 and not progress.skipped
+    np.testing.assert_array_equal(output["features"], EXPECTED[:4])
+
+
+def test_a_chunk_is_never_larger_than_a_part_that_can_be_opened(source, tmp_path, monkeypatch):
+    for module in (container, job):
+        monkeypatch.setattr(module, "MAX_FILE_BYTES", EXPECTED[:10].nbytes)
+    _, output = run_sidecar(source, tmp_path / "out.npz", chunk_images=24)
+    np.testing.assert_array_equal(output["features"], EXPECTED)

@@ -46,10 +46,13 @@ class FileSink:
             part = _load_part(self._paths[number])
         except (FileNotFoundError, FormatError):
             return items
-        self._rows[number] = part.ids, part.labels
-        # Those that could not be read are tried again, so that this run names them too.
         done = set(part.digests)
-        return [item for item in items if item.digest not in done]
+        skipped = [item for item in items if item.digest not in done]
+        now_readable, _, _ = self._task.preparation.prepare(skipped)
+        if now_readable:  # as when a codec has been installed since
+            return items
+        self._rows[number] = part.ids, part.labels
+        return skipped  # They are tried again, so that this run names them too.
 
     def write(self, number: int, result: ChunkResult) -> None:
         if number not in self._rows:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from ketflow.quanvolution.extractor import PatchCounts, output_shape
+from ketflow.saved.container import MAX_FILE_BYTES
 from ketflow_services.quanvolution.images import ImageSource, RawImage, SkippedImage
 from ketflow_services.quanvolution.task import ChunkResult, Task
 from ketflow_services.quanvolution.workers import Pending, Workers
@@ -64,11 +65,13 @@ class Progress:
         self.counts.add(other.counts)
 
 
-def chunk_size(task: Task, source: ImageSource) -> int:
+def chunk_size(task: Task, source: ImageSource, wanted: int | None) -> int:
     """Images per chunk: few enough to hold in memory, and to lose only seconds to a kill.
 
     No clock is read, so every run cuts the same chunks.
     """
+    if wanted:  # A chunk's features, with their ids, must fit in one saved file.
+        return max(1, min(wanted, MAX_FILE_BYTES // 2 // (4 * math.prod(task.shape))))
     bank = task.bank
     n_features = math.prod(output_shape(bank, *task.preparation.shape))
     sample = [source.read(index) for index in range(0, len(source), len(source) // 8 + 1)]

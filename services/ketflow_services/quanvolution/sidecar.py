@@ -129,7 +129,7 @@ class Sidecar:
         """The order of the images, and how many make a chunk."""
         settings = self._settings
         order = self.source.order(settings.seed if settings.shuffle else None)
-        return order, settings.chunk_images or chunk_size(self.task, self.source)
+        return order, chunk_size(self.task, self.source, settings.chunk_images)
 
     def _load_memo(self, extractor: Extractor) -> None:
         path = self._settings.memo

@@ -1,6 +1,7 @@
 """The bounded look-up table from quantized patches to their features."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ketflow.compiled.jit import kernel
 from ketflow.errors import FormatError
 from ketflow.quanvolution.patches import Keys
 from ketflow.saved.container import PathLike
-from ketflow.saved.memo_table import MEMO_TABLE, SavedMemoTable
+from ketflow.saved.memo_table import MEMO_TABLE, SavedMemoIdentity, SavedMemoTable
 
 DEFAULT_MEMO_MB = 64.0
 MAX_MEMO_MB = 1000  # A full table must fit in a file that `saved.container` will open.
@@ -99,7 +100,7 @@ class MemoTable:
 
 
 def identity_of(path: PathLike) -> str:
-    return MEMO_TABLE.load(path, SavedMemoTable).identity
+    return replace(MEMO_TABLE, record=SavedMemoIdentity).load(path, SavedMemoIdentity).identity
 
 
 @kernel

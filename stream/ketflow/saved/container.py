@@ -68,8 +68,14 @@ class Format:
             raise FormatError(f"{source} is not a valid {self.kind}: {error}") from None
 
     def save(self, value: object, path: PathLike) -> None:
+        parts = self._encode(value)
+        if sum(map(len, parts)) > MAX_FILE_BYTES:
+            raise InputError(
+                f"cannot save to {path}: the {self.kind} is over the limit of "
+                f"{MAX_FILE_BYTES >> 20} MiB, and could not be opened again"
+            )
         with atomic_write(path) as file:
-            file.writelines(self._encode(value))
+            file.writelines(parts)
 
     def load(self, path: PathLike, into: type[T]) -> T:
         if Path(path).stat().st_size > MAX_FILE_BYTES:

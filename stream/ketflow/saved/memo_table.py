@@ -9,8 +9,13 @@ from ketflow.arrays import Floats
 from ketflow.saved.container import Format
 
 
-class SavedMemoTable(Struct):
+class SavedMemoIdentity(Struct):
+    """Read alone, it spares copying the entries."""
+
     identity: str
+
+
+class SavedMemoTable(SavedMemoIdentity):
     keys: np.ndarray[Any, np.dtype[np.uint64]]
     values: Floats
 
