@@ -104,6 +104,10 @@ def _describe(kind: Any) -> str:
     return _TYPE_NAMES.get(get_origin(kind) or kind, "text")
 
 
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def milliseconds(duration: str) -> int:
     """Zero for text that is no duration."""
     match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?(ms|[smhdw])", duration.strip())

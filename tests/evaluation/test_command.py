@@ -147,8 +147,8 @@ def test_a_file_of_reports_alone_is_scored_only_with_a_default_label():
 
 
 def test_the_classes_are_the_files_even_where_their_labels_are_withheld():
-    content = "x,label\n" + "".join(f"{row},c{row % 30}\n" for row in range(100))
-    flags = ["--labelled-share=0.1", "--baselines=none", "--recipe=default", "--json"]
-    summary = json.loads(ketflow("evaluate", "-", *flags, input=content).stdout)
+    content = "".join(f"{row},c{row % 30}\n" for row in range(100))
+    flags = ["--labelled-share=0.1", "--baselines=none", "--recipe=default", "--no-header"]
+    summary = json.loads(ketflow("evaluate", "-", "--json", *flags, input=content).stdout)
     assert summary["classes"] == [f"c{row}" for row in range(30)]
-    assert summary["setup"]["flags"] == ["--recipe default"]
+    assert summary["setup"]["flags"] == ["--no-header", "--recipe default"]

@@ -72,3 +72,12 @@ def test_a_damaged_file_gives_events_or_an_error(tmp_path_factory, codec, at, pi
         assert len(list(events_in(path))) == 5
     except InputError as error:
         assert "the Avro file cannot be read" in str(error)
+
+
+def test_a_snappy_block_is_refused_by_the_size_that_it_states(tmp_path):
+    data, block = container("snappy", []), BytesIO()
+    fastavro.schemaless_writer(block, "long", 1)
+    fastavro.schemaless_writer(block, "bytes", b"\xff\xff\xff\xff\x0f" + bytes(8))  # 4 GiB
+    (path := tmp_path / "big.avro").write_bytes(data + block.getvalue() + data[-16:])
+    with pytest.raises(InputError, match="a block is over the limit"):
+        list(events_in(path))

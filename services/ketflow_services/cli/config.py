@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, get_origin
 
 from ketflow.errors import InputError
-from ketflow_services.settings import Settings
+from ketflow_services.settings import Settings, flag_of
 
 _PREFIX = "KETFLOW_"
 _FIELDS = {each.name: each for each in fields(Settings) if each.metadata}
@@ -28,7 +28,7 @@ def load_settings(
     entries = [
         *(_from_file(config) if config else ()),
         *_from_environment(environ),
-        *((name, value, "--" + name.replace("_", "-")) for name, value in flags.items()),
+        *((name, value, flag_of(name)) for name, value in flags.items()),
     ]
     values: dict[str, Any] = {}
     origins = {}

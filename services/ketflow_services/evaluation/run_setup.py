@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow_services.scoring.classes import class_name
-from ketflow_services.settings import GROUPS, Settings
+from ketflow_services.settings import GROUPS, Settings, flag_of
 
 _GROUPS = ("events", "files", "model", "decisions", "backend")
 
@@ -56,14 +56,16 @@ def _start(settings: Settings, model: HybridQuantumClassifier) -> str:
 def _flags(settings: Settings) -> list[str]:
     flags = []
     for each in (each for group in _GROUPS for each in GROUPS[group]):
-        flag, value = "--" + each.name.replace("_", "-"), getattr(settings, each.name)
+        flag, value = flag_of(each.name), getattr(settings, each.name)
         if isinstance(value, dict):
             flags += [f"{flag} {shlex.quote('='.join(pair))}" for pair in value.items()]
         elif isinstance(value, tuple):
             flags += [f"{flag} {shlex.quote(item)}" for item in value]
+        elif isinstance(value, bool) and value != each.default:
+            flags.append(flag if value else flag_of(f"no_{each.name}"))
         elif value != each.default:
             # A report is passed around, and the folders of its author are no part of the result.
             text = value.name if isinstance(value, Path) else str(value)
-            flags.append(flag if value is True else f"{flag} {shlex.quote(text)}")
+            flags.append(f"{flag} {shlex.quote(text)}")
     # A file's name need not be UTF-8.
     return [flag.encode(errors="backslashreplace").decode() for flag in flags]

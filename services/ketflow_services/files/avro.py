@@ -26,13 +26,25 @@ MAX_BLOCK_BYTES = 256 << 20
 _SYNC_BYTES = 16
 _METADATA = {"type": "map", "values": "bytes"}
 _MOST = MAX_BLOCK_BYTES + 1
+
+
+def _from_snappy(data: bytes) -> bytes:
+    # snappy takes no bound, but starts with its size: a varint, which is twice Avro's long.
+    if 2 * abs(_read_long(BytesIO(data))) > MAX_BLOCK_BYTES:
+        raise _too_large()
+    block: bytes = snappy.decompress(data[:-4])
+    if zlib.crc32(block) != int.from_bytes(data[-4:]):
+        raise ValueError("wrong checksum")
+    return block
+
+
 _DECOMPRESS: dict[bytes, Callable[[bytes], bytes]] = {
     b"null": bytes,
     b"deflate": lambda data: zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, _MOST),
     b"bzip2": lambda data: bz2.BZ2Decompressor().decompress(data, _MOST),
     b"xz": lambda data: lzma.LZMADecompressor().decompress(data, _MOST),
     b"zstandard": lambda data: zstandard.ZstdDecompressor().stream_reader(data).read(_MOST),
-    b"snappy": lambda data: _checked(snappy.decompress(data[:-4]), data[-4:]),
+    b"snappy": _from_snappy,
 }
 
 
@@ -69,12 +81,12 @@ def _records(stream: Any) -> Iterator[Any]:
     except Rejected as error:
         raise InputError(f"its schema cannot be used: {error}") from None
     while stream.peek(1):
-        count, size = (_damaged_or(fastavro.schemaless_reader, stream, "long") for _ in range(2))
+        count, size = _read_long(stream), _read_long(stream)
         data = stream.read(size) if 0 <= size <= MAX_BLOCK_BYTES else b""
         if size <= MAX_BLOCK_BYTES and stream.read(_SYNC_BYTES) != sync:
             raise InputError("it is damaged or cut short")
         if size > MAX_BLOCK_BYTES or len(data := _damaged_or(decompress, data)) > MAX_BLOCK_BYTES:
-            raise InputError(f"a block is over the limit of {MAX_BLOCK_BYTES >> 20} MiB")
+            raise _too_large()
         if not 0 <= count <= len(data):
             raise InputError("it is damaged, or its records hold nothing")
         block = BytesIO(data)
@@ -84,14 +96,18 @@ def _records(stream: Any) -> Iterator[Any]:
             raise InputError("a block holds more than its records")
 
 
+def _read_long(stream: BufferedIOBase) -> int:
+    return int(_damaged_or(fastavro.schemaless_reader, stream, "long"))
+
+
 def _damaged_or(read: Callable[..., Any], *arguments: object) -> Any:
     try:
         return read(*arguments)
+    except InputError:
+        raise
     except Exception as error:  # Each library has errors of its own.
         raise InputError(f"it is damaged or cut short ({error!r})") from None
 
 
-def _checked(data: bytes, checksum: bytes) -> bytes:
-    if zlib.crc32(data) != int.from_bytes(checksum):
-        raise ValueError("wrong checksum")
-    return data
+def _too_large() -> InputError:
+    return InputError(f"a block is over the limit of {MAX_BLOCK_BYTES >> 20} MiB")
