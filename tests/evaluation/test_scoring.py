@@ -18,7 +18,7 @@ from ketflow_services.evaluation.contender import PipelineContender
 from ketflow_services.evaluation.decision_rule import DecisionRule
 from ketflow_services.evaluation.drift_log import MAX_POINTS, DriftLog
 from ketflow_services.evaluation.evaluation import score
-from ketflow_services.evaluation.features import MAX_LEVELS, N_BUCKETS, FeatureCleaner
+from ketflow_services.evaluation.features import MAX_LEVELS, N_BUCKETS, BaselineEncoder
 from ketflow_services.evaluation.protocol import LabelSchedule, Protocol, Rows
 from ketflow_services.evaluation.stream import FileStream
 from ketflow_services.files.read_options import ReadOptions
@@ -115,13 +115,13 @@ def test_baselines_learn_from_categories_among_missing_and_huge_values(name):
 
 
 def test_a_unique_text_in_every_row_makes_few_categories():
-    clean = FeatureCleaner()
+    clean = BaselineEncoder()
     levels = {level for row in range(1000) for level in clean({"id": f"t{row}"}).levels.values()}
     assert len(levels) == MAX_LEVELS + 1
 
 
 def test_a_large_vocabulary_shares_a_bounded_number_of_weights():
-    row = FeatureCleaner()({"text": " ".join(f"w{n}" for n in range(2000))})
+    row = BaselineEncoder()({"text": " ".join(f"w{n}" for n in range(2000))})
     assert len(row.words) > 1950
     assert row.words <= row.indicators <= set(range(N_BUCKETS))
 
@@ -244,7 +244,7 @@ def test_a_block_that_is_only_the_reference_is_no_drift_test(signals, n_tests):
 
 def test_the_linear_baseline_knows_early_that_a_class_is_rare():
     draw, model, chances = random.Random(0), _ScaledSoftmax(), []
-    clean = FeatureCleaner(None)
+    clean = BaselineEncoder(None)
     for at in range(1500):
         is_rare = at % 100 == 50
         row = clean({"amount": draw.gauss(2 * is_rare, 1)})

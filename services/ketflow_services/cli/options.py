@@ -75,24 +75,21 @@ def with_settings(*wanted: str, without: str = "") -> Callable[[Command], Comman
 
 def read_options(settings: Settings, model: "HybridQuantumClassifier | None" = None) -> ReadOptions:
     """A label or id column must exist only if the user named it, and so must a declared field."""
-    label = settings.label if "label" in settings.given else None
-    id = settings.id if "id" in settings.given else None
     types = settings.field if model is None else model.fields or {}
     stored = [name for name in types if not matches(list(settings.field), name)]
-    known = tuple(dict.fromkeys([*(model.feature_names if model else ()), *stored]))
     return ReadOptions(
-        label,
-        id,
-        settings.ignore,
-        settings.decimal,
-        known,
-        settings.na_label,
-        types,
-        settings.time,
-        settings.weight,
-        settings.header,
-        settings.worksheet,
-        settings.features,
+        label=settings.label if "label" in settings.given else None,
+        id=settings.id if "id" in settings.given else None,
+        ignore=settings.ignore,
+        decimal=settings.decimal,
+        known_features=tuple(dict.fromkeys([*(model.feature_names if model else ()), *stored])),
+        na_label=settings.na_label,
+        fields=types,
+        time=settings.time,
+        weight=settings.weight,
+        header=settings.header,
+        worksheet=settings.worksheet,
+        features=settings.features,
     )
 
 

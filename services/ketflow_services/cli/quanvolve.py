@@ -13,7 +13,7 @@ from ketflow_services.cli.terminal import note
 from ketflow_services.settings import Settings
 
 if TYPE_CHECKING:
-    from ketflow_services.quanvolution.job import Progress
+    from ketflow_services.quanvolution.job import JobProgress
 
 SOME_SKIPPED = 3
 """The exit status when the output is whole, but some images could not be used."""
@@ -65,7 +65,7 @@ def quanvolve(
 
 
 @contextmanager
-def _reporter(n_images: int, settings: Settings) -> Iterator[Callable[["Progress"], None]]:
+def _reporter(n_images: int, settings: Settings) -> Iterator[Callable[["JobProgress"], None]]:
     """Names skipped images, and moves the progress bar and, if they are served, the metrics."""
     from rich import progress
     from rich.console import Console
@@ -86,7 +86,7 @@ def _reporter(n_images: int, settings: Settings) -> Iterator[Callable[["Progress
             url = stack.enter_context(serve_http(metrics, settings.http_host, settings.http_port))
             note(f"metrics at {url}/metrics")
 
-        def report(step: "Progress") -> None:
+        def report(step: "JobProgress") -> None:
             for each in step.skipped:
                 note(f"skipped {each.id}: {each.cause}")
             bar.advance(task, step.images)

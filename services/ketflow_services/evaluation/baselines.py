@@ -14,7 +14,7 @@ from river import compose, dummy
 from ketflow.data.values import Label
 from ketflow.errors import InputError
 from ketflow_services.evaluation.decision_rule import DecisionRule
-from ketflow_services.evaluation.features import MAX_LEVELS, Cleaned, FeatureCleaner
+from ketflow_services.evaluation.features import MAX_LEVELS, BaselineEncoder, BaselineRow
 from ketflow_services.evaluation.protocol import Features, Forecast, Round
 from ketflow_services.scoring.classes import score_key
 from ketflow_services.scoring.scores import Scored
@@ -93,9 +93,9 @@ def make_baseline(name: str, seed: int, fields: Mapping[str, str] | None = None)
     if name == "no-change":
         return RiverContender(dummy.NoChangeClassifier(), _no_features, has_probabilities=False)
     if name == "linear":
-        return RiverContender(_ScaledSoftmax(), FeatureCleaner(fields))
+        return RiverContender(_ScaledSoftmax(), BaselineEncoder(fields))
     if name == "arf":
-        return RiverContender(_Forest(seed), FeatureCleaner(fields))
+        return RiverContender(_Forest(seed), BaselineEncoder(fields))
     raise InputError(f"{name!r} is not a baseline; choose from majority, no-change, linear, arf")
 
 
@@ -140,10 +140,10 @@ class _ScaledSoftmax:
         self._shares = _ClassShares()
         self._relative = _RelativeWeights()
 
-    def predict_proba_one(self, row: Cleaned) -> Any:
+    def predict_proba_one(self, row: BaselineRow) -> Any:
         return self._softmax.predict_proba_one(self._inputs(row))
 
-    def learn_one(self, row: Cleaned, y: int, w: float = 1.0) -> None:
+    def learn_one(self, row: BaselineRow, y: int, w: float = 1.0) -> None:
         self._scaler.learn_one(row.numbers)
         # One long step would overshoot, so a heavy row takes several of at most the usual length.
         weight, inputs = self._relative(w), self._inputs(row)
@@ -157,7 +157,7 @@ class _ScaledSoftmax:
         for label, share in self._shares.predict_proba_one({}).items():
             self._softmax.weights[label]["\1"] = math.log(max(share, 1e-300))
 
-    def _inputs(self, row: Cleaned) -> dict[str | int, float]:
+    def _inputs(self, row: BaselineRow) -> dict[str | int, float]:
         indicators = dict.fromkeys(row.indicators, 1.0)
         return {**self._scaler.transform_one(row.numbers), **indicators, "\0": 1.0, "\1": 1.0}
 
@@ -180,13 +180,13 @@ class _Forest:
         self._nominal: list[str] = []
         self._words: dict[int, str] = {}
         self._seen: set[tuple[str, int]] = set()
-        self._first_rows: list[tuple[Cleaned, int, float]] = []
+        self._first_rows: list[tuple[BaselineRow, int, float]] = []
         self._relative, self._mean_draws = _RelativeWeights(), self._forest.lambda_value
 
-    def predict_proba_one(self, row: Cleaned) -> Any:
+    def predict_proba_one(self, row: BaselineRow) -> Any:
         return self._forest.predict_proba_one(self._inputs(row))
 
-    def learn_one(self, row: Cleaned, y: int, w: float = 1.0) -> None:
+    def learn_one(self, row: BaselineRow, y: int, w: float = 1.0) -> None:
         weight = self._relative(w)
         if len(self._first_rows) < _ROWS_THAT_CHOOSE_TREES:
             if self._choose_nominal(row) | self._choose_words():
@@ -199,7 +199,7 @@ class _Forest:
         self._forest.lambda_value = self._mean_draws * weight
         self._forest.learn_one(inputs, y)
 
-    def _choose_nominal(self, row: Cleaned) -> bool:
+    def _choose_nominal(self, row: BaselineRow) -> bool:
         if self._nominal:
             return False
         if not self._seen.isdisjoint(row.levels.items()):
@@ -222,7 +222,7 @@ class _Forest:
         for row, y, weight in self._first_rows:
             self._learn(absent | self._inputs(row), y, weight)
 
-    def _inputs(self, row: Cleaned) -> Features:
+    def _inputs(self, row: BaselineRow) -> Features:
         if not (row.levels or row.calendar or self._words):
             return row.numbers
         kind = str if self._nominal else float

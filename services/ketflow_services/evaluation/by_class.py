@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ketflow.data.values import Label
-from ketflow_services.evaluation.comparison import TELLING_ROWS, choose_measure
+from ketflow_services.evaluation.comparison import MIN_CLASS_ROWS, choose_measure
 from ketflow_services.evaluation.evaluation import Evaluation
 from ketflow_services.scoring.class_scores import CalibrationPoint, ClassScores
 from ketflow_services.scoring.intervals import Estimate
@@ -39,11 +39,11 @@ class ClassResult:
 
 
 def class_results(evaluation: Evaluation) -> list[ClassResult]:
-    """The class that the models are compared on, then from the rarest up, then the strays."""
+    """The class that the models are compared on, then from the rarest up, and the tiny last."""
     supports, focus = evaluation.supports, choose_measure(evaluation).key
     results = []
     for key in sorted(
-        supports, key=lambda key: (key != focus, supports[key] < TELLING_ROWS, supports[key])
+        supports, key=lambda key: (key != focus, supports[key] < MIN_CLASS_ROWS, supports[key])
     ):
         scores = {name: board.by_class[key] for name, board in evaluation.boards.items()}
         models = {name: ModelOnClass.of(each) for name, each in scores.items()}

@@ -14,7 +14,7 @@ from ketflow_services.scoring.class_counts import ClassCounts
 from ketflow_services.scoring.intervals import Estimate
 from ketflow_services.scoring.scores import Tally
 
-TELLING_ROWS = 10
+MIN_CLASS_ROWS = 10
 """A class with fewer scored rows may be a slip in the labels, and does not choose the measure."""
 
 _IMBALANCE = 3
@@ -41,15 +41,15 @@ class Comparison:
     """None unless the lead's interval leaves out 0."""
 
 
-def telling_classes(evaluation: Evaluation) -> list[Label]:
+def common_classes(evaluation: Evaluation) -> list[Label]:
     """Commonest first. The two commonest always count."""
     ranked = evaluation.supports.most_common()
-    return [key for at, (key, n) in enumerate(ranked) if at < 2 or n >= TELLING_ROWS]
+    return [key for at, (key, n) in enumerate(ranked) if at < 2 or n >= MIN_CLASS_ROWS]
 
 
 def choose_measure(evaluation: Evaluation) -> Measure:
     """Accuracy rewards ignoring a rare class, so it is only for classes of like size."""
-    supports, classes = evaluation.supports, telling_classes(evaluation)
+    supports, classes = evaluation.supports, common_classes(evaluation)
     if evaluation.positive in supports:
         return Measure("average_precision", evaluation.positive)
     if supports[classes[0]] < _IMBALANCE * supports[classes[-1]]:
@@ -69,7 +69,7 @@ def compare(evaluation: Evaluation, ours: str = "ketflow") -> Comparison:
     scores = {name: next(_scores(board, measure, [slice(0)])) for name, board in boards.items()}
     rival = max((name for name in scores if name != ours), key=scores.__getitem__, default=None)
     is_short = len(boards[ours].histograms.parts) < _GROUPS or (
-        measure.key is not None and evaluation.supports[measure.key] < TELLING_ROWS
+        measure.key is not None and evaluation.supports[measure.key] < MIN_CLASS_ROWS
     )
     if rival is None or is_short:
         return Comparison(measure.name, label, scores, rival, None, None)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ketflow.data.values import Label
 from ketflow_services.evaluation.by_class import CLASS_COLUMNS
-from ketflow_services.evaluation.comparison import telling_classes
+from ketflow_services.evaluation.comparison import common_classes
 from ketflow_services.evaluation.evaluation import Evaluation
 from ketflow_services.scoring.class_counts import ClassCounts
 from ketflow_services.scoring.class_scores import ClassScores
@@ -27,7 +27,7 @@ def rolling_scores(evaluation: Evaluation, focus: Label | None) -> dict[str, dic
     Every window but accuracy's is long enough to hold the rarest class, up to a quarter of all.
     """
     n_rows = evaluation.n_scored
-    rarest = telling_classes(evaluation)[-1] if focus is None else focus
+    rarest = common_classes(evaluation)[-1] if focus is None else focus
     short = min(max(n_rows // _WINDOWS_PER_STREAM, _SHORTEST_WINDOW), _LONGEST_WINDOW)
     long = max(
         short, min(_RARE_ROWS_PER_WINDOW * n_rows // evaluation.supports[rarest], n_rows // 4)

@@ -20,7 +20,7 @@ N_BUCKETS = 2**18
 _LARGEST = 1e100
 
 
-class Cleaned(NamedTuple):
+class BaselineRow(NamedTuple):
     """A missing value is left out, which is how River takes it."""
 
     numbers: dict[str, float]
@@ -34,7 +34,7 @@ class Cleaned(NamedTuple):
     """The bucket of each category, word, whole number and part of a time."""
 
 
-class FeatureCleaner:
+class BaselineEncoder:
     """Hashing into `N_BUCKETS` bounds a learner's weights, however large the vocabulary."""
 
     def __init__(self, fields: Mapping[str, str] | None = None) -> None:
@@ -43,8 +43,8 @@ class FeatureCleaner:
         self._levels: defaultdict[str, dict[float, int]] = defaultdict(dict)
         self._names: set[str] = set()
 
-    def __call__(self, features: Features) -> Cleaned:
-        row, cells = Cleaned({}, {}, {}, set(), set()), self._declared.apply(read_row(features))
+    def __call__(self, features: Features) -> BaselineRow:
+        row, cells = BaselineRow({}, {}, {}, set(), set()), self._declared.apply(read_row(features))
         for key, value in zip(cells.keys.tolist(), cells.values.tolist(), strict=True):
             name, kind = cells.column(key)
             if not self._admit(name):

@@ -19,7 +19,7 @@ _MAX_HISTOGRAMS = 64
 
 
 class Scoreboard:
-    """Its timelines count scored rows only, so a stretch is as telling where labels are few."""
+    """Its timelines count scored rows only, so a stretch says as much where labels are few."""
 
     def __init__(self) -> None:
         self.seconds = 0.0

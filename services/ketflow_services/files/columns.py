@@ -87,7 +87,7 @@ def assign_roles(
 
 def _as_label(names: list[str], at: int, options: ReadOptions, notes: Notes) -> int | None:
     """Unless it has another part, as in a file of unlabelled rows for a loaded model."""
-    taken = [options.id or "id", options.time, options.weight, *options.ignore]
+    taken = [options.id_name, options.time, options.weight, *options.ignore]
     if fold(names[at]) in {fold(name) for name in (*taken, *options.known_features) if name}:
         return None
     if fold(names[at]) not in LABEL_NAMES:

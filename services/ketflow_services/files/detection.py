@@ -21,7 +21,7 @@ _BY_SUFFIX: dict[str, TextFormat] = {
     ".svmlight": "libsvm",
 }
 # Not blank, a comment of ARFF or LIBSVM, or a LIBSVM row of zeros, which is a bare number.
-_TELLING_LINE = re.compile(rb"^[ \t]*+(?![%#]|[-+.\d]*+\s*?$).+", re.MULTILINE)
+_DISTINCTIVE_LINE = re.compile(rb"^[ \t]*+(?![%#]|[-+.\d]*+\s*?$).+", re.MULTILINE)
 _JSON_DOCUMENT = re.compile(rb'\s*(\[\s*(\{|$)|\{[ \t]*\n(\s*"|$))')
 _ARFF = re.compile(rb"\s*@(relation|attribute)\s", re.IGNORECASE)
 _LIBSVM = re.compile(
@@ -49,7 +49,7 @@ def detect(chunks: Iterator[LineChunk], path: Path) -> tuple[TextFormat, Iterato
         return "json_lines", chain([first], chunks)
 
     head, size = [LineChunk(b"\n" * n_blank + first.data, 1)], len(first.data)
-    while not (found := _TELLING_LINE.search(head[-1].data)) and size < MAX_LINE_BYTES:
+    while not (found := _DISTINCTIVE_LINE.search(head[-1].data)) and size < MAX_LINE_BYTES:
         if (more := next(chunks, None)) is None:
             break
         head.append(more)

@@ -47,9 +47,8 @@ def read_excel(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table
         with closing(_reading(partial(load, file))) as book:
             sheet = _choose(book.worksheets, options, notes)
             survey = SheetSurvey()
-            with suppress(
-                InputError
-            ):  # The rows before any damage are read, and then it is raised.
+            # The rows before any damage are read, and then it is raised.
+            with suppress(InputError):
                 _reading(partial(survey.read, sheet))
             if survey.n_unsaved:
                 message = (
@@ -59,7 +58,7 @@ def read_excel(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table
                 notes.add("formulas", message)
 
             def rows() -> Iterator[Sequence[object]]:
-                return survey.unmerged(_rows(sheet), options.label or "label")
+                return survey.unmerged(_rows(sheet), options.label_name)
 
             # A sheet leaves out a row's last cells if they are empty, so one row shows too little.
             first_rows = islice(rows(), 0 if options.header else _FIRST_ROWS)
@@ -109,7 +108,7 @@ def _choose(sheets: list[Any], options: ReadOptions, notes: Notes) -> Any:
     if len(filled) == 1:
         return filled[0]
     names = listed([sheet.title for sheet in filled])
-    labelled = [sheet for sheet in filled if _mentions(sheet, options.label or "label")]
+    labelled = [sheet for sheet in filled if _mentions(sheet, options.label_name)]
     if len(labelled) != 1:
         raise InputError(f"the workbook has the sheets {names}; name one with --worksheet")
     title = quoted(labelled[0].title)

@@ -75,7 +75,7 @@ def find_header(lines: Iterator[str], options: ReadOptions, *, is_sheet: bool) -
 
     This takes no more lines than it needs, so that a live pipe gets its first answer at once.
     """
-    label, known = {fold(options.label or "label")}, set(map(fold, options.known_features))
+    label, known = {fold(options.label_name)}, set(map(fold, options.known_features))
     if not options.header:
         return _first_row(lines, keeps_empty_end=is_sheet or options.label is not None)
     seen: list[HeaderLine] = []
@@ -98,7 +98,7 @@ def find_header(lines: Iterator[str], options: ReadOptions, *, is_sheet: bool) -
     tables = [(above, row) for above, row in pairwise(seen) if above.could_head(row)]
     above, row = max(tables, key=lambda pair: pair[0].width, default=(seen[0], seen[0]))
     header = above if row.has_number and not above.has_number else seen[0]
-    names_id = header.has_any({fold(options.id or "id")})
+    names_id = header.has_any({fold(options.id_name)})
     if not (header.has_any(known) or names_id) and (value := _data_among(header.names)):
         raise InputError(
             f"line {header.first_line} holds data such as {quoted(value)}, not column names; "

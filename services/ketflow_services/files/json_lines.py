@@ -53,7 +53,7 @@ def _note_first_events(start: bytes, options: ReadOptions, notes: Notes) -> None
     if known and not any(_mentions(start, name) for name in known[:100]):
         message = f"the first events have none of the model's features, such as {quoted(known[0])}"
         notes.add("absent", message)
-    others = {options.label or "label", options.id or "id", *options.ignore}
+    others = {options.label_name, options.id_name, *options.ignore}
     others |= {name for name, kind in options.fields.items() if kind != "number"}
     for name, text in _SHORT_TEXT.findall(start[:_SAMPLE_BYTES].decode(errors="replace")):
         is_number = not text.isdigit() and re.match(NEARLY_A_NUMBER, text)

@@ -32,7 +32,7 @@ _LABEL = "^([^ :]+)(?: |$)"
 _LABEL_AND_QUERY = "^(?:[^ :]+(?: |$))?(?:qid:[0-9]+(?: |$))?"
 
 
-class _Rows(NamedTuple):
+class _SparseRows(NamedTuple):
     lines: Ints
     labels: pl.Series
     rows: Ints
@@ -72,9 +72,11 @@ def _index(name: str, flag: str) -> int:
     return int(name)
 
 
-def _read_head(parts: Iterator[_Rows]) -> tuple[list[_Rows], set[int], InputError | None]:
+def _read_head(
+    parts: Iterator[_SparseRows],
+) -> tuple[list[_SparseRows], set[int], InputError | None]:
     """The parts that hold the first rows, those rows' indices, and any fault that ended them."""
-    head: list[_Rows] = []
+    head: list[_SparseRows] = []
     indices: set[int] = set()
     n_wanted = FIRST_ROWS
     try:
@@ -96,7 +98,7 @@ def _dense_range(indices: list[int]) -> range:
     return range(min(1, *indices), max(indices) + 1)
 
 
-def _features(part: _Rows, filled: Ints, ignored: list[int]) -> Features:
+def _features(part: _SparseRows, filled: Ints, ignored: list[int]) -> Features:
     is_filled = np.isin(part.indices, filled)
     matrix = np.zeros((len(filled), len(part.lines)))
     columns = np.searchsorted(filled, part.indices[is_filled])
@@ -108,7 +110,7 @@ def _features(part: _Rows, filled: Ints, ignored: list[int]) -> Features:
     return with_cells(frame, len(part.lines), part.rows[others], cells)
 
 
-def _parse(lines: Lines) -> _Rows:
+def _parse(lines: Lines) -> _SparseRows:
     text, numbers = lines.text.str.replace_all(r"\s\s+|[^\S ]", " "), lines.numbers
     labels = text.str.extract(_LABEL)
     refuse(
@@ -134,4 +136,4 @@ def _parse(lines: Lines) -> _Rows:
         lambda at: f"gives index {indices[at]} the value {quoted(words[2 * at + 1])}, not a number",
     )
     check_indices(rows, indices, numbers)
-    return _Rows(numbers, labels, rows, indices, values.to_numpy())
+    return _SparseRows(numbers, labels, rows, indices, values.to_numpy())

@@ -32,7 +32,7 @@ class NestedColumns:
     """If `--features` names a struct or a map, that alone holds the features."""
 
     def __init__(self, schema: pl.Schema, options: ReadOptions, notes: Notes) -> None:
-        named = [options.label or "label", options.id or "id", options.time, options.weight]
+        named = [options.label_name, options.id_name, options.time, options.weight]
         self._options, self._named = options, {fold(name): name for name in named if name}
         self._root: Leaf | None = None
         self._unused_ignores = list(options.ignore)

@@ -7,7 +7,7 @@ from typing import Literal
 DecimalMark = Literal["point", "comma"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """Column names match whatever their case or padding."""
 
@@ -35,5 +35,13 @@ class ReadOptions:
     """Whether a table with no label column is an error, also where the user named none."""
 
     @property
+    def label_name(self) -> str:
+        return self.label or "label"
+
+    @property
+    def id_name(self) -> str:
+        return self.id or "id"
+
+    @property
     def required_label(self) -> str | None:
-        return self.label or ("label" if self.needs_label else None)
+        return self.label_name if self.label or self.needs_label else None

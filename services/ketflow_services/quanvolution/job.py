@@ -46,7 +46,7 @@ class NoOutput:
 
 
 @dataclass
-class Progress:
+class JobProgress:
     """Images done by this run and by earlier ones, those left out, and this run's work."""
 
     made: int = 0
@@ -58,7 +58,7 @@ class Progress:
     def images(self) -> int:
         return self.made + self.resumed + len(self.skipped)
 
-    def add(self, other: "Progress") -> None:
+    def add(self, other: "JobProgress") -> None:
         self.made += other.made
         self.resumed += other.resumed
         self.skipped += other.skipped
@@ -87,18 +87,18 @@ def run_job(
     size: int,
     workers: Workers,
     sink: Sink,
-    report: Callable[[Progress], None],
-) -> Progress:
+    report: Callable[[JobProgress], None],
+) -> JobProgress:
     """`report` is given each chunk's share of the progress, once that is safe."""
-    total = Progress()
-    under_way: deque[tuple[int, Progress, Pending | None]] = deque()
+    total = JobProgress()
+    under_way: deque[tuple[int, JobProgress, Pending | None]] = deque()
 
     def finish_oldest() -> None:
         number, step, pending = under_way.popleft()
         if pending is not None:
             result = pending()
             sink.write(number, result)
-            step.add(Progress(len(result.ids), 0, result.skipped, result.counts))
+            step.add(JobProgress(len(result.ids), 0, result.skipped, result.counts))
         total.add(step)
         report(step)
 
@@ -106,7 +106,7 @@ def run_job(
         items = [source.read(index) for index in order[start : start + size]]
         todo = sink.unfinished(number, items)
         pending = workers.submit(todo) if todo else None
-        under_way.append((number, Progress(resumed=len(items) - len(todo)), pending))
+        under_way.append((number, JobProgress(resumed=len(items) - len(todo)), pending))
         while len(under_way) >= workers.window:
             finish_oldest()
     while under_way:

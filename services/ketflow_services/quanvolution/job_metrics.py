@@ -4,16 +4,16 @@ from prometheus_client import Metric
 
 from ketflow_services.monitoring.health import Health
 from ketflow_services.monitoring.metrics import counter, gauge, registry_of
-from ketflow_services.quanvolution.job import Progress
+from ketflow_services.quanvolution.job import JobProgress
 
 
 class JobMetrics:
     def __init__(self, n_images: int) -> None:
         self.health = Health("active")
         self.registry = registry_of(self)
-        self._n_images, self._total = n_images, Progress()
+        self._n_images, self._total = n_images, JobProgress()
 
-    def add(self, step: Progress) -> None:
+    def add(self, step: JobProgress) -> None:
         self._total.add(step)
         self.health.beat()
 

@@ -19,7 +19,7 @@ from ketflow.quanvolution.memo import identity_of
 from ketflow.quanvolution.pooling import DEFAULT_GRID
 from ketflow_services.quanvolution.configure import open_bank, open_images
 from ketflow_services.quanvolution.file_sink import FileSink
-from ketflow_services.quanvolution.job import NoOutput, Progress, Sink, chunk_size, run_job
+from ketflow_services.quanvolution.job import JobProgress, NoOutput, Sink, chunk_size, run_job
 from ketflow_services.quanvolution.sheet import SHEET_IMAGES, write_sheet
 from ketflow_services.quanvolution.task import Task
 from ketflow_services.quanvolution.workers import (
@@ -84,7 +84,7 @@ class Sidecar:
     def backend(self) -> Backend:
         return self._extractor.backend
 
-    def rehearse(self, rehearsal: Rehearsal, sink: Sink | None = None) -> Progress:
+    def rehearse(self, rehearsal: Rehearsal, sink: Sink | None = None) -> JobProgress:
         """Do what `run` would, less what `sink` has finished, and write nothing."""
         extractor = Extractor(self.task.bank, rehearsal, self.task.memo_mb)
         self._load_memo(extractor)
@@ -93,7 +93,7 @@ class Sidecar:
         worker, output = OneWorker(self.task, extractor), NoOutput(sink)
         return run_job(self.source, *self._chunks, worker, output, lambda _: None)
 
-    def run(self, report: Callable[[Progress], None]) -> Progress:
+    def run(self, report: Callable[[JobProgress], None]) -> JobProgress:
         settings, (order, size) = self._settings, self._chunks
         saved_at = time.monotonic()
 
@@ -104,7 +104,7 @@ class Sidecar:
                 self._extractor.memo.save(settings.memo)
             saved_at = time.monotonic()
 
-        def after_chunk(step: Progress) -> None:
+        def after_chunk(step: JobProgress) -> None:
             if time.monotonic() - saved_at > _MEMO_SAVE_SECONDS:
                 save_memo()
             report(step)

@@ -55,7 +55,7 @@ def from_qiskit(
         raise InputError(f"{name} has {source.num_qubits} qubits; the limit is 1 to {MAX_QUBITS}")
     parameters = list(source.parameters) if parameters is None else parameters
     builder = CircuitBuilder(source.num_qubits, len(parameters))
-    angles = _Angles(builder.formulas, parameters)
+    angles = _AngleReader(builder.formulas, parameters)
     try:
         for step, qubits in _elementary(source):
             if step.name in FIXED_GATES:
@@ -149,7 +149,7 @@ def _definition(operation: Any) -> QuantumCircuit:
     raise ValueError(f"the instruction {name!r} is no standard gate, and has no definition")
 
 
-class _Angles:
+class _AngleReader:
     """Qiskit shows an expression's structure only as text, which is in Python's syntax."""
 
     def __init__(self, builder: FormulaBuilder, parameters: Sequence[Parameter]) -> None:

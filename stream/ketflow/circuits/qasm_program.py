@@ -40,7 +40,7 @@ Call = ast.QuantumGate | ast.QuantumPhase
 Scope = MutableMapping[str, Term | list[Qubit]]
 
 
-class _Kind(NamedTuple):
+class _GateType(NamedTuple):
     """A gate that can be called. Its size counts the calls that one call leads to."""
 
     n_angles: int
@@ -145,24 +145,24 @@ class _Reader:
         self.circuit.add_bits(qubits := [Qubit() for _ in range(count)])
         return qubits
 
-    def _kind(self, call: Call) -> _Kind:
+    def _kind(self, call: Call) -> _GateType:
         name = call.name.name if isinstance(call, ast.QuantumGate) else "gphase"
         if name not in self._kinds:
             raise _StatementError(f"calls a gate, and {name!r} is not defined")
         return self._kinds[name]
 
-    def _standard(self, gate: Gate) -> _Kind:
+    def _standard(self, gate: Gate) -> _GateType:
         def make(terms: Sequence[Term]) -> Gate:
             return gate.base_class(*map(self._for_qiskit, terms))
 
-        return _Kind(len(gate.params), gate.num_qubits, 1, make)
+        return _GateType(len(gate.params), gate.num_qubits, 1, make)
 
     def _for_qiskit(self, angle: Term) -> Parameter | float:
         if not angle.scale:
             return angle.offset
         return self.angles.setdefault(angle, Parameter(f"angle{len(self.angles)}"))
 
-    def _defined(self, definition: ast.QuantumGateDefinition) -> _Kind:
+    def _defined(self, definition: ast.QuantumGateDefinition) -> _GateType:
         calls = []
         for statement in definition.body:
             if isinstance(statement, Call):
@@ -184,9 +184,9 @@ class _Reader:
             return gate
 
         size = 1 + sum(kind.size for _, kind in calls)
-        return _Kind(len(definition.arguments), len(definition.qubits), size, make)
+        return _GateType(len(definition.arguments), len(definition.qubits), size, make)
 
-    def _call(self, circuit: QuantumCircuit, call: Call, kind: _Kind, scope: Scope) -> None:
+    def _call(self, circuit: QuantumCircuit, call: Call, kind: _GateType, scope: Scope) -> None:
         angles = call.arguments if isinstance(call, ast.QuantumGate) else [call.argument]
         operands = [self._qubits(each, scope) for each in call.qubits]
         modifiers = [(each.modifier.name, each.argument) for each in reversed(call.modifiers)]

@@ -42,7 +42,7 @@ def read_arff(
     roles = assign_roles(
         names, options, notes, default_label=label, words=words, is_sparse=is_sparse
     )
-    table = _Table(attributes, roles, options, notes, is_sparse=is_sparse)
+    table = _RowReader(attributes, roles, options, notes, is_sparse=is_sparse)
     step = _CELLS_PER_BATCH // (MAX_FILLED if is_sparse else len(attributes)) + 1
     for values, numbers in parse_lines(chain([first], parts), table.parse, step):
         yield from table.batch(values, numbers)
@@ -67,7 +67,7 @@ def _default_label(attributes: list[Attribute], words: set[int]) -> int | None:
     return 0 if nominals == [0] else None
 
 
-class _Table:
+class _RowReader:
     def __init__(
         self,
         attributes: list[Attribute],
@@ -122,8 +122,8 @@ class _Table:
         is_bad = self._is_numeric[attributes] & is_there & numbers.is_null().to_numpy()
         if len(at := np.flatnonzero(self._is_nominal[attributes] & is_there)):
             found = pl.DataFrame({"attribute": attributes[at], "text": text.gather(at), "at": at})
-            strangers = found.join(self._declared, on=["attribute", "text"], how="anti")
-            is_bad[strangers["at"].to_numpy()] = True
+            undeclared = found.join(self._declared, on=["attribute", "text"], how="anti")
+            is_bad[undeclared["at"].to_numpy()] = True
         for attribute, dates in self._dates.items():
             if len(at := np.flatnonzero((attributes == attribute) & is_there)):
                 written = text.gather(at).to_list()
