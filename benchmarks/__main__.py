@@ -44,13 +44,11 @@ ON_REQUEST = ("quanvolution.cnn",)
 
 
 def main() -> None:
-    parser = argument_parser(__doc__)
+    parser = argument_parser(__doc__, needs_data=True)
     parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS + ON_REQUEST))
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {*BENCHMARKS, *ON_REQUEST}:
         parser.error(f"there is no benchmark called {min(unknown)}")
-    if not arguments.data:
-        parser.error("--data is needed; docs/benchmarks.md lists the files")
     options = ["--data", str(arguments.data), *["--quick"] * arguments.quick]
     failed = []
     for name in arguments.names or BENCHMARKS:

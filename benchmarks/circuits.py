@@ -5,7 +5,6 @@ There is no goal. Every circuit gets the same defaults, and the same readout of 
 
 import time
 from functools import partial
-from statistics import mean, stdev
 
 from qiskit.circuit.library import (
     efficient_su2,
@@ -16,7 +15,7 @@ from qiskit.circuit.library import (
 )
 
 from benchmarks import streams
-from benchmarks.ablation import macro_f1
+from benchmarks.ablation import cell, macro_f1
 from benchmarks.common import argument_parser, print_table
 from ketflow import HybridQuantumClassifier
 
@@ -41,12 +40,8 @@ CIRCUITS = {
 
 def measure(make, groups, n_seeds):
     macro_f1(make(), next(iter(groups[-1].values())))  # loads the kernels
-    cells, start = [], time.process_time()
-    for group in groups:
-        means = [
-            mean(macro_f1(make(seed=s), each) for each in group.values()) for s in range(n_seeds)
-        ]
-        cells.append(f"{mean(means):.3f} ± {stdev(means):.3f}")
+    start = time.process_time()
+    cells = [cell(make, group, n_seeds) for group in groups]
     n_rows = n_seeds * sum(len(labels) for group in groups for _, labels in group.values())
     return [*cells, f"{(time.process_time() - start) / n_rows * 1e6:.0f}"]
 

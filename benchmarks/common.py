@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 
-def argument_parser(description: str | None) -> argparse.ArgumentParser:
+def argument_parser(
+    description: str | None, *, needs_data: bool = False
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=Path, help="folder with the streams and image sets")
+    about = "folder with the streams and image sets, which docs/benchmarks.md lists"
+    parser.add_argument("--data", type=Path, required=needs_data, help=about)
     parser.add_argument("--quick", action="store_true", help="smaller inputs and fewer repeats")
     return parser
 

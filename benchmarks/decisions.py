@@ -133,7 +133,7 @@ def share_row(name: str, rows: pd.DataFrame, labels: list) -> Iterator[str]:
 
 
 def main() -> None:
-    parser = stream_parser(__doc__)
+    parser = stream_parser(__doc__, needs_data=True)
     parser.add_argument("--only", choices=["reasons", "shares"])
     arguments = parser.parse_args()
     folder: Path = arguments.data

@@ -59,8 +59,8 @@ HELD_OUT = {
 GROUPS = {"tuned": TUNED, "held-out": HELD_OUT}
 
 
-def stream_parser(description: str | None) -> argparse.ArgumentParser:
-    parser = argument_parser(description)
+def stream_parser(description: str | None, *, needs_data: bool = False) -> argparse.ArgumentParser:
+    parser = argument_parser(description, needs_data=needs_data)
     parser.add_argument("--cases", type=Path, help="folder with payments.jsonl, if not in --data")
     parser.add_argument(
         "--streams", nargs="+", choices=[*GROUPS, *TUNED, *HELD_OUT], default=["tuned"]

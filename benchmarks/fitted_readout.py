@@ -76,10 +76,7 @@ def summarize(by_seed):
 
 
 def main():
-    parser = argument_parser(__doc__)
-    arguments = parser.parse_args()
-    if arguments.data is None:
-        parser.error("--data is required")
+    arguments = argument_parser(__doc__, needs_data=True).parse_args()
 
     def results():
         for model, name, devices in CASES[:: 5 if arguments.quick else 1]:

@@ -67,10 +67,7 @@ def run(rows, labels, n_qubits, size, seed):
 
 
 def main():
-    parser = argument_parser(__doc__)
-    arguments = parser.parse_args()
-    if not arguments.data:
-        parser.error("--data must name a folder with spambase.csv.gz and ozone_onehr.csv.gz")
+    arguments = argument_parser(__doc__, needs_data=True).parse_args()
     seeds = range(2 if arguments.quick else 5)
     data = {name: read_stream(arguments.data, name) for name in FILES}
     data["spambase, ranks"] = data["spambase"][0].rank(pct=True), data["spambase"][1]

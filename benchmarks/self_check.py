@@ -88,7 +88,7 @@ def rows(paths: list[Path], n_blocks: int, is_late: bool) -> Iterator[list[objec
 
 
 def main() -> None:
-    parser = argument_parser(__doc__)
+    parser = argument_parser(__doc__, needs_data=True)
     parser.add_argument("--late", action="store_true", help="labels follow their block of events")
     parser.add_argument("--streams", nargs="+", default=["*"])
     arguments = parser.parse_args()

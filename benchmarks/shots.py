@@ -16,10 +16,7 @@ SHOTS = (4, 16, 64, 256, 1024, None)
 
 
 def main():
-    parser = argument_parser(__doc__)
-    arguments = parser.parse_args()
-    if arguments.data is None:
-        parser.error("--data is required")
+    arguments = argument_parser(__doc__, needs_data=True).parse_args()
     rows, labels = read_stream(arguments.data, "spambase")
     learned = slice(400 if arguments.quick else -SCORED)
 

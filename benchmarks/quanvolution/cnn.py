@@ -105,7 +105,7 @@ def summary(model: str, kernel_size: int | None, runs: list[dict], majority: flo
 
 
 def main() -> None:
-    parser = argument_parser(__doc__)
+    parser = argument_parser(__doc__, needs_data=True)
     parser.add_argument("--results", type=Path, default=Path("build/quanvolution-cnn.jsonl"))
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--max-epochs", type=int, default=1000)

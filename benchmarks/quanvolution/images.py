@@ -6,9 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 
-def load(data: Path | None, name: str) -> dict[str, np.ndarray]:
-    if data is None or not (data / f"{name}.npz").is_file():
-        raise SystemExit(f"this benchmark needs --data, a folder that holds {name}.npz")
+def load(data: Path, name: str) -> dict[str, np.ndarray]:
     with np.load(data / f"{name}.npz") as archive:
         return dict(archive)
 

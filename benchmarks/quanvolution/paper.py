@@ -42,10 +42,10 @@ def main() -> None:
     header = ["Expr' at this many gates", *map(str, GATES), "Typical deviation"]
     print_table(header, integrated_rows(sizes))
     probabilities = (0, 0.15, 1)
-    recipes = {size: BankSpec(size, n_filters=10, encoding="rotational") for size in sizes}
+    specs = {size: BankSpec(size, n_filters=10, encoding="rotational") for size in sizes}
     rows = (
-        [f"rotational, k = {size}", *sweep_connections(recipe, probabilities).summary()]
-        for size, recipe in recipes.items()
+        [f"rotational, k = {size}", *sweep_connections(spec, probabilities).summary()]
+        for size, spec in specs.items()
     )
     print_table(["Expr' at this connection probability", *map(str, probabilities)], rows)
 

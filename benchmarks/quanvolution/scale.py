@@ -54,7 +54,7 @@ def rows(digits: np.ndarray, counts: list[int]):
 
 
 def main() -> None:
-    arguments = argument_parser(__doc__).parse_args()
+    arguments = argument_parser(__doc__, needs_data=True).parse_args()
     digits = load(arguments.data, "mnist_5k")["images"]
     header = ["Images", "In", "Out", "Wall seconds", "CPU seconds", "Peak MB"]
     print_table(header, rows(digits, [7000] if arguments.quick else [7000, 70_000]))

@@ -57,7 +57,7 @@ def scores(data: Path, seed: int, servers: str, folder: Path) -> dict[str, float
 
 
 def main() -> None:
-    parser = argument_parser(__doc__)
+    parser = argument_parser(__doc__, needs_data=True)
     parser.add_argument("--bootstrap-servers", help="a broker to use instead of starting one")
     arguments = parser.parse_args()
     seeds = range(1 if arguments.quick else 3)
