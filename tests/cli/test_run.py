@@ -32,7 +32,8 @@ def table(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def whole_run(table):
-    return ketflow("run", table, "--label", "label", "--save", table.with_name("whole.ketflow"))
+    saved = table.with_name("whole.ketflow")
+    return ketflow("run", table, "--label", "label", "--save", saved, fork=False)
 
 
 def text_of(found):
@@ -99,8 +100,10 @@ def test_an_empty_result_is_explained(arguments, content, message):
 
 
 def test_closed_streams_cause_no_traceback():
-    assert "the file is empty" in error_of(ketflow("run", "-", preexec_fn=lambda: os.close(0)))
-    result = ketflow("run", "-", input="x,y\n1,2\n", preexec_fn=lambda: os.close(2))
+    assert "the file is empty" in error_of(
+        ketflow("run", "-", fork=False, preexec_fn=lambda: os.close(0))
+    )
+    result = ketflow("run", "-", input="x,y\n1,2\n", fork=False, preexec_fn=lambda: os.close(2))
     assert (result.returncode, json.loads(result.stdout)["id"]) == (0, 0)
 
 

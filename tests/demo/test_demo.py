@@ -47,7 +47,7 @@ def test_the_screen_fits_the_terminal(story, width, height):
 def test_without_a_terminal_it_prints_plain_lines_even_if_the_port_is_taken():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        result = ketflow("demo", "--http-port", port, env={"PYTHONIOENCODING": "ascii"})
+        result = ketflow("demo", "--http-port", port, env={"PYTHONIOENCODING": "ascii"}, fork=False)
     assert result.returncode == 0
     assert "without the live page" in result.stderr
     assert re.search("accuracy.*DRIFT.*ALARM.*RECOVERED.*Accuracy was", result.stdout, re.DOTALL)

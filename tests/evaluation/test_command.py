@@ -27,7 +27,7 @@ def table(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def summary(table):
-    result = ketflow("evaluate", table, "--json")
+    result = ketflow("evaluate", table, "--json", fork=False)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 

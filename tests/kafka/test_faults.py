@@ -11,7 +11,7 @@ from ketflow_services.kafka.topics import ensure_topic, partitions_of
 from ketflow_services.serve import context
 from ketflow_services.settings import Settings
 from tests.support.kafka import require_java
-from tests.support.service import Application
+from tests.support.service import Application, ForkedInstance
 from tools.kafka.broker import Brokers
 from tools.kafka.harness import Topics, wait_until
 
@@ -81,8 +81,9 @@ def test_new_topics_survive_a_broker_and_those_that_would_not_are_named(
     ids=["one partition", "split roles"],
 )
 def test_one_prediction_for_each_event_and_each_label_learned_once(
-    kafka, application_id, client, faults, tmp_path
+    kafka, application_id, client, faults, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("benchmarks.kafka_faults.Instance", ForkedInstance)
     settings = Settings(
         bootstrap_servers=kafka.bootstrap_servers, application_id=application_id, client=client
     )

@@ -1,7 +1,6 @@
 """One application on the test broker, with its instances in threads or in processes."""
 
 import json
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -15,7 +14,13 @@ from ketflow_services.monitoring.telemetry import Telemetry
 from ketflow_services.serve.service import run_service
 from ketflow_services.serve.state_topic import read_stored_state
 from ketflow_services.settings import Settings
-from tools.kafka.harness import KETFLOW, Instance, Topics, wait_until
+from tests.support.command import Forked, ketflow
+from tools.kafka.harness import Instance, Topics, wait_until
+
+
+class ForkedInstance(Instance):
+    def _start(self, arguments, environment):
+        return Forked(arguments, environment, stderr=self.log)
 
 
 class Service:
@@ -80,11 +85,10 @@ class Application(ExitStack):
         return self.enter_context(closing(Service(self.with_settings(**changes))))
 
     def spawn(self, *flags):
-        return self.enter_context(Instance([*self.flags, *flags], self.folder))
+        return self.enter_context(ForkedInstance([*self.flags, *flags], self.folder))
 
     def command(self, *arguments, **options):
-        command = [*KETFLOW, *map(str, arguments), *self.flags]
-        return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+        return ketflow(*arguments, *self.flags, **options)
 
     def send(self, events, **record):
         if not self.topics.partitions(self.names.events):

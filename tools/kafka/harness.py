@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, Producer, TopicPartition
+from confluent_kafka import Consumer, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from tools.kafka.broker import HOST, free_port
@@ -98,8 +98,11 @@ class Topics:
         count = wait_until(lambda: self.partitions(topic), topic)
         own = {"group.id": "harness", "enable.auto.commit": False, "fetch.wait.max.ms": 50}
         committed = {"isolation.level": "read_committed", "fetch.queue.backoff.ms": 10}
-        consumer = Consumer(self._config | own | committed | config)
-        consumer.assign([TopicPartition(topic, i, OFFSET_BEGINNING) for i in range(count)])
+        consumer = Consumer(
+            self._config | own | committed | {"auto.offset.reset": "earliest"} | config
+        )
+        # Given OFFSET_BEGINNING, a new consumer waits half a second before it looks that up.
+        consumer.assign([TopicPartition(topic, i, 0) for i in range(count)])
         return consumer
 
     def read(self, topic: str, at_least: int = 0, seconds: float = 120) -> list[Message]:
@@ -133,10 +136,15 @@ class Instance:
     def __init__(self, arguments: Sequence[str], logs: Path) -> None:
         self.port = free_port()
         self.log = logs / f"serve-{time.monotonic_ns()}.log"
-        command = [*KETFLOW, "serve", *arguments, "--http-port", str(self.port)]
         environment = os.environ | {"XDG_CACHE_HOME": str(logs)}  # for the default state folder
+        self.log.touch()
+        self.process = self._start(
+            ["serve", *arguments, "--http-port", str(self.port)], environment
+        )
+
+    def _start(self, arguments: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
         with self.log.open("wb") as file:
-            self.process = subprocess.Popen(command, stderr=file, env=environment)
+            return subprocess.Popen([*KETFLOW, *arguments], stderr=file, env=environment)
 
     def __enter__(self) -> "Instance":
         return self
