@@ -42,7 +42,7 @@ def test_labels_that_are_far_behind_are_all_joined_by_default():
     events = [b'{"id":%d,"x":1}' % at for at in range(n)]
     pipeline = run(events + [b'{"id":%d,"label":"ok"}' % at for at in range(0, n, 50)])
     assert pipeline.counts["label", "joined"] == n // 50
-    assert len(pipeline.store.puts) < 20_000 and len(pipeline.snapshot()) < 2 << 20
+    assert len(pipeline.store.changes().puts) < 20_000 and len(pipeline.snapshot()) < 2 << 20
 
 
 def test_a_stream_whose_labels_come_with_it_never_uses_the_disk():

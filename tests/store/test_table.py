@@ -5,6 +5,7 @@ from itertools import islice
 
 import pytest
 
+from ketflow_services.saved.store import SavedEarlyLabel
 from ketflow_services.store.buffered import Store, write_changes
 from ketflow_services.store.disk import Disk, DiskDamaged, DiskError, DiskInUse
 from ketflow_services.store.table import Table
@@ -13,20 +14,21 @@ from ketflow_services.store.table import Table
 @pytest.mark.parametrize("write_share", [0.002, 0.2])
 def test_a_table_keeps_its_keys_and_its_order(write_share, tmp_path):
     rng, store = random.Random(0), Store(Disk(tmp_path))
-    table, plain = Table(store, b"t"), {}
+    table, plain = Table.of(store, b"t", SavedEarlyLabel), {}
     for _ in range(6000):
         key = b"%d" % rng.randrange(1500)
         entry = table.get(key)
-        assert (entry and (entry.time, entry.number, entry.payload)) == plain.get(key)
+        assert (entry and (entry.time, entry.number, entry.label)) == plain.get(key)
         if entry:
             table.remove(key, entry)
             del plain[key]
         if rng.random() < 0.8:
-            plain[key] = rng.randrange(1000), table.next_number(), rng.randbytes(5)
-            table.add(key, rng.randrange(3), *plain[key], b"")
+            plain[key] = rng.randrange(1000), table.next_number(), rng.random()
+            time, number, label = plain[key]
+            table.add(key, SavedEarlyLabel(rng.randrange(3), time, number, 1, label))
         if rng.random() < 0.02:
             oldest, drained = sorted(plain, key=plain.get)[:10], []
-            for _, key, entry in islice(table.drain(lambda at: (at.time, at.number)), 10):
+            for _, key, entry in islice(table.drain(lambda _, *place: place), 10):
                 table.remove(key, entry)
                 drained.append(key)
                 del plain[key]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from ketflow.data.rows import Row, read_rows
+from ketflow.data.rows import read_rows
 from ketflow.data.table import Table, empty_table
 from ketflow.data.values import Label, read_label
 from ketflow_services.classifier.dead_letters import DeadLetter
@@ -20,21 +20,10 @@ from ketflow_services.classifier.events import (
 )
 from ketflow_services.classifier.names import spelling_in
 from ketflow_services.formats.errors import Rejected
+from ketflow_services.saved.store import SavedWaiting
 
 if TYPE_CHECKING:
     import polars as pl
-
-
-class Waited(msgspec.Struct, gc=False):
-    """What an event brings along from the store."""
-
-    number: int
-    origin: str
-    prediction: bytes
-    """Empty if a scorer made it, or if it is one of this batch."""
-    stands_for: int
-    """More than 1 where only a sample of such events could wait."""
-    position: int
 
 
 @dataclass
@@ -55,14 +44,15 @@ class EventBatch:
     """The latest label when the event came."""
     weights: dict[int, float] = field(default_factory=dict)
     """By entry, those that are not 1."""
-    waited: dict[int, Waited] = field(default_factory=dict)
-    """By entry."""
-    started: dict[int, int] = field(default_factory=dict)
-    """The entry of each event that has begun to wait, by its number in the store."""
-    dropped: list[tuple[int, str]] = field(default_factory=list)
-    """The origin of each event that has left the store unlearned, after the source of that."""
+    waited: dict[int, SavedWaiting] = field(default_factory=dict)
+    started: dict[int, SavedWaiting] = field(default_factory=dict)
+    """By entry, the events that have done waiting, and those that have begun to."""
+    stand_for: dict[int, int] = field(default_factory=dict)
+    """By entry, how many events one stands for, where only a sample could wait."""
+    dropped: list[tuple[int, SavedWaiting]] = field(default_factory=list)
+    """Each event that has left the store unlearned, after the source of that."""
     rejected: list[DeadLetter] = field(default_factory=list)
-    features: "Sequence[Row] | pl.DataFrame" = ()
+    features: "Sequence[Any] | pl.DataFrame" = ()
     """What `rows` were read from, where reasons need their words."""
     first_position: int = 0
     """How many events the stream had before these."""

@@ -1,14 +1,18 @@
 """Turns records' bytes into events. What is no event is counted, or becomes a dead letter."""
 
-from collections.abc import Collection, Iterator, Sequence
+from bisect import bisect
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from ketflow.data.values import read_label
 from ketflow_services.classifier.changes import ChangeRules, is_change
+from ketflow_services.classifier.chunks import Chunk, merged
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.events import (
     SOURCE_HEADER,
@@ -16,17 +20,25 @@ from ketflow_services.classifier.events import (
     EventRules,
     RecordLike,
     UnreadableValue,
+    may_be_envelope,
     named_fields,
 )
 from ketflow_services.classifier.predictions import decode_prediction
 from ketflow_services.classifier.results import BatchResult
-from ketflow_services.classifier.usual_fields import UsualFields, decode_shallow
+from ketflow_services.classifier.usual_shapes import UsualShapes
 from ketflow_services.formats.connect import is_connect, payload_of
 from ketflow_services.formats.errors import Rejected
 from ketflow_services.formats.framing import split_value
 from ketflow_services.formats.json import read_json
 from ketflow_services.formats.schemas import SchemaReaders, Schemas
 from ketflow_services.saved.snapshot import SavedRules
+
+# The columns of this much JSON stay in the processor's cache.
+_CHUNK_BYTES = 1 << 20
+
+_Cell = bool | int | float | str | None
+_decode_shallow = msgspec.json.Decoder(dict[str, _Cell | dict[str, _Cell]]).decode
+"""It proves that no feature is nested, for less than a look at each would cost."""
 
 
 @dataclass(frozen=True)
@@ -54,19 +66,46 @@ class RecordDecoder:
         table = replace(rules, features="") if rules.features == "features" else rules
         self._change_rules = ChangeRules(EventRules(table, declared, readers, is_enveloped=True))
         self._max_bytes, self._topics = rules.max_event_bytes, topics
-        self._usual = UsualFields(*names) if (names := self._rules.plain_names) else None
+        self._usual = UsualShapes(self._rules)
+
+    def chunks(self, records: Sequence[RecordLike], result: BatchResult) -> Iterator[Chunk]:
+        """What `events` gives, with the features in tables."""
+        max_bytes, topics = self._max_bytes, self._topics
+        values = [
+            value
+            if (value := each.value)
+            and len(value) <= max_bytes
+            and each.topic != topics.predictions
+            and not (each.headers and split_value(value, each.headers))
+            else b""
+            for each in records
+        ]
+        on_label_topic = np.zeros(len(records), bool)
+        if topics.labels is not None:
+            on_label_topic[:] = [each.topic == topics.labels for each in records]
+        start, ends = 0, list(accumulate(map(len, values)))
+        while start < len(records):
+            part = slice(start, bisect(ends, ends[start] + _CHUNK_BYTES))
+            chunks, others = self._usual.read(records, start, values[part], on_label_topic[part])
+            start = part.stop
+            if others:
+                chunks.append(rest := Chunk.take(self.events(records, result, others)))
+                if rest.is_full:
+                    start = rest.sources[-1] + 1
+                    chunks = [each.before(start) for each in chunks]
+            yield merged(chunks)
 
     def events(
-        self, records: Sequence[RecordLike], result: BatchResult, fixed_rows: bool = False
+        self,
+        records: Sequence[RecordLike],
+        result: BatchResult,
+        sources: Iterable[int] | None = None,
     ) -> Iterator[tuple[int, Event]]:
-        """Each event or late label beside its index. The other records go into `result`.
-
-        With `fixed_rows`, an event's features may be a `FixedRow`.
-        """
-        usual = self._usual if fixed_rows else None
+        """Each event or late label beside its source. The other records go into `result`."""
         labels, predictions = self._topics.labels, self._topics.predictions
         read, max_bytes, is_shallow = self._rules.read, self._max_bytes, True
-        for source, record in enumerate(records):
+        for source in range(len(records)) if sources is None else sources:
+            record = records[source]
             value, topic = record.value, record.topic
             if value is None:
                 result.counts["tombstone", "skipped"] += 1
@@ -78,23 +117,17 @@ class RecordDecoder:
                 if len(value) > max_bytes:
                     raise Rejected("too_large", f"it is over the limit of {max_bytes} bytes")
                 is_framed = record.headers and split_value(value, record.headers)
-                if usual and not is_framed and topic != labels and (fields := usual.decode(value)):
-                    yield source, read(fields, record, True, False)
-                    continue
                 # After one record that is not shallow JSON, the others probably are not either.
                 if is_shallow and not is_framed:
                     try:
-                        fields = decode_shallow(value)
+                        fields = _decode_shallow(value)
                     except (msgspec.DecodeError, UnicodeDecodeError):
                         is_shallow = False
                         fields = self._decode(value, record)
                 else:
                     is_shallow, fields = False, self._decode(value, record)
-                if "op" not in fields and "schema" not in fields:
-                    event = read(fields, record, is_shallow, topic == labels)
-                    if usual:
-                        usual.missed(value, event)
-                    yield source, event
+                if not may_be_envelope(fields):
+                    yield source, read(fields, record, is_shallow, topic == labels)
                 elif unwrapped := self._unwrap(fields, record, topic == labels):
                     yield source, unwrapped
                 else:

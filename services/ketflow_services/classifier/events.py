@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import msgspec
 
 from ketflow.data.columns import MAX_FEATURES
-from ketflow.data.fixed_rows import FixedRow
 from ketflow.data.nesting import MAX_NAME_LENGTH, NestingError, flatten
 from ketflow.data.times import instant
 from ketflow.data.values import Label, read_label
@@ -30,8 +29,8 @@ Features: TypeAlias = "pl.DataFrame | list[dict[str, Any]]"
 """Of the rows of a table."""
 
 CONTAINERS = frozenset({dict, list})
-_TIME_ZERO = 1 << 61
-_ID_TYPES = frozenset({str, int, float})
+TIME_ZERO = 1 << 61
+ID_TYPES = frozenset({str, int, float})
 
 
 class RecordLike(Protocol):
@@ -80,7 +79,7 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
 
     id: Id
     features: Any
-    """A dict or, where the decoder was asked for one, a `FixedRow`."""
+    """A dict or, in a `Chunk`, maybe a `ShapedRow`."""
     label: Label | None = None
     has_id: bool = True
     """False where its position stands in for one."""
@@ -95,6 +94,11 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
 def source_of(record: RecordLike) -> str:
     """Names an event within its topic, even where ids repeat."""
     return f"{record.partition}:{record.offset}"
+
+
+def may_be_envelope(fields: dict[str, Any]) -> bool:
+    """Of Debezium or of Kafka Connect."""
+    return "op" in fields or "schema" in fields
 
 
 def named_fields(rules: SavedRules, declared: Collection[str]) -> set[str]:
@@ -139,14 +143,9 @@ class EventRules:
         self._has_paths = any("." in each for each in (*self.paths, self._features, *self._ignore))
         self._pop: Callable[..., Any] = pop_path if self._has_paths else dict.pop
         self._readers = readers
-        self._good_labels: set[Label] = set()
-
-    @property
-    def plain_names(self) -> tuple[str, str, str] | None:
-        """Of the id, the label and the features, unless a feature may be read or renamed."""
-        names = self.id, self.label, self._features
-        is_plain = not (self._time or self._weight or self._has_paths or self._renames)
-        return names if is_plain and len({*names, "op", "schema"}) == 5 else None
+        self.known_labels: set[Label | None] = {None}
+        """Some that `read_label` takes as they are."""
+        self.time_feature = self._renames.get(self._time, self._time)
 
     def read(
         self, fields: dict[str, Any], record: RecordLike, is_shallow: bool, is_label: bool
@@ -158,8 +157,7 @@ class EventRules:
         """
         pop = self._pop
         label = pop(fields, self.label, None)
-        if label is not None and (type(label) in CONTAINERS or label not in self._good_labels):
-            label = self._check_label(label)
+        label = None if label is None else self.read_label(label)
         id = pop(fields, self.id, None)
         features = None if is_label else pop(fields, self._features, None)
         has_id = id is not None or bool(record.key)
@@ -173,25 +171,14 @@ class EventRules:
                 raise Rejected("empty_event", f"it has {lack}")
             if not has_id:
                 raise Rejected("bad_id", "a label without features needs an id or a key")
-        elif type(features) is not dict and not isinstance(features, FixedRow):
+        elif type(features) is not dict:
             raise Rejected("bad_features", f"{self._features!r} must be an object")
 
-        if id is None:
-            if record.key:
-                id = id_in_key(self.key_of(record), self.id)
-            else:
-                id = source_of(record) if record.partition else record.offset
-        if type(id) not in _ID_TYPES or len(str(id)) > MAX_ID_LENGTH:
-            raise Rejected(
-                "bad_id", f"an id is a number or text of up to {MAX_ID_LENGTH} characters"
-            )
-        event = Event(id, features, label, has_id)
+        event = Event(self.read_id(id, record), features, label, has_id)
         if features is not None:
             try:
                 if self._has_extras:
                     self._read_extras(event, features, fields, record)
-                if type(features) is not dict:  # Its names were checked when its type was made.
-                    return event
                 if not is_shallow and not CONTAINERS.isdisjoint(map(type, features.values())):
                     features = event.features = flatten(features, self._ignore)
                 else:
@@ -206,6 +193,43 @@ class EventRules:
             except (Rejected, NestingError) as error:
                 event.problem = error.reason, str(error)
         return event
+
+    def read_id(self, written: Any, record: RecordLike) -> Id:
+        id = written
+        if id is None:
+            if record.key:
+                id = id_in_key(self.key_of(record), self.id)
+            else:
+                id = source_of(record) if record.partition else record.offset
+        if type(id) not in ID_TYPES or len(str(id)) > MAX_ID_LENGTH:
+            raise Rejected(
+                "bad_id", f"an id is a number or text of up to {MAX_ID_LENGTH} characters"
+            )
+        return id  # type: ignore[no-any-return]
+
+    def read_label(self, written: Any) -> Label | None:
+        if type(written) not in CONTAINERS and written in self.known_labels:
+            return written  # type: ignore[no-any-return]
+        try:
+            label = read_label(written)
+        except InputError as error:
+            raise Rejected("bad_label", str(error)) from None
+        if len(self.known_labels) < 1024 and type(label) is not float:
+            self.known_labels.add(label)
+        return label
+
+    def read_time(self, written: object, record: RecordLike) -> int:
+        """As an `Event` has it."""
+        if not self._time:
+            if record.timestamp is None:
+                raise InputError("--label-timeout needs --time, since a file has no timestamps")
+            return TIME_ZERO + min(max(record.timestamp, 0), TIME_ZERO)
+        if written is None:
+            raise Rejected("bad_time", f"it has no time in {self._time!r}")
+        try:
+            return TIME_ZERO + round(1000 * instant(written, self._day_first))
+        except InputError as error:
+            raise Rejected("bad_time", f"in {self._time!r}, {error}") from None
 
     def prefer_own_columns(self, row: dict[str, Any]) -> None:
         """In an envelope's row, for a path that starts with a column called payload or after."""
@@ -238,33 +262,12 @@ class EventRules:
             event.weight = read_weight(inner if outer is None else outer)
         if self._needs_time:
             event.partition = record.partition
-            event.time = _TIME_ZERO + self._milliseconds(written, record)
+            event.time = self.read_time(written, record)
 
     def _rename(self, features: dict[str, Any]) -> None:
         for short, name in self._renames.items():
             if short in features:
                 features[name] = features.pop(short)
-
-    def _milliseconds(self, written: object, record: RecordLike) -> int:
-        if not self._time:
-            if record.timestamp is None:
-                raise InputError("--label-timeout needs --time, since a file has no timestamps")
-            return min(max(record.timestamp, 0), _TIME_ZERO)
-        if written is None:
-            raise Rejected("bad_time", f"it has no time in {self._time!r}")
-        try:
-            return round(1000 * instant(written, self._day_first))
-        except InputError as error:
-            raise Rejected("bad_time", f"in {self._time!r}, {error}") from None
-
-    def _check_label(self, written: object) -> Label | None:
-        try:
-            label = read_label(written)
-        except InputError as error:
-            raise Rejected("bad_label", str(error)) from None
-        if label is not None and len(self._good_labels) < 1024 and type(label) is not float:
-            self._good_labels.add(label)
-        return label
 
 
 def read_weight(written: object) -> float:

@@ -2,38 +2,33 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from ketflow.data.columns import MAX_FEATURES
-from ketflow.data.fixed_rows import FixedRow
+from ketflow.data.table import concatenate
 from ketflow.data.values import Label, read_label
 from ketflow.errors import InputError
-from ketflow_services.classifier.batch import EventBatch, Waited
+from ketflow_services.classifier.batch import EventBatch
+from ketflow_services.classifier.chunks import Chunk
 from ketflow_services.classifier.clock import EventClock
 from ketflow_services.classifier.closed import EXPIRED, OVERDUE, REPEATED, ClosedIds
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.early import EarlyLabels
-from ketflow_services.classifier.events import Event, Id, RecordLike
+from ketflow_services.classifier.events import Event, Id, RecordLike, source_of
 from ketflow_services.classifier.results import Counts
+from ketflow_services.classifier.stored_rows import RowPacker, pack_names, unpack_names, unpack_rows
 from ketflow_services.classifier.stores import RecentFlags
-from ketflow_services.classifier.waiting import (
-    WaitingEvents,
-    decode_features,
-    decode_waiting,
-    holds_label,
-    id_of,
-    is_same_row,
-    pack_features,
-)
+from ketflow_services.classifier.waiting import WaitingEvents, id_of
 from ketflow_services.saved.snapshot import SavedClock, SavedFlags, SavedJoin, SavedRules
-from ketflow_services.saved.store import SavedWaiting
+from ketflow_services.saved.store import SavedRow, SavedWaiting
 from ketflow_services.settings import milliseconds
 from ketflow_services.store.buffered import Store
-from ketflow_services.store.table import Entry
 
-Features = dict[str, Any]
+_LATE = -1
 
 
 def default_label_of(rules: SavedRules) -> Label | None:
@@ -68,8 +63,7 @@ class LabelJoin:
         self._names = None if saved.feature_names is None else set(saved.feature_names)
         self._time, self._ignore = rules.time, [*rules.ignore, *filter(None, [rules.weight])]
         self._n_left_held = self.waiting.n_held if self.default is None else 0
-        self._usual_type: type = dict
-        self._decode_usual: Callable[[msgspec.Raw], Any] | None = None
+        self._noted_names = b""
 
     def check_rules(self) -> None:
         """Only a table can do without a timeout."""
@@ -78,49 +72,29 @@ class LabelJoin:
 
     def match(
         self,
-        events: Iterable[tuple[int, Event]],
+        chunks: Iterable[Chunk],
         record_of: Callable[[int], RecordLike],
         counts: Counts,
-        add_row: Callable[[Features], None],
-        add_late_row: Callable[[Features], None] | None,
-        origin_of: Callable[[int], str] | None = None,
+        *,
+        late_rows: bool = True,
+        origins: bool = False,
+        features: bool = False,
     ) -> EventBatch:
-        """The batch of these events, each beside its source, but for its rows.
+        """The batch of these events.
 
-        Each entry's features go to `add_row` or `add_late_row`, as the event is new or has waited.
-        `origin_of` names the event at a source, for as long as it waits.
+        Without `late_rows`, an event that has waited has an entry and no row. With `origins`,
+        an event keeps its partition and offset while it waits. `features` fills in the batch's.
         """
         self.check_rules()
-        self._batch = batch = EventBatch((), (), (), (), [], record_of)
-        self._entries: list[tuple[int, Id, Label | None, bool, Label | None]] = []
-        self._counts, self._add_late_row, self._origin_of = counts, add_late_row, origin_of
-        self.waiting.unpredicted.clear()
-        table, early, entries = self.waiting.table, self.early.table, self._entries
-        is_plain, note_labelled, n_labelled = not self._timeout, self._labelled.put, 0
-        for source, event in events:
-            features, label = event.features, event.label
-            if features is None:
-                self._take_label(source, event.id, label)
-            elif (
-                label is not None
-                and is_plain
-                and not (table.n_entries or early.n_entries or event.problem)
-                and not (self._names and self._has_none_of(self._names, features))
-            ):
-                # What `_take_event` does with a labelled event while nothing waits.
-                if event.weight != 1:
-                    batch.weights[len(entries)] = event.weight
-                entries.append((source, event.id, label, True, self.latest_label))
-                add_row(features)
-                note_labelled(str(event.id), True)
-                self.latest_label = label
-                n_labelled += 1
-            elif self._take_event(source, event, features):
-                add_row(features)
-        counts["event", "labelled"] += n_labelled
-        if entries:
-            columns = zip(*entries, strict=True)
-            batch.sources, batch.ids, batch.labels, batch.is_event, batch.baselines = columns
+        self._batch = batch = EventBatch([], [], [], [], [], record_of, [], features=[])
+        self._counts, self._has_origins = counts, origins
+        columns: Any = batch.sources, batch.ids, batch.labels, batch.is_event, batch.baselines
+        for chunk in chunks:
+            self._first_entry = len(batch.ids)
+            *found, rows = self._take_prompt(chunk) or self._take_each(chunk)
+            for column, more in zip(columns, found, strict=True):
+                column += more
+            self._add_rows(chunk, np.asarray(rows, np.int64), late_rows, features)
         self._place(batch)
         return batch
 
@@ -151,105 +125,151 @@ class LabelJoin:
         batch.first_position = self.n_events
         self.n_events += len(batch.ids) - len(batch.waited)
 
-    def _take_event(self, source: int, event: Event, features: Features) -> bool:
-        """False if the record turns out to be a label, or a dead letter."""
-        key, label, counts = str(event.id).encode(), event.label, self._counts
-        earlier = self.waiting.table.get(key)
-        if label is not None and event.has_id and self._is_label(key, features, earlier):
+    def _take_prompt(self, chunk: Chunk) -> list[Any] | None:
+        """What `_take_each` does with labelled events, where nothing waits or has waited."""
+        waits = self.waiting.table.n_entries or self.early.table.n_entries
+        if waits or self._timeout or self._names or not chunk.events or chunk.rows.min() < 0:
+            return None
+        if None in (labels := [event.label for event in chunk.events]):
+            return None
+        ids, weights = [each.id for each in chunk.events], [each.weight for each in chunk.events]
+        if weights.count(1.0) < len(weights):
+            self._batch.weights.update(enumerate(weights, self._first_entry))
+        self._labelled.put_all(list(map(str, ids)))
+        self._counts["event", "labelled"] += len(ids)
+        baselines, self.latest_label = [self.latest_label, *labels[:-1]], labels[-1]
+        return [chunk.sources, ids, labels, repeat(True, len(ids)), baselines, chunk.rows]
+
+    def _take_each(self, chunk: Chunk) -> list[Any]:
+        """The columns of its entries, and then the row of each in its table, or `_LATE`."""
+        self._entries: list[tuple[int, Id, Label | None, bool, Label | None, int]] = []
+        self._packer, self._n_unlabelled, self._n_joined = RowPacker(chunk.table), 0, 0
+        n_waited, take_event, take_label = (
+            len(self._batch.waited),
+            self._take_event,
+            self._take_label,
+        )
+        for source, event, row in zip(
+            chunk.sources, chunk.events, chunk.rows.tolist(), strict=True
+        ):
+            if event.features is None:
+                take_label(source, event.id, event.label)
+            else:
+                take_event(source, event, row)
+        n_events = len(self._entries) - len(self._batch.waited) + n_waited
+        self._counts["event", "labelled"] += n_events - self._n_unlabelled
+        self._counts["event", "unlabelled"] += self._n_unlabelled
+        self._counts["label", "joined"] += self._n_joined
+        return list(zip(*self._entries, strict=True)) or [()] * 6
+
+    def _add_rows(self, chunk: Chunk, rows: Any, late_rows: bool, features: bool) -> None:
+        batch, table, is_late = self._batch, chunk.table, rows == _LATE
+        rows = rows if late_rows else rows[~is_late]
+        if features:
+            by_row = dict(zip(chunk.rows.tolist(), chunk.events, strict=True))
+            batch.features += [None if row == _LATE else by_row[row].features for row in rows]  # type: ignore[operator]
+        if late_rows and len(places := is_late.nonzero()[0]):
+            late = [batch.waited[at].row for at in (places + self._first_entry).tolist()]
+            rows[places] = np.arange(len(table), len(table) + len(late))
+            table = concatenate([table, unpack_rows(late, self._ignore)])
+        if len(rows):
+            batch.rows.append(table.take(rows))
+
+    def _take_event(self, source: int, event: Event, row: int) -> None:
+        """Unless the record turns out to be a label, or a dead letter."""
+        key, label, batch, waiting = str(event.id).encode(), event.label, self._batch, self.waiting
+        earlier = waiting.table.get(key)
+        if label is not None and event.has_id and self._is_label(key, event.features, earlier):
             self._take_label(source, event.id, label)
-            return False
+            return
         if event.problem:
-            record = self._batch.record_of(source)
-            self._batch.rejected.append(DeadLetter(source, *event.problem, record))
-            return False
+            batch.rejected.append(DeadLetter(source, *event.problem, batch.record_of(source)))
+            return
         if self._timeout or self._n_left_held:
             self._release(source, event)
-            earlier = earlier and self.waiting.table.get(key)
+            earlier = earlier and waiting.table.get(key)
         if self.early.table.n_entries and (early := self.early.pop(key)) is not None:
-            counts["truth", "overruled"] += label is not None
+            self._counts["truth", "overruled"] += label is not None
             label = early
-        counts["event", "unlabelled" if label is None else "labelled"] += 1
-        if earlier:
-            label = self._displace(source, key, earlier, features, label)
-        at, baseline = len(self._entries), self.latest_label
-        if label is None or self.default is not None:
-            self._entries.append((source, event.id, None, True, baseline))
-            origin = self._origin_of(source) if self._origin_of else ""
-            packed, position = pack_features(features), self.n_events + at - len(self._batch.waited)
-            waiting = SavedWaiting(packed, baseline, origin, event.weight, label, position)
-            # An event that comes out of order waits no less than the others.
-            time = max(event.time, self._clock.state.now)
-            self._batch.started[self.waiting.add(key, time, waiting)] = at
-            if type(features) is dict or type(features) is not self._usual_type:
-                self._note_names(features)
-            if self.waiting.is_over_limit():
-                self._evict(source, len(waiting.features) + 2 * len(key))
-        else:
-            self._entries.append((source, event.id, label, True, baseline))
+        self._n_unlabelled += label is None
+        at, baseline = self._first_entry + len(self._entries), self.latest_label
+        if label is not None and self.default is None:
+            if earlier:
+                self._counts["waiting", "replaced"] += 1
+                self._drop(source, key, earlier)
+            self._entries.append((source, event.id, label, True, baseline, row))
             if event.weight != 1:
-                self._batch.weights[at] = event.weight
+                batch.weights[at] = event.weight
             self._labelled.put(str(event.id), True)
             self.latest_label = label
-        return True
+            return
 
-    def _is_label(self, key: bytes, fields: Features, earlier: Entry | None) -> bool:
+        features = event.features
+        is_dict = isinstance(features, dict)
+        names = pack_names(tuple(features)) if is_dict else features.rows.layout.packed_names
+        if names is not self._noted_names:
+            self._note_names(names)
+        stored = self._packer.pack(row, names)
+        if earlier:
+            label = self._displace(source, key, earlier, stored, label)
+        self._entries.append((source, event.id, None, True, baseline, row))
+        origin = source_of(batch.record_of(source)) if self._has_origins else ""
+        # An event that comes out of order waits no less than the others.
+        time = max(event.time, self._clock.state.now) if self._timeout else 0
+        position = self.n_events + at - len(batch.waited)
+        batch.started[at] = new = waiting.add(
+            key, time, stored, baseline, origin, event.weight, label, position
+        )
+        if waiting.is_over_limit():
+            self._evict(source, new.n_bytes)
+
+    def _is_label(self, key: bytes, fields: Any, earlier: SavedWaiting | None) -> bool:
         """Whether a labelled record has none of the features of the event with its id.
 
         An event that has done waiting is gone, so the features of all events stand in for its own.
         """
         if earlier:
-            features = decode_features(decode_waiting(earlier.payload).features)
-            return self._has_none_of(features, fields)
+            return has_none_of(set(unpack_names(earlier.row.names).values()), fields, self._time)
         names = self._names
-        return bool(names and self._has_none_of(names, fields) and self._closed.get(key))
+        return bool(names and has_none_of(names, fields, self._time) and self._closed.get(key))
 
-    def _has_none_of(self, names: Container[str], fields: Features) -> bool:
-        for name, value in fields.items():
-            if name in names and value is not None and name != self._time:
-                return False
-        return True
-
-    def _note_names(self, features: Features | FixedRow) -> None:
-        if isinstance(features, FixedRow) and set(self._ignore).isdisjoint(features):
-            self._usual_type = type(features)
-            self._decode_usual = msgspec.msgpack.Decoder(self._usual_type).decode
+    def _note_names(self, packed: bytes) -> None:
+        self._noted_names = packed
         if self._names is not None:
-            self._names.update(features)
+            self._names.update(unpack_names(packed).values())
             if len(self._names) > MAX_FEATURES:
                 self._names = None
 
     def _displace(
-        self, source: int, key: bytes, earlier: Entry, features: Features, label: Label | None
+        self, source: int, key: bytes, earlier: SavedWaiting, row: SavedRow, label: Label | None
     ) -> Label | None:
-        """Make way for a new event with this id. Returns the new event's label."""
-        if self.default is not None:
-            event = decode_waiting(earlier.payload)
-            if not is_same_row(event.features, pack_features(features)):
-                self.waiting.give_up_id(key, earlier)
-                return label
-            # The same event has been sent twice, and its label must not be lost to the default.
-            label = label if event.label is None else event.label
-        else:
-            self._counts["waiting", "replaced"] += label is not None
-        self.waiting.remove(key, earlier)
-        self._note_dropped(source, earlier)
-        return label
+        """Make way for a new event with this id, which will wait. Returns its label."""
+        if self.default is not None and earlier.row != row:
+            self.waiting.give_up_id(key, earlier)
+            return label
+        self._drop(source, key, earlier)
+        # Where the same event has been sent twice, its label must not be lost to the default.
+        return label if self.default is None or earlier.label is None else earlier.label
+
+    def _drop(self, source: int, key: bytes, event: SavedWaiting) -> None:
+        self.waiting.table.remove(key, event)
+        self._batch.dropped.append((source, event))
 
     def _take_label(self, source: int, id: Id, label: Label | None) -> None:
         assert label is not None
-        key, counts = str(id).encode(), self._counts
-        if (entry := self.waiting.table.get(key)) is None:
-            counts["label", self._keep_early(key, label)] += 1
-        elif holds_label(entry):
-            counts["label", "repeated"] += 1
+        key, table = str(id).encode(), self.waiting.table
+        if (event := table.get(key)) is None:
+            self._counts["label", self._keep_early(key, label)] += 1
+        elif event.label is not None:
+            self._counts["label", "repeated"] += 1
         elif self.default is not None:
-            counts["label", "joined"] += 1
-            self.waiting.hold(key, entry, label)
+            self._n_joined += 1
+            self.waiting.hold(key, event, label)
         else:
-            counts["label", "joined"] += 1
-            self.waiting.remove(key, entry)
-            self._closed.add(key, REPEATED, self.waiting.table.n_entries)
-            self._complete(source, id, entry, decode_waiting(entry.payload), label)
+            self._n_joined += 1
+            table.remove(key, event)
+            self._closed.add(key, REPEATED, table.n_entries)
+            self._complete(source, id, event, label)
 
     def _keep_early(self, key: bytes, label: Label) -> str:
         """Keep a label that has found no event, unless that event has been. Returns its outcome."""
@@ -272,55 +292,42 @@ class LabelJoin:
         if self._timeout and self._clock.observe(event.partition, event.time, n_waiting):
             self._finish(source, self.waiting.release_due(self._clock.state, self._timeout))
 
-    def _finish(self, source: int, released: Iterator[tuple[bytes, Entry]]) -> None:
-        for key, entry in released:
-            event, id = decode_waiting(entry.payload), id_of(key)
-            label = self.default if event.label is None else event.label
+    def _finish(self, source: int, released: Iterator[tuple[bytes, SavedWaiting]]) -> None:
+        for key, event in released:
+            id, label = id_of(key), self.default if event.label is None else event.label
             if id is not None:
                 outcome = OVERDUE if event.label is None else REPEATED
                 self._closed.add(key, outcome, self.waiting.table.n_entries)
             if label is None:
                 self._counts["waiting", "timed_out"] += 1
-                self._note_dropped(source, entry)
+                self._batch.dropped.append((source, event))
             else:
                 self._counts["waiting", "defaulted"] += event.label is None
-                self._complete(source, id or "", entry, event, label)
+                self._complete(source, id or "", event, label)
 
-    def _complete(
-        self, source: int, id: Id, entry: Entry, event: SavedWaiting, label: Label
-    ) -> None:
-        at, sample = len(self._entries), self.waiting.sample
-        stands_for = sample.weight(entry) if sample.cut_offs else 1
-        self._entries.append((source, id, label, False, event.baseline))
-        self._batch.waited[at] = Waited(
-            entry.number, event.origin, entry.attachment, stands_for, event.position
-        )
-        if (weight := stands_for * event.weight) != 1:
-            self._batch.weights[at] = weight
-        self.latest_label = label
-        if self._add_late_row:
-            self._add_late_row(self._unpack(event.features))
-
-    def _unpack(self, packed: msgspec.Raw) -> Any:
-        if self._decode_usual:
-            try:
-                return self._decode_usual(packed)
-            except msgspec.ValidationError:
-                pass
-        features = decode_features(packed)
-        for name in self._ignore:  # the rules may have changed while it waited
-            features.pop(name, None)
-        return features
+    def _complete(self, source: int, id: Id, event: SavedWaiting, label: Label) -> None:
+        batch, at, weight = self._batch, self._first_entry + len(self._entries), event.weight
+        self._entries.append((source, id, label, False, event.baseline, _LATE))
+        batch.waited[at], self.latest_label = event, label
+        if self.waiting.sample.cut_offs:
+            batch.stand_for[at] = self.waiting.sample.weight(event)
+            weight *= batch.stand_for[at]
+        if weight != 1:
+            batch.weights[at] = weight
 
     def _evict(self, source: int, newest_bytes: int) -> None:
         fullness = self.waiting.fullness
         self.limit_reached = max(fullness, key=fullness.__getitem__)
-        for key, entry in self.waiting.evict(newest_bytes):
+        for key, event in self.waiting.evict(newest_bytes):
             self._counts["waiting", "evicted"] += 1
-            self._note_dropped(source, entry)
+            self._batch.dropped.append((source, event))
             if id_of(key) is not None:
                 self._closed.add(key, EXPIRED, self.waiting.table.n_entries)
 
-    def _note_dropped(self, source: int, entry: Entry) -> None:
-        if origin := decode_waiting(entry.payload).origin:
-            self._batch.dropped.append((source, origin))
+
+def has_none_of(names: Container[str], fields: Any, time: str | None) -> bool:
+    """Whether these fields have a value for none of the names. A label may have a time too."""
+    for name, value in fields.items():
+        if name in names and value is not None and name != time:
+            return False
+    return True

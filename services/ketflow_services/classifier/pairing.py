@@ -1,11 +1,13 @@
 """Brings each label together with the prediction that was emitted for its event, to score it."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from heapq import merge
-from itertools import accumulate
+from itertools import accumulate, compress, repeat
 from operator import itemgetter
 
 import msgspec
+import numpy as np
 from msgspec.structs import astuple
 
 from ketflow.data.values import Label
@@ -14,11 +16,9 @@ from ketflow_services.classifier.events import source_of
 from ketflow_services.classifier.predictions import decode_prediction
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.classifier.stores import RecentValues
-from ketflow_services.classifier.waiting import WaitingEvents
 from ketflow_services.saved.snapshot import SavedPairing
-from ketflow_services.scoring.classes import score_keys
-from ketflow_services.scoring.pairs import Pairs, matrix_of
-from ketflow_services.scoring.scores import Scored
+from ketflow_services.scoring.classes import score_key, score_keys
+from ketflow_services.scoring.pairs import Emitted, Pairs, matrix_of
 from ketflow_services.store.buffered import Store
 
 
@@ -43,49 +43,63 @@ class Pairing:
     Whichever of the two was read ahead of the other stays in memory until the other comes.
     """
 
-    def __init__(self, store: Store, waiting: WaitingEvents, saved: SavedPairing | None) -> None:
-        self._store, self._waiting = store, waiting
+    def __init__(self, store: Store, saved: SavedPairing | None) -> None:
+        self._store = store
         self._predictions = RecentValues(saved.predictions if saved else {})
         self._truths = RecentValues(saved.truths if saved else {})
 
     def score_own(self, batch: EventBatch, result: BatchResult) -> None:
         """Against this pipeline's predictions."""
-        predictions, first = result.predictions, batch.first_position
-        for _, origin in batch.dropped:
-            self._take(origin)
-        if not batch.waited:
-            truths = score_keys(batch.labels)
+        predictions, first, waited = result.predictions, batch.first_position, batch.waited
+        for _, event in batch.dropped:
+            if event.origin:
+                self._take(event.origin)
+        if batch.started:
+            messages = predictions.to_keep()
+            for event in batch.started.values():
+                event.prediction = messages[event.position - first]
+
+        truths, classes = score_keys(batch.labels), score_keys(predictions.classes)
+        if not waited:
             scored, n_rows = predictions.against(truths), len(truths)
             scored.baselines = score_keys(batch.baselines)
             places = range(first, first + n_rows), [1] * n_rows, batch.sources
-            classes = score_keys(predictions.classes)
             result.pairs = Pairs(scored, *places, classes, predictions.probabilities).having(truths)
-        if not (batch.started or batch.waited):
             return
-        messages, pairs = predictions.to_keep(), list[_Pair]()
-        rows = list(accumulate(batch.is_event, initial=0))
-        for number, key in self._waiting.unpredicted.items():
-            self._waiting.table.attach(key, messages[rows[batch.started[number]]])
-        if not batch.waited:
-            return
-        for at, truth in _truths(batch):
-            if (waited := batch.waited.get(at)) is None:
-                message: bytes | None = messages[rows[at]]
-            elif (start := batch.started.get(waited.number)) is not None:
-                message = messages[rows[start]]
-            else:
-                message = waited.prediction or self._take(waited.origin)
-            if message:
-                pairs.append((message, truth, batch.sources[at]))
-            else:
-                result.counts["truth", "unscored"] += 1
-        result.pairs = _scored(pairs)
+        entries, positions = _labelled_entries(batch)
+        # The predictions of this batch are still at hand as arrays.
+        newest = next(iter(batch.started.values())).number if batch.started else math.inf
+        older = {
+            at: event.prediction or self._take(event.origin)
+            for at, event in waited.items()
+            if event.number < newest
+        }
+        if not all(older.values()):
+            is_scored = [older.get(at, True) for at in entries]
+            result.counts["truth", "unscored"] += sum(not each for each in is_scored)
+            entries, positions = (
+                list(compress(entries, is_scored)),
+                list(compress(positions, is_scored)),
+            )
+        is_older = np.fromiter(map(older.__contains__, entries), bool, len(entries))
+        rows = np.array(positions, np.int64)[~is_older] - first
+        decided = np.array([*classes, None], object)[predictions.decisions[rows]]
+        own = Emitted(classes, predictions.probabilities[rows], decided.tolist())
+        emitted = Emitted.interleaved(_decoded(list(filter(None, older.values()))), own, is_older)
+        baselines = score_keys(list(map(batch.baselines.__getitem__, entries)))
+        result.pairs = emitted.against(
+            list(map(truths.__getitem__, entries)),
+            baselines,
+            positions,
+            list(map(batch.stand_for.get, entries, repeat(1))),
+            list(map(batch.sources.__getitem__, entries)),
+        )
 
     def score_scorers(self, batch: EventBatch, result: BatchResult) -> None:
         """Against the scorers' predictions, which name their event's partition and offset."""
         labels = ((batch.sources[at], "", (at, truth)) for at, truth in _truths(batch))
-        started = ((batch.sources[at], "", at) for at in batch.started.values())
-        dropped = ((source, origin, None) for source, origin in batch.dropped)
+        started = ((batch.sources[at], "", at) for at in batch.started)
+        dropped = ((source, each.origin, None) for source, each in batch.dropped if each.origin)
         steps = merge(result.scorer_messages, labels, started, dropped, key=itemgetter(0))
         pairs: list[_Pair] = []
         for source, origin, step in steps:
@@ -146,17 +160,20 @@ def _key(origin: str) -> bytes:
     return b"p" + origin.encode()
 
 
+def _labelled_entries(batch: EventBatch) -> tuple[list[int], list[int]]:
+    """Those that have a label, and the position of each one's event."""
+    entries = [at for at, label in enumerate(batch.labels) if label is not None]
+    if len(entries) == len(batch.waited):
+        return entries, [event.position for event in batch.waited.values()]
+    waited, own = batch.waited, list(accumulate(batch.is_event, initial=batch.first_position))
+    return entries, [waited[at].position if at in waited else own[at] for at in entries]
+
+
 def _truths(batch: EventBatch) -> Iterator[tuple[int, _Truth]]:
     """Each label after its entry."""
-    position, waited_at = batch.first_position, batch.waited.get
-    baselines = score_keys(batch.baselines)
-    for at, label in enumerate(score_keys(batch.labels)):
-        if waited := waited_at(at):
-            yield at, _Truth(label, baselines[at], waited.position, waited.stands_for)
-            continue
-        if label is not None:
-            yield at, _Truth(label, baselines[at], position, 1)
-        position += 1
+    for at, position in zip(*_labelled_entries(batch), strict=True):
+        label, baseline = score_key(batch.labels[at]), score_key(batch.baselines[at])
+        yield at, _Truth(label, baseline, position, batch.stand_for.get(at, 1))
 
 
 def _scored(pairs: list[_Pair]) -> Pairs:
@@ -164,8 +181,10 @@ def _scored(pairs: list[_Pair]) -> Pairs:
         return Pairs()
     messages, truths, sources = zip(*pairs, strict=True)
     labels, baselines, positions, weights = map(list, zip(*map(astuple, truths), strict=True))
+    return _decoded(messages).against(labels, baselines, positions, weights, sources)
+
+
+def _decoded(messages: Sequence[bytes]) -> Emitted:
     emitted = list(map(decode_prediction, messages))
     classes, shares = matrix_of([each.probabilities for each in emitted])
-    scored = Scored.of(labels, classes, shares, score_keys([each.prediction for each in emitted]))
-    scored.baselines = baselines
-    return Pairs(scored, positions, weights, sources, classes, shares)
+    return Emitted(classes, shares, score_keys([each.prediction for each in emitted]))

@@ -13,15 +13,16 @@ import msgspec
 import numpy as np
 
 from ketflow.arrays import Bools
-from ketflow.data.rows import TableBuilder
+from ketflow.data.rows import read_row
 from ketflow.data.weights import MAX_WEIGHT
 from ketflow.errors import InputError
 from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow.learning.outcome import Outcome
 from ketflow_services.classifier.batch import EventBatch, as_record
+from ketflow_services.classifier.chunks import Chunk, in_chunks
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.decode import RecordDecoder, Topics
-from ketflow_services.classifier.events import Event, Record, RecordLike, source_of
+from ketflow_services.classifier.events import Event, Record, RecordLike
 from ketflow_services.classifier.field_notes import FieldNotes
 from ketflow_services.classifier.field_presence import FieldPresence
 from ketflow_services.classifier.join import LabelJoin
@@ -32,6 +33,7 @@ from ketflow_services.classifier.pairing import Pairing
 from ketflow_services.classifier.predictions import Predictions
 from ketflow_services.classifier.results import Alert, BatchResult, Counts, n_reported
 from ketflow_services.classifier.score_keeping import keep_scores, task_of
+from ketflow_services.classifier.stored_rows import RowPacker, pack_names
 from ketflow_services.formats.schemas import Schemas
 from ketflow_services.saved.snapshot import (
     SNAPSHOT,
@@ -41,7 +43,6 @@ from ketflow_services.saved.snapshot import (
     SavedRules,
     SavedSnapshot,
 )
-from ketflow_services.saved.store import SavedWaiting
 from ketflow_services.scoring.live import LiveScores
 from ketflow_services.settings import Settings
 from ketflow_services.store.buffered import Store
@@ -78,8 +79,7 @@ class Pipeline:
     def process(self, records: Sequence[RecordLike]) -> BatchResult:
         """Raw records, in order."""
         result = BatchResult()
-        events = self._decoder.events(records, result, fixed_rows=not self._explain)
-        self._process(events, records.__getitem__, result)
+        self._process(self._decoder.chunks(records, result), records.__getitem__, result)
         if self._lacks_labels:
             self.label_search.look_at_records(records, self._search_decoder)
         if self.role == "learner":  # scorers write the dead letters of the topic that they read
@@ -92,7 +92,9 @@ class Pipeline:
 
     def process_events(self, events: Sequence[Event]) -> BatchResult:
         """Events that have been decoded already."""
-        return self._process(enumerate(events), lambda at: as_record(events[at], at), BatchResult())
+        return self._process(
+            in_chunks(enumerate(events)), lambda at: as_record(events[at], at), BatchResult()
+        )
 
     def process_batch(self, batch: EventBatch) -> BatchResult:
         """A table's rows, which never wait."""
@@ -105,10 +107,9 @@ class Pipeline:
 
     def preview(self, records: Sequence[RecordLike]) -> BatchResult:
         """The predictions that each of these records would get if it came next. Changes nothing."""
-        result, rows = BatchResult(), TableBuilder(keep=bool(self._explain))
-        events = self._decoder.events(records, result)
-        batch = _without_labels(events, records.__getitem__, rows, result)
-        batch.rows, batch.features = rows.tables(), rows.kept
+        result = BatchResult()
+        chunks = self._decoder.chunks(records, result)
+        batch = _without_labels(chunks, records.__getitem__, result, bool(self._explain))
         outcome = self.model.predict_outcome(batch.rows, explain=self._explain)
         result.predictions = Predictions.of(batch, outcome, slice(None))
         return result
@@ -208,24 +209,25 @@ class Pipeline:
 
     def _process(
         self,
-        events: Iterable[tuple[int, Event]],
+        chunks: Iterable[Chunk],
         record_of: Callable[[int], RecordLike],
         result: BatchResult,
     ) -> BatchResult:
-        # Features are packed into tables as they come: a cell in a dict takes far more room.
-        rows = TableBuilder(keep=bool(self._explain))
         if self.role == "scorer":
-            batch = _without_labels(events, record_of, rows, result)
-        else:
-            if self.store.is_private:
-                self.store.spill()
-            # While frozen, only the drift monitor takes rows, and it has seen the late ones.
-            add_late_row = None if self.frozen else rows.append
-            origin_of = (lambda at: source_of(record_of(at))) if self.role == "learner" else None
-            batch = self.join.match(
-                events, record_of, result.counts, rows.append, add_late_row, origin_of
+            return self._run(
+                _without_labels(chunks, record_of, result, bool(self._explain)), result
             )
-        batch.rows, batch.features = rows.tables(), rows.kept
+        if self.store.is_private:
+            self.store.spill()
+        batch = self.join.match(
+            chunks,
+            record_of,
+            result.counts,
+            # While frozen, only the drift monitor takes rows, and it has seen the late ones.
+            late_rows=not self.frozen,
+            origins=self.role == "learner",
+            features=bool(self._explain),
+        )
         return self._run(batch, result)
 
     def _run(self, batch: EventBatch, result: BatchResult) -> BatchResult:
@@ -310,7 +312,7 @@ class Pipeline:
         self._rules = rules
         self._make_decoders()
         self.store, self.join = store, LabelJoin(rules, store, join)
-        self._pairing = Pairing(store, self.join.waiting, pairing)
+        self._pairing = Pairing(store, pairing)
         self.scores.n_events = self.join.n_events
         self.scores.verdicts.given_level = rules.healthy_accuracy
 
@@ -323,12 +325,14 @@ class Pipeline:
 
     def _store_arrivals(self, arrivals: SavedArrivals) -> None:
         for each in arrivals.events:
-            event = SavedWaiting(
-                msgspec.Raw(each.features), each.baseline, each.origin, 1.0, None, each.position
-            )
             if self.join.waiting.table.get(key := self._as_key(each.id)):
                 continue
-            self.join.waiting.add(key, 0, event, each.prediction)
+            features = msgspec.msgpack.decode(each.features)
+            row = RowPacker(read_row(features)).pack(0, pack_names(tuple(features)))
+            event = self.join.waiting.add(
+                key, 0, row, each.baseline, each.origin, 1.0, None, each.position
+            )
+            event.prediction = each.prediction
             if each.origin and not each.prediction:
                 self._pairing.expect(each.origin)
         for id, label in arrivals.labels.items():
@@ -341,24 +345,30 @@ class Pipeline:
 
 
 def _without_labels(
-    events: Iterable[tuple[int, Event]],
+    chunks: Iterable[Chunk],
     record_of: Callable[[int], RecordLike],
-    rows: TableBuilder,
     result: BatchResult,
+    with_features: bool,
 ) -> EventBatch:
     """A scorer's batch. It keeps no events, so it skips late labels."""
-    sources, ids, labels = [], [], []
-    for source, event in events:
-        if event.features is None:
-            result.counts["label", "skipped"] += 1
-        elif event.problem:
-            result.reject(DeadLetter(source, *event.problem, record_of(source)))
-        else:
-            sources.append(source)
-            ids.append(event.id)
-            labels.append(event.label)
-            rows.append(event.features)
-    batch = EventBatch(sources, ids, labels, [True] * len(ids), [], record_of)
+    sources, ids, labels, tables, features = [], [], [], [], []
+    for chunk in chunks:
+        for source, event in zip(chunk.sources, chunk.events, strict=True):
+            if event.features is None:
+                result.counts["label", "skipped"] += 1
+            elif event.problem:
+                result.reject(DeadLetter(source, *event.problem, record_of(source)))
+            else:
+                sources.append(source)
+                ids.append(event.id)
+                labels.append(event.label)
+                if with_features:
+                    features.append(event.features)
+        tables.append(chunk.table.take(chunk.rows[chunk.rows >= 0]))
+    tables = list(filter(len, tables))
+    batch = EventBatch(
+        sources, ids, labels, [True] * len(ids), tables, record_of, features=features
+    )
     _count_events(batch, result)
     return batch
 

@@ -8,7 +8,8 @@ inverse (Horvitz and Thompson, 1952) keeps a class whose labels come sooner from
 
 from collections.abc import Iterator
 
-from ketflow_services.store.table import Entry, Place, Table
+from ketflow_services.saved.store import SavedWaiting
+from ketflow_services.store.table import Table
 
 N_LEVELS = 12
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
@@ -23,12 +24,12 @@ def level_of(number: int) -> int:
 class Sample:
     """Over a table in which an entry's queue, modulo `N_LEVELS`, is its level."""
 
-    def __init__(self, table: Table, cut_offs: list[int]) -> None:
+    def __init__(self, table: Table[SavedWaiting], cut_offs: list[int]) -> None:
         self._table = table
         self.cut_offs = cut_offs
         """For each level, the number up to which its events have been dropped."""
 
-    def weight(self, entry: Entry) -> int:
+    def weight(self, entry: SavedWaiting) -> int:
         lost_levels = 0
         for cut_off in self.cut_offs[: entry.queue % N_LEVELS]:
             if cut_off < entry.number:
@@ -36,13 +37,13 @@ class Sample:
             lost_levels += 1
         return 1 << 2 * lost_levels
 
-    def drop(self, n_entries: int, n_bytes: int) -> Iterator[tuple[bytes, Entry]]:
+    def drop(self, n_entries: int, n_bytes: int) -> Iterator[tuple[bytes, SavedWaiting]]:
         """Remove at least this much, starting with what is oldest for its level."""
         table, end, oldest = self._table, self._table.totals.n_added + 1, 0.0
         goal = table.n_entries - n_entries, table.totals.n_bytes - n_bytes
 
-        def order(place: Place) -> float:
-            return (place.number - end) / (1 << 2 * (place.queue % N_LEVELS))
+        def order(queue: int, time: int, number: int) -> float:
+            return (number - end) / (1 << 2 * (queue % N_LEVELS))
 
         for rank, key, entry in table.drain(order):
             oldest = rank

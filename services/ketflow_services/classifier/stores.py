@@ -1,6 +1,7 @@
 """Small memories that are part of the snapshot. What they drop depends on the input alone."""
 
 from collections import OrderedDict
+from itertools import repeat
 
 from ketflow_services.saved.snapshot import SavedFlags
 
@@ -46,6 +47,15 @@ class RecentFlags:
         self._newer[key] = flag
         if 2 * len(self._newer) >= MAX_ENTRIES:
             self._older, self._newer = self._newer, {}
+
+    def put_all(self, keys: list[str]) -> None:
+        """The same as `put(key, True)` for each."""
+        while keys:
+            room = max(1, MAX_ENTRIES // 2 - len(self._newer))
+            *first, last = keys[:room]
+            self._newer.update(zip(first, repeat(True)))
+            self.put(last, True)
+            keys = keys[room:]
 
     def get(self, key: str) -> bool | None:
         return self._newer.get(key, self._older.get(key))

@@ -9,13 +9,13 @@ import msgspec
 
 from ketflow.data.values import Label
 from ketflow.errors import InputError
+from ketflow_services.classifier.chunks import in_chunks
 from ketflow_services.classifier.decode import RecordDecoder, Topics
 from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.join import LabelJoin
 from ketflow_services.classifier.left_out import left_out
 from ketflow_services.classifier.pipeline import rules_of
 from ketflow_services.classifier.results import BatchResult, Counts
-from ketflow_services.classifier.waiting import pack_features
 from ketflow_services.evaluation.protocol import ROUND_ROWS, Features, Rows
 from ketflow_services.files.batches import LineBatch
 from ketflow_services.files.notes import Notes
@@ -53,17 +53,10 @@ class EventRows:
     def add(self, lines: LineBatch) -> Iterator[Rows]:
         records = [Record(raw, offset=at) for at, raw in enumerate(lines.raw, self._n_lines)]
         self._n_lines += len(records)
-        result, first = BatchResult(), self._n_rows
+        result = BatchResult()
         events = dict(self._decoder.events(records, result))
-        new: list[Features] = []
-        batch = self._join.match(
-            events.items(),
-            records.__getitem__,
-            self._counts,
-            new.append,
-            add_late_row=None,
-            origin_of=lambda _: str(first + len(new)),
-        )
+        chunks = in_chunks(events.items())
+        batch = self._join.match(chunks, records.__getitem__, self._counts, late_rows=False)
         for letter in sorted(result.dead_letters + batch.rejected, key=lambda each: each.source):
             self.leave_out(lines.lines[letter.source], letter.detail)
 
@@ -71,19 +64,19 @@ class EventRows:
         for at, (source, label) in enumerate(zip(batch.sources, batch.labels, strict=True)):
             position = self._n_rows
             if at in batch.waited:
-                self._settle(int(batch.waited[at].origin), label, position - 1)
+                self._settle(batch.waited[at].position, label, position - 1)
                 continue
-            features, weight = new[position - first], events[source].weight
+            features, weight = events[source].features, events[source].weight
             self._n_rows += 1
             if label is not None and position == self._n_given:
                 ready.append(_Row(features, weight, label, position))
                 self._n_given += 1
             else:
-                self._store.add(_key(_ROW, position), _encode((pack_features(features), weight)))
+                self._store.add(_key(_ROW, position), _pack_row(features, weight))
                 if label is not None:
                     self._settle(position, label, position)
-        for _, origin in batch.dropped:
-            self._settle(int(origin), None, int(origin))
+        for _, event in batch.dropped:
+            self._settle(event.position, None, event.position)
         yield from self._in_rounds(ready)
         yield from self._in_rounds(self._held(is_last=False))
 
@@ -120,6 +113,13 @@ class EventRows:
             features, weights, labels, arrivals = map(list, zip(*part, strict=True))
             self._notes.compare_labels(dict.fromkeys(labels))
             yield Rows(features, labels, arrivals, weights if set(weights) != {1} else None)
+
+
+def _pack_row(features: Features, weight: float) -> bytes:
+    try:
+        return _encode((features, weight))
+    except OverflowError:  # MessagePack's integers have 64 bits; as text they read the same
+        return _encode(({k: str(x) if type(x) is int else x for k, x in features.items()}, weight))
 
 
 def _key(kind: bytes, position: int) -> bytes:

@@ -1,16 +1,38 @@
 """Records of the store of waiting events, and of its changelog in Kafka."""
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from ketflow.saved.container import Format
 
 _Label = bool | int | float | str
 
 
-class SavedWaiting(Struct, array_like=True, gc=False):
-    """An event that has had its prediction, and has not been learned. It is a value in a table."""
+class SavedEntry(Struct, array_like=True, gc=False):
+    """A value in a table. Each queue is ordered by time, then by number."""
 
-    features: Raw
+    queue: int
+    time: int
+    number: int
+    n_bytes: int
+    """What it counts for against a limit."""
+
+
+class SavedEarlyLabel(SavedEntry, gc=False):
+    label: _Label
+
+
+class SavedRow(Struct, array_like=True, gc=False):
+    names: bytes
+    """Of all its features, also those that have no cell: a sorted list, in MessagePack."""
+    keys: bytes
+    values: bytes
+    """Of its cells, as 64-bit integers and doubles."""
+
+
+class SavedWaiting(SavedEntry, gc=False):
+    """An event that has had its prediction, and has not been learned."""
+
+    row: SavedRow
     baseline: _Label | None
     """The latest label when it came, which is the no-change baseline's prediction for it."""
     origin: str
@@ -20,6 +42,8 @@ class SavedWaiting(Struct, array_like=True, gc=False):
     """A label that is held until the event's timeout."""
     position: int
     """How many events came before it."""
+    prediction: bytes = b""
+    """As it was emitted, unless a scorer made it."""
 
 
 class SavedTotals(Struct):

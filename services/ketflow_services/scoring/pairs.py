@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress
+from typing import NamedTuple
 
 import numpy as np
 
-from ketflow.arrays import Doubles
+from ketflow.arrays import Bools, Doubles
 from ketflow.data.values import Label
 from ketflow_services.scoring.classes import score_keys
 from ketflow_services.scoring.scores import Scored
@@ -71,6 +72,36 @@ class Pairs:
             ]
             classes, shares = _one_matrix(blocks, len(positions))
         return cls(whole, positions, weights, [0] * len(positions), classes, shares)
+
+
+class Emitted(NamedTuple):
+    """Predictions, with a column of probabilities for each class."""
+
+    classes: Sequence[Label | None]
+    probabilities: Doubles
+    predicted: list[Label | None]
+
+    @classmethod
+    def interleaved(cls, first: "Emitted", second: "Emitted", from_first: Bools) -> "Emitted":
+        if not (first.predicted and second.predicted):
+            return first if first.predicted else second
+        predicted, blocks = np.empty(len(from_first), object), []
+        for part, is_own in ((first, from_first), (second, ~from_first)):
+            predicted[is_own] = part.predicted
+            blocks.append((is_own.nonzero()[0].tolist(), part.classes, part.probabilities))
+        return cls(*_one_matrix(blocks, len(from_first)), predicted.tolist())
+
+    def against(
+        self,
+        truths: list[Label | None],
+        baselines: list[Label | None],
+        positions: Sequence[int],
+        weights: Sequence[int],
+        sources: Sequence[int],
+    ) -> Pairs:
+        scored = Scored.of(truths, *self)
+        scored.baselines = baselines
+        return Pairs(scored, positions, weights, sources, self.classes, self.probabilities)
 
 
 def matrix_of(shares: Sequence[Mapping[str, float]]) -> tuple[list[Label | None], Doubles]:

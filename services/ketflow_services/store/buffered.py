@@ -1,8 +1,9 @@
 """A store whose latest changes are in memory, until they are written to its disk together."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from copy import deepcopy
 from itertools import chain, islice
+from typing import Protocol
 
 from ketflow_services.saved.store import SavedChanges, SavedTotals
 from ketflow_services.store.disk import Disk
@@ -15,6 +16,15 @@ _MAX_BYTES = 4 << 20
 
 # On disk, a value starts with the number of the write that stored it.
 _NUMBER_BYTES = 5
+
+
+class Buffering(Protocol):
+    """A table, which keeps its new entries until the store is written. Each has two keys."""
+
+    @property
+    def unwritten(self) -> Sized: ...
+    def puts(self) -> dict[bytes, bytes]: ...
+    def mark_written(self) -> None: ...
 
 
 class Store:
@@ -30,8 +40,7 @@ class Store:
         self.n_writes = saved.number
         self.puts, self.deletes, self._prefixes = saved.puts, set(saved.deletes), saved.prefixes
         self.n_new_bytes = 0
-        self.before_write: dict[bytes, Callable[[], None]] = {}
-        """For each table, what it must do before memory is emptied."""
+        self.tables: dict[bytes, Buffering] = {}
         self._totals, self._written_totals = saved.totals, deepcopy(saved.totals)
         self._reads: dict[bytes, bytes] = {}
         self._record_below = b""
@@ -87,24 +96,28 @@ class Store:
 
     @property
     def is_full(self) -> bool:
-        return len(self.puts) + len(self.deletes) >= _MAX_CHANGES or self.n_new_bytes >= _MAX_BYTES
+        n_keys = len(self.puts) + len(self.deletes) + 2 * self._n_unwritten
+        return n_keys >= _MAX_CHANGES or self.n_new_bytes >= _MAX_BYTES
 
     @property
     def has_changes(self) -> bool:
-        changed = self.puts or self.deletes or self._prefixes
+        changed = self.puts or self.deletes or self._prefixes or self._n_unwritten
         return bool(changed) or self._totals != self._written_totals
 
     def changes(self) -> SavedChanges:
         """Since the last write."""
         deletes, totals = sorted(self.deletes), deepcopy(self._totals)
-        puts = {key: self.puts[key] for key in sorted(self.puts)}
-        return SavedChanges(self.n_writes, deletes, puts, self._prefixes, totals)
+        puts = self.puts.copy()
+        for table in self.tables.values():
+            puts |= table.puts()
+        in_order = {key: puts[key] for key in sorted(puts)}
+        return SavedChanges(self.n_writes, deletes, in_order, self._prefixes, totals)
 
     def take_changes(self) -> SavedChanges:
         """They must be written to the disk before the store is used again."""
-        for prepare in self.before_write.values():
-            prepare()
         changes = self.changes()
+        for table in self.tables.values():
+            table.mark_written()
         self.puts, self.deletes, self._prefixes = {}, set(), []
         self._written_totals, self.n_new_bytes = deepcopy(self._totals), 0
         self.n_writes += 1
@@ -115,6 +128,10 @@ class Store:
         if self.is_full:
             self.disk = self.disk or Disk.temporary()
             write_changes(self.disk, self.take_changes(), {})
+
+    @property
+    def _n_unwritten(self) -> int:
+        return sum([len(table.unwritten) for table in self.tables.values()])
 
 
 def write_changes(disk: Disk, changes: SavedChanges, also: Mapping[bytes, bytes]) -> None:

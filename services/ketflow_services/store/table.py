@@ -1,103 +1,100 @@
 """Entries that are found by key, and that also stand in ordered queues."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from heapq import heappop, heappush
 from struct import Struct
-from typing import Any
+from typing import Any, Generic, Self, TypeVar
 
 import msgspec
 
+from ketflow_services.saved.store import SavedEntry
 from ketflow_services.store.buffered import Store
 
 OVERHEAD_BYTES = 150
-"""What an entry is counted as beyond its key and payload: its index, and a usual attachment."""
+"""What an entry is counted as beyond its key and content: its index, and a usual prediction."""
 
-_HEADER = Struct(">BQQI")
-_PLACE = Struct(">BQQ")
+Entry = TypeVar("Entry", bound=SavedEntry)
+Order = Callable[[int, int, int], Any]
+"""An entry's rank by its queue, time and number."""
+
+_PLACE = Struct(">cBQQ")
 _SCAN_KEYS = 64
+_END = 1 << 64, 0
+_encode = msgspec.msgpack.Encoder().encode
 
 
-class Place(msgspec.Struct, gc=False):
-    """A queue is ordered by time, then by number."""
+class Table(Generic[Entry]):
+    """An entry has two keys on disk: its own, and its place, whose value is the first.
 
-    queue: int
-    time: int
-    number: int
+    Until the store is written, a new entry stays the object that it is, and may still be changed.
+    """
 
-
-class Entry(msgspec.Struct, gc=False):
-    queue: int
-    time: int
-    number: int
-    payload: bytes
-    attachment: bytes
-
-
-class Table:
-    """An entry has two keys in the store: its own, and its place, whose value is the first."""
-
-    def __init__(self, store: Store, name: bytes) -> None:
-        """`name` is a small letter that no other table has. The places take its capital."""
+    def __init__(self, store: Store, name: bytes, kind: type[Entry]) -> None:
         self._store, self._name, self._index = store, name, name.upper()
+        self._decode = msgspec.msgpack.Decoder(kind).decode
         self.totals = store.totals(name)
         self.n_entries = sum(self.totals.counts.values())
-        self._queues = _Queues(store, self._index)
-        for place, key in store.puts.items():
-            if place.startswith(self._index):
-                heappush(self._queues[place[1]].heap, (place, False, key))
-        store.before_write[name] = self._queues.forget
+        self.unwritten: dict[bytes, Entry] = {}
+        for place in [each for each in store.puts if each.startswith(self._index)]:
+            key = store.puts.pop(place)
+            self.unwritten[key] = self._decode(store.puts.pop(name + key))
+        self._queues = _Queues(lambda number: _Queue(store, self.unwritten, self._index, number))
+        self._are_queued = False
+        """Whether the queues have the unwritten entries, which only `drain` needs."""
+
+    @classmethod
+    def of(cls, store: Store, name: bytes, kind: type[Entry]) -> Self:
+        """`name` is a small letter that no other table has. The places take its capital."""
+        if name not in store.tables:
+            store.tables[name] = cls(store, name, kind)
+        return store.tables[name]  # type: ignore[return-value]
 
     def get(self, key: bytes) -> Entry | None:
-        if not self.n_entries or (value := self._store.get(self._name + key)) is None:
-            return None
-        queue, time, number, size = _HEADER.unpack_from(value)
-        end = _HEADER.size + size
-        return Entry(queue, time, number, value[_HEADER.size : end], value[end:])
+        unwritten = self.unwritten
+        if (entry := unwritten.get(key)) is not None or len(unwritten) == self.n_entries:
+            return entry
+        value = self._store.get(self._name + key)
+        return None if value is None else self._decode(value)
 
-    def add(
-        self, key: bytes, queue: int, time: int, number: int, payload: bytes, attachment: bytes
-    ) -> None:
+    def add(self, key: bytes, entry: Entry) -> None:
         """No entry may have this key, or this number."""
-        header, totals = _HEADER.pack(queue, time, number, len(payload)), self.totals
-        place = self._index + header[: _PLACE.size]
-        self._store.add(self._name + key, header + payload + attachment)
-        self._store.add(place, key)
-        heappush(self._queues[queue].heap, (place, False, key))
-        totals.counts[queue] = totals.counts.get(queue, 0) + 1
-        totals.n_bytes += 2 * len(key) + len(payload) + OVERHEAD_BYTES
+        totals = self.totals
+        self.unwritten[key] = entry
+        totals.counts[entry.queue] = totals.counts.get(entry.queue, 0) + 1
+        totals.n_bytes += entry.n_bytes
         self.n_entries += 1
+        self._store.n_new_bytes += entry.n_bytes
+        if self._are_queued:
+            heappush(self._queues[entry.queue].heap, (entry.time, entry.number, b"", key))
 
     def next_number(self) -> int:
         self.totals.n_added += 1
         return self.totals.n_added
 
-    def attach(self, key: bytes, attachment: bytes) -> None:
-        """To an entry that has been added since the store's last write."""
-        self._store.puts[self._name + key] += attachment
-
     def remove(self, key: bytes, entry: Entry) -> None:
         """`entry` is what `get` returned."""
         totals = self.totals
-        self._store.delete(self._name + key)
-        self._store.delete(self._index + _PLACE.pack(entry.queue, entry.time, entry.number))
+        if self.unwritten.pop(key, None) is None:
+            self._store.deletes.update((self._name + key, self._place_of(entry)))
         totals.counts[entry.queue] -= 1
-        totals.n_bytes -= 2 * len(key) + len(entry.payload) + OVERHEAD_BYTES
+        totals.n_bytes -= entry.n_bytes
         self.n_entries -= 1
 
-    def drain(self, order: Callable[[Place], Any]) -> Iterator[tuple[Any, bytes, Entry]]:
+    def drain(self, order: Order) -> Iterator[tuple[Any, bytes, Entry]]:
         """The queues' entries, merged by this order, each after its rank and its key.
 
         The caller removes an entry before it asks for the next. A rank of None ends that queue.
         """
+        self._queue_unwritten()
         heads: list[tuple[Any, int, bytes]] = []
+        counts, queues = self.totals.counts, self._queues
 
         def push_head(queue: int) -> None:
-            if self.totals.counts[queue] and (first := self._queues[queue].first()):
-                rank = order(Place(*_PLACE.unpack_from(first[0], 1)))
-                if rank is not None:
-                    heappush(heads, (rank, queue, first[2]))
+            first = counts[queue] and queues[queue].first()
+            if first and (rank := order(queue, first[0], first[1])) is not None:
+                heappush(heads, (rank, queue, first[3]))
 
-        for queue in self.totals.counts:
+        for queue in counts:
             push_head(queue)
         while heads:
             rank, queue, key = heappop(heads)
@@ -106,44 +103,81 @@ class Table:
                 yield rank, key, entry
                 push_head(queue)
 
+    def puts(self) -> dict[bytes, bytes]:
+        """The unwritten entries as the disk will have them."""
+        keys, entries = self.unwritten.keys(), self.unwritten.values()
+        puts = dict(zip(map(self._name.__add__, keys), map(_encode, entries), strict=True))
+        puts.update(zip(map(self._place_of, entries), keys, strict=True))
+        return puts
+
+    def mark_written(self) -> None:
+        if self._queues:
+            self._queue_unwritten()
+        for queue in self._queues.values():
+            queue.forget()
+        self.unwritten.clear()
+        self._are_queued = False
+
+    def _place_of(self, entry: Entry) -> bytes:
+        return _PLACE.pack(self._index, entry.queue, entry.time, entry.number)
+
+    def _queue_unwritten(self) -> None:
+        if not self._are_queued:
+            self._are_queued = True
+            for key, entry in self.unwritten.items():
+                heappush(self._queues[entry.queue].heap, (entry.time, entry.number, b"", key))
+
+
+_Queued = tuple[int, int, bytes, bytes]
+"""An entry's time, its number, its place if that is on disk, and its key."""
+
 
 class _Queue:
-    """Merges the places in memory with those on disk, which it reads a few at a time."""
+    """Merges the entries in memory with those on disk, which it reads a few at a time."""
 
-    def __init__(self, store: Store, prefix: bytes) -> None:
-        self.heap: list[tuple[bytes, bool, bytes]] = []
-        """Places, whether each is on disk, and its key. Some may have been deleted."""
-        self._store, self._read_to, self._end = store, prefix, prefix + b"\xff"
+    def __init__(
+        self, store: Store, unwritten: Mapping[bytes, SavedEntry], index: bytes, number: int
+    ) -> None:
+        self.heap: list[_Queued] = []
+        """Some may have been removed."""
+        self._store, self._unwritten, self._index, self._number = store, unwritten, index, number
+        self._unread: tuple[int, int] = 0, 0
 
-    def first(self) -> tuple[bytes, bool, bytes] | None:
-        heap, store = self.heap, self._store
+    def first(self) -> _Queued | None:
+        heap = self.heap
         while True:
-            while heap and not self._stands(*heap[0]):
+            while heap and not self._stands(heap[0]):
                 heappop(heap)
-            if self._read_to == self._end or (heap and heap[0][0] < self._read_to):
-                return heap[0] if heap else None
-            found = store.scan_disk(self._read_to, self._end, _SCAN_KEYS)
-            self._read_to = found[-1][0] + b"\0" if len(found) == _SCAN_KEYS else self._end
-            for place, key in found:
-                heappush(heap, (place, True, key))
-
-    def _stands(self, place: bytes, is_on_disk: bool, key: bytes) -> bool:
-        store = self._store
-        return place not in store.deletes if is_on_disk else store.puts.get(place) == key
+            if heap and heap[0] < self._unread:
+                return heap[0]
+            if self._unread == _END:
+                return None
+            self._read()
 
     def forget(self) -> None:
         """A scan from the queue's start would have to step over every deleted place."""
         if self.heap:
-            self._read_to, self.heap = min(self._read_to, self.heap[0][0]), []
+            self._unread, self.heap = min(self._unread, self.heap[0][:2]), []
+
+    def _stands(self, queued: _Queued) -> bool:
+        _, number, place, key = queued
+        if place:
+            return place not in self._store.deletes
+        entry = self._unwritten.get(key)
+        return entry is not None and entry.number == number and entry.queue == self._number
+
+    def _read(self) -> None:
+        start = _PLACE.pack(self._index, self._number, *self._unread)
+        found = self._store.scan_disk(start, start[:2] + b"\xff", _SCAN_KEYS)
+        for place, key in found:
+            _, _, time, number = _PLACE.unpack(place)
+            heappush(self.heap, (time, number, place, key))
+        self._unread = (time, number + 1) if len(found) == _SCAN_KEYS else _END
 
 
 class _Queues(dict[int, _Queue]):
-    def __init__(self, store: Store, prefix: bytes) -> None:
-        self._store, self._prefix = store, prefix
+    def __init__(self, make: Callable[[int], _Queue]) -> None:
+        self._make = make
 
     def __missing__(self, number: int) -> _Queue:
-        return self.setdefault(number, _Queue(self._store, self._prefix + bytes([number])))
-
-    def forget(self) -> None:
-        for queue in self.values():
-            queue.forget()
+        return self.setdefault(number, self._make(number))
