@@ -9,6 +9,7 @@ from sklearn import metrics
 
 from ketflow_services.saved.scores import SavedClassCounts
 from ketflow_services.scoring.class_counts import MAX_CLASSES, ClassCounts
+from ketflow_services.scoring.class_scores import EDGES, N_BINS
 
 
 def draw(chance, n, rate, separation, temperature=1.0):
@@ -21,6 +22,15 @@ def draw(chance, n, rate, separation, temperature=1.0):
 def count(truths, shares, threshold=0.5, weights=None):
     flagged = (shares >= threshold).astype(int).tolist()
     return ClassCounts.of([1], shares[:, None], truths.astype(int).tolist(), flagged, weights)
+
+
+def test_the_kernel_fills_the_bins_that_numpy_finds():
+    chance = np.random.default_rng(0)
+    shares = np.concatenate([EDGES, np.nextafter(EDGES, 0), chance.random(2000)])
+    truths, weights = chance.random(len(shares)) < 0.3, chance.choice([1, 4], len(shares))
+    bins, expected = EDGES[1:-1].searchsorted(shares, side="right"), np.zeros((2, 2, N_BINS))
+    np.add.at(expected, (truths * 1, (shares >= 0.5) * 1, bins), weights)
+    assert (count(truths, shares, weights=weights)[1].weights == expected).all()
 
 
 @pytest.mark.parametrize("temperature", [0.4, 1, 2])

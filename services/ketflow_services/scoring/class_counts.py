@@ -5,23 +5,25 @@ They hold only whole numbers, in a fixed order, so a sum is the same however its
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
 from typing import Self
 
 import numpy as np
 
 from ketflow.arrays import Doubles, Ints
+from ketflow.compiled.jit import kernel
 from ketflow.data.values import Label
 from ketflow.saved.container import require
 from ketflow_services.saved.scores import SavedClassCounts
 from ketflow_services.scoring.class_scores import EDGES, N_BINS, ClassScores
-from ketflow_services.scoring.classes import class_order
+from ketflow_services.scoring.classes import class_order, columns_of
 
 MAX_CLASSES = 100
 
 _SHAPE = (2, 2, N_BINS)  # whether the class was true, whether it was predicted, and the bin
 _CELLS = 4 * N_BINS
 _PROBABILITY_UNIT = 2.0**-24
+_SEARCH_STEPS = N_BINS.bit_length()
+_PADDED_EDGES = np.append(EDGES[:-1], np.full((1 << _SEARCH_STEPS) - N_BINS, np.inf))
 
 
 def _no_cells() -> Ints:
@@ -69,28 +71,31 @@ class ClassCounts:
         Every label is a `score_key`, and every row has its truth. `predicted` is the decision that
         was emitted. `weights` says how many events each row stands for.
         """
-        classes, n_rows = classes[:max_classes], len(truths)
-        shares = probabilities[:, : len(classes)]
-        cells = np.searchsorted(EDGES[1:-1], shares, side="right")
-        column_of: dict[Label | None, int] = {label: at for at, label in enumerate(classes)}
-        for labels, step in ((truths, 2 * N_BINS), (predicted, N_BINS)):
-            columns = np.fromiter(map(column_of.get, labels, repeat(-1)), np.intp, n_rows)
-            rows = np.flatnonzero(columns >= 0)
-            cells[rows, columns[rows]] += step
-        row_weights = np.ones(n_rows, np.int64) if weights is None else np.array(weights, np.int64)
-        sums = row_weights @ np.rint(shares / _PROBABILITY_UNIT).astype(np.int64)
-        rows, columns = np.nonzero(cells)
-        kept = np.flatnonzero(cells.any(axis=0))
-        unsorted = cls(
+        classes = classes[:max_classes]
+        columns = columns_of(truths, classes), columns_of(predicted, classes)
+        given = np.ones(len(truths), np.int64) if weights is None else np.array(weights, np.int64)
+        return cls.of_columns(classes, probabilities, *columns, given)
+
+    @classmethod
+    def of_columns(
+        cls,
+        classes: Sequence[Label],
+        probabilities: Doubles,
+        truths: Ints,
+        predicted: Ints,
+        weights: Ints,
+    ) -> "ClassCounts":
+        """The same, with each label as its class's column, or else -1."""
+        order = sorted(range(len(classes)), key=lambda column: class_order(classes[column]))
+        shares = np.ascontiguousarray(probabilities.T[order], np.float64)
+        kept, sums, *cells = _count(shares, np.array(order, np.int64), truths, predicted, weights)
+        return cls(
             tuple(classes[column] for column in kept.tolist()),
-            tuple(sums[kept].tolist()),
-            int(row_weights.sum()),
-            int(row_weights @ row_weights),
-            np.searchsorted(kept, columns) * _CELLS + cells[rows, columns],
-            row_weights[rows],
-            row_weights[rows] ** 2,
+            tuple(sums.tolist()),
+            int(weights.sum()),
+            int(weights @ weights),
+            *cells,
         )
-        return cls.total([unsorted])
 
     @classmethod
     def total(cls, parts: Iterable["ClassCounts"]) -> "ClassCounts":
@@ -160,3 +165,39 @@ class ClassCounts:
         gaps, weights, squares = (np.array(column, np.int64) for column in columns)
         sums, cells = tuple(saved.probability_sums), gaps.cumsum()
         return cls(tuple(saved.classes), sums, saved.weight, saved.square, cells, weights, squares)
+
+
+@kernel
+def _count(
+    shares: Doubles, columns: Ints, truths: Ints, predicted: Ints, row_weights: Ints
+) -> tuple[Ints, Ints, Ints, Ints, Ints]:
+    """`shares` has a row for each of `columns`.
+
+    Returns the columns that have a cell, their probability sums, and the cells with their weights.
+    """
+    n_classes, n_rows = shares.shape
+    kept, sums, n_kept = np.empty(n_classes, np.int64), np.empty(n_classes, np.int64), 0
+    found, n = np.empty((3, n_classes * min(n_rows, _CELLS) + 1), np.int64), 0
+    for at, column in enumerate(columns):
+        own, total, first = shares[at], 0, n
+        weights, squares = np.zeros(_CELLS, np.int64), np.zeros(_CELLS, np.int64)
+        # A binary search for all rows at once has no branch to mispredict.
+        bins = np.zeros(n_rows, np.uint64)
+        for power in range(_SEARCH_STEPS - 1, -1, -1):
+            step = np.uint64(1 << power)
+            for row in range(n_rows):
+                bins[row] += step * np.uint64(_PADDED_EDGES[bins[row] + step] <= own[row])
+        for row, weight in enumerate(row_weights):
+            part = 2 * (truths[row] == column) + (predicted[row] == column)
+            cell = part * N_BINS + np.int64(bins[row])
+            weights[cell] += weight
+            squares[cell] += weight * weight
+            total += weight * np.int64(np.rint(own[row] / _PROBABILITY_UNIT))
+        for cell in range(1, _CELLS):
+            found[0, n] = n_kept * _CELLS + cell
+            found[1, n], found[2, n] = weights[cell], squares[cell]
+            n += weights[cell] > 0
+        kept[n_kept], sums[n_kept] = column, total
+        n_kept += n > first
+    found = found[:, :n].copy()
+    return kept[:n_kept], sums[:n_kept], found[0], found[1], found[2]

@@ -17,6 +17,7 @@ from ketflow.saved.container import require
 from ketflow_services.saved.live_scores import SavedClassHistory, SavedPeriod
 from ketflow_services.scoring.class_counts import MAX_CLASSES, ClassCounts
 from ketflow_services.scoring.class_scores import ClassScores
+from ketflow_services.scoring.classes import columns_of
 from ketflow_services.scoring.pairs import Pairs
 
 OWN_LABELS = 100
@@ -62,10 +63,10 @@ class ClassHistory:
             for each in saved.periods
         }
 
-    def add(self, pairs: Pairs, positions: Ints, lateness: Ints) -> None:
+    def add(self, pairs: Pairs, positions: Ints, weights: Ints, lateness: Ints) -> None:
         """A label's lateness is how far its event lies behind the newest that had been scored."""
-        probabilities = self._follow_classes(pairs)
-        self._note_lateness(pairs.scored.truths, lateness)
+        probabilities, truths, predicted = self._follow_classes(pairs)
+        self._note_lateness(truths, lateness)
         self.newest = max(self.newest, int(positions.max()))
         starts, classes = _period_starts(self.newest), list(self._lateness)
         parts: dict[int, list[_Period]] = {}
@@ -74,15 +75,11 @@ class ClassHistory:
             parts.setdefault(start, []).append(period)
 
         places = starts.searchsorted(positions, side="right") - 1
-        labels = np.array([pairs.scored.truths, pairs.scored.predicted], object)
-        weights = np.array(pairs.weights, np.int64)
         for place in np.flatnonzero(np.bincount(places)):
             rows = np.flatnonzero(places == place)
-            truths, predicted = labels[:, rows].tolist()
-            counts = ClassCounts.of(classes, probabilities[rows], truths, predicted, weights[rows])
-            n_labels = Counter(truths)
-            for other in n_labels.keys() - self._lateness.keys():
-                n_labels[None] += n_labels.pop(other)
+            own = probabilities.take(rows, axis=0), truths[rows], predicted[rows], weights[rows]
+            counts, sizes = ClassCounts.of_columns(classes, *own), np.bincount(own[1] + 1).tolist()
+            n_labels = +Counter(dict(zip([None, *classes], sizes, strict=False)))
             parts.setdefault(int(starts[place]), []).append(_Period(counts, n_labels))
         self._periods = {start: _merged(parts[start]) for start in sorted(parts)}
 
@@ -136,8 +133,11 @@ class ClassHistory:
         ]
         return SavedClassHistory(classes, list(self._lateness.values()), periods, self.newest)
 
-    def _follow_classes(self, pairs: Pairs) -> Doubles:
-        """A column for each class that is followed, from the first row that names it."""
+    def _follow_classes(self, pairs: Pairs) -> tuple[Doubles, Ints, Ints]:
+        """A column for each class that is followed, from the first row that names it.
+
+        Then the column of each truth, and of each prediction.
+        """
         scored, followed, first_rows = pairs.scored, self._lateness, {}
         if len(followed) < MAX_CLASSES and {*scored.truths, *scored.predicted} - followed.keys():
             named = chain.from_iterable(zip(scored.truths, scored.predicted, strict=True))
@@ -150,17 +150,20 @@ class ClassHistory:
             if label in column_of:
                 rows = slice(first_rows.get(label, 0), None)
                 probabilities[rows, column] = pairs.probabilities[rows, column_of[label]]
-        return probabilities
+        classes = list(followed)
+        return (
+            probabilities,
+            columns_of(scored.truths, classes),
+            columns_of(scored.predicted, classes),
+        )
 
-    def _note_lateness(self, truths: list[Label | None], lateness: Ints) -> None:
+    def _note_lateness(self, truths: Ints, lateness: Ints) -> None:
         """Each list starts at a label that was late, so a stream in order leaves them empty."""
         if not (lateness.any() or any(self._lateness.values())):
             return
-        new: dict[Label | None, list[int]] = {}
-        for truth, each in zip(truths, lateness.tolist(), strict=True):
-            new.setdefault(truth, []).append(each)
-        for label, old in self._lateness.items():
-            latest = (old + new.get(label, []))[-_LATENESS_LABELS:]
+        for column, (label, old) in enumerate(self._lateness.items()):
+            new = lateness[truths == column][-_LATENESS_LABELS:].tolist()
+            latest = (old + new)[-_LATENESS_LABELS:]
             first = next((at for at, each in enumerate(latest) if each), len(latest))
             self._lateness[label] = latest[first:]
 

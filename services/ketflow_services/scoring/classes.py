@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import repeat
 
 import msgspec
+import numpy as np
 
+from ketflow.arrays import Ints
 from ketflow.data.values import Label, class_key
 
 
@@ -17,6 +20,12 @@ def score_key(label: Label | None) -> Label | None:
 
 def score_keys(labels: Sequence[Label | None]) -> list[Label | None]:
     return list(map(score_key, labels))
+
+
+def columns_of(labels: Sequence[Label | None], classes: Sequence[Label | None]) -> Ints:
+    """Each label's place among the classes, or -1."""
+    column_of = {label: column for column, label in enumerate(classes)}
+    return np.fromiter(map(column_of.get, labels, repeat(-1)), np.int64, len(labels))
 
 
 def class_name(label: Label) -> str:

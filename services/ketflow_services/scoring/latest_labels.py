@@ -1,7 +1,6 @@
 """The labels of the latest events, in the order of those events."""
 
-from collections import Counter
-from itertools import chain
+from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
@@ -28,20 +27,26 @@ class LabelRows(NamedTuple):
     probabilities: Doubles
     labels: NDArray[np.object_]
     """The truth, the prediction and the baseline's, in three columns."""
+    codes: Ints
+    """Equal where the truths are. Counting them is far quicker than counting objects."""
 
     def take(self, rows: slice | Ints | Bools) -> "LabelRows":
-        return LabelRows._make(column[rows] for column in self)
+        return LabelRows._make([column[rows] for column in self])
 
     def last(self, n_rows: int) -> "LabelRows":
         return self.take(slice(-n_rows, None))
 
     def commonest(self) -> list[tuple[Label, float]]:
         """The two classes with most rows, each with its share of the weight, the larger first."""
-        truths, weights = self.labels[:, 0], self.weights
-        counts = Counter(truths.tolist()).most_common(2)
-        if (weights == weights[:1]).all():
-            return [(label, count / len(truths)) for label, count in counts]
-        shares = [(each, float(weights @ (truths == each) / weights.sum())) for each, _ in counts]
+        codes, weights, counts = self.codes, self.weights, np.bincount(self.codes)
+        firsts: list[int] = []
+        while len(firsts) < 2 and (most := counts.max(initial=0)):  # Of equals, the earliest.
+            firsts.append(int((counts == most)[codes].argmax()))
+            counts[codes[firsts[-1]]] = 0
+        total = weights.sum()
+        shares = [
+            (self.labels[at, 0], float(weights @ (codes == codes[at]) / total)) for at in firsts
+        ]
         return sorted(shares, key=lambda each: -each[1])
 
     def count_to(self, position: int) -> int:
@@ -77,8 +82,15 @@ class LatestLabels:
             "the scores are out of shape",
         )
         labels = np.array(saved.classes, object)[indexes].reshape(n_rows, 3)
-        self.rows = _rows(saved.positions, saved.weights, saved.probabilities, labels)
+        self._code_of: dict[Label | None, int] = {}
+        self.rows = self._rows(saved.positions, saved.weights, saved.probabilities, labels)
         self._oldest, self._thinning = saved.oldest, saved.thinning
+
+    def rows_of(self, pairs: Pairs) -> LabelRows:
+        scored = pairs.scored
+        cells = chain(scored.truths, scored.predicted, scored.baselines)
+        labels = np.fromiter(cells, object, 3 * len(pairs)).reshape(3, -1).T
+        return self._rows(pairs.positions, pairs.weights, scored.probabilities, labels)
 
     def add(self, new: LabelRows) -> None:
         if self._thinning or new.positions.min() < self._oldest:
@@ -102,6 +114,9 @@ class LatestLabels:
             self.rows = self.rows.take(self._is_sampled(self.rows.positions))
         elif newest - settled <= _SHORT_WAIT:
             self._thinning = 0
+        if len(self._code_of) > 2 * len(self.rows.codes):  # Labels may have classes without end.
+            self._code_of = {}
+            self.rows = self.rows._replace(codes=self._codes(self.rows.labels))
 
     def to_record(self) -> SavedLatestLabels:
         rows, labels = self.rows, self.rows.labels.ravel().tolist()
@@ -121,16 +136,14 @@ class LatestLabels:
         limit = np.uint64((1 << 64 - self._thinning) - 1)
         return positions.astype(np.uint64) * _GOLDEN_RATIO <= limit
 
+    def _rows(
+        self, positions: object, weights: object, probabilities: object, labels: NDArray[np.object_]
+    ) -> LabelRows:
+        whole = np.array(positions, np.int64), np.array(weights, np.int64)
+        hits = labels[:, 0] == labels[:, 1]
+        return LabelRows(*whole, hits, np.array(probabilities, float), labels, self._codes(labels))
 
-def rows_of(pairs: Pairs) -> LabelRows:
-    scored = pairs.scored
-    cells = chain(scored.truths, scored.predicted, scored.baselines)
-    labels = np.fromiter(cells, object, 3 * len(pairs)).reshape(3, -1).T
-    return _rows(pairs.positions, pairs.weights, scored.probabilities, labels)
-
-
-def _rows(
-    positions: object, weights: object, probabilities: object, labels: NDArray[np.object_]
-) -> LabelRows:
-    whole = np.array(positions, np.int64), np.array(weights, np.int64)
-    return LabelRows(*whole, labels[:, 0] == labels[:, 1], np.array(probabilities, float), labels)
+    def _codes(self, labels: NDArray[np.object_]) -> Ints:
+        truths, code_of = labels[:, 0].tolist(), self._code_of
+        code_of.update(zip(set(truths).difference(code_of), count(len(code_of))))
+        return np.fromiter(map(code_of.__getitem__, truths), np.int64, len(truths))

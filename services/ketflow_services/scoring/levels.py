@@ -49,7 +49,7 @@ def estimates(rows: LabelRows, fewest: int = 0) -> Iterator[tuple[int, Estimate]
 
 def is_one_class(rows: LabelRows) -> bool:
     """Whether the latest stretch is, so that any model could be right on it."""
-    truths = rows.labels[-STRETCH:, 0]
+    truths = rows.codes[-STRETCH:]
     return bool((truths == truths[-1:]).all())
 
 

@@ -23,7 +23,7 @@ from ketflow_services.saved.live_scores import (
 )
 from ketflow_services.scoring.class_history import ClassHistory, ClassWindow
 from ketflow_services.scoring.classes import class_name
-from ketflow_services.scoring.latest_labels import KEPT, LabelRows, LatestLabels, rows_of
+from ketflow_services.scoring.latest_labels import KEPT, LabelRows, LatestLabels
 from ketflow_services.scoring.pairs import Pairs
 from ketflow_services.scoring.runs import Runs
 from ketflow_services.scoring.scores import Scored, Tally
@@ -229,15 +229,15 @@ class LiveScores:
         pairs, self._uncounted, self._windows = Pairs.joined(self._uncounted), [], None
         # An event that had no prediction is neither a hit nor a miss.
         if pairs := pairs.having(pairs.scored.predicted):
-            rows = rows_of(pairs)
+            rows = self._latest.rows_of(pairs)
             newest = np.maximum(np.maximum.accumulate(rows.positions), self._history.newest)
             lateness = newest - rows.positions
             self._lateness = np.concatenate([self._lateness, lateness])[-KEPT:]
             if lateness.any():
                 self.verdicts.correct(rows.take(lateness > 0))
-            self._runs.add(pairs.scored.truths)
+            self._runs.add(pairs.scored.truths, rows.codes)
             self._latest.add(rows)
-            self._history.add(pairs, rows.positions, lateness)
+            self._history.add(pairs, rows.positions, rows.weights, lateness)
 
     def _usual_lateness(self) -> int:
         """The greatest, but for a few stragglers. It rises sooner than it falls, since after a gap

@@ -1,7 +1,7 @@
 """Labels beside the predictions that were emitted for their events."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress
 from typing import NamedTuple
@@ -81,15 +81,14 @@ class Emitted(NamedTuple):
     probabilities: Doubles
     predicted: list[Label | None]
 
-    @classmethod
-    def interleaved(cls, first: "Emitted", second: "Emitted", from_first: Bools) -> "Emitted":
-        if not (first.predicted and second.predicted):
-            return first if first.predicted else second
-        predicted, blocks = np.empty(len(from_first), object), []
-        for part, is_own in ((first, from_first), (second, ~from_first)):
+    def interleaved(self, other: "Emitted", from_self: Bools) -> "Emitted":
+        if not self.predicted:
+            return other
+        predicted, blocks = np.empty(len(from_self), object), []
+        for part, is_own in ((self, from_self), (other, ~from_self)):
             predicted[is_own] = part.predicted
             blocks.append((is_own.nonzero()[0].tolist(), part.classes, part.probabilities))
-        return cls(*_one_matrix(blocks, len(from_first)), predicted.tolist())
+        return Emitted(*_one_matrix(blocks, len(from_self)), predicted.tolist())
 
     def against(
         self,
@@ -104,15 +103,15 @@ class Emitted(NamedTuple):
         return Pairs(scored, positions, weights, sources, self.classes, self.probabilities)
 
 
-def matrix_of(shares: Sequence[Mapping[str, float]]) -> tuple[list[Label | None], Doubles]:
+def matrix_of(shares: Sequence[dict[str, float]]) -> tuple[list[Label | None], Doubles]:
     """The classes and their columns, from models that may have had different classes."""
+    if len(distinct := set(map(tuple, shares))) == 1:
+        names, cells = distinct.pop(), chain.from_iterable(map(dict.values, shares))
+        return score_keys(names), np.fromiter(cells, float).reshape(len(shares), len(names))
     rows_by_names = defaultdict(list)
     for row, names in enumerate(map(tuple, shares)):
         rows_by_names[names].append(row)
-    blocks = []
-    for names, rows in rows_by_names.items():
-        cells = np.fromiter(chain.from_iterable([shares[row].values() for row in rows]), float)
-        blocks.append((rows, score_keys(names), cells.reshape(len(rows), len(names))))
+    blocks = [(rows, *matrix_of([shares[row] for row in rows])) for rows in rows_by_names.values()]
     return _one_matrix(blocks, len(shares))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ketflow.arrays import Ints
 from ketflow.data.values import Label
 from ketflow_services.saved.live_scores import SavedRuns
 from ketflow_services.scoring.class_counts import MAX_CLASSES
@@ -20,12 +21,14 @@ class Runs:
         self._label, self._length, self._n_changes = saved.label, saved.length, saved.n_changes
         self._longest = dict(saved.longest)
 
-    def add(self, truths: Sequence[Label | None]) -> None:
-        labels = np.array([self._label if self._length else truths[0], *truths], object)
-        ends = np.flatnonzero(labels[1:] != labels[:-1])
-        lengths = np.diff([-self._length, *ends.tolist(), len(truths)])
+    def add(self, truths: Sequence[Label | None], codes: Ints) -> None:
+        """`codes` are equal where the truths are."""
+        has_changed = bool(self._length) and truths[0] != self._label
+        ends = np.flatnonzero(np.append(has_changed, codes[1:] != codes[:-1]))
+        lengths = np.diff(ends, prepend=-self._length, append=len(truths))
         for at in np.flatnonzero(lengths[:-1] > _ALWAYS_USUAL).tolist():
-            label, length = labels[ends[at]], int(lengths[at])
+            label, length = truths[ends[at] - 1] if ends[at] else self._label, int(lengths[at])
+            assert label is not None
             if self._n_changes + at >= _FEWEST_CHANGES:  # One fault must not hide the next.
                 length = min(length, self._limit(label))
             if label in self._longest or len(self._longest) < MAX_CLASSES:

@@ -7,13 +7,14 @@ import operator
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import compress, repeat
+from itertools import compress
 from typing import Self
 
 import numpy as np
 
 from ketflow.arrays import Doubles
 from ketflow.data.values import Label
+from ketflow_services.scoring.classes import columns_of
 
 _SMALLEST_PROBABILITY = 1e-15
 
@@ -41,8 +42,7 @@ class Scored:
         """`classes` name the columns of `probabilities`."""
         given = [0.0] * len(truths)
         if classes:
-            index_of = {key: index for index, key in enumerate(classes)}
-            columns = np.fromiter(map(index_of.get, truths, repeat(-1)), np.intp, len(truths))
+            columns = columns_of(truths, classes)
             picked = probabilities[np.arange(len(truths)), columns]
             given = np.where(columns >= 0, picked, 0.0).tolist()
         return cls(truths, predicted, given)
