@@ -11,7 +11,15 @@ from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.scoring.live import WINDOW
 from ketflow_services.settings import Settings
-from tests.support.events import as_records, labelled_events, late_by, outputs, parsed
+from tests.support.events import (
+    as_records,
+    labelled_events,
+    labels_of,
+    late_by,
+    outputs,
+    parsed,
+    unlabelled,
+)
 
 
 def feed(*events, **settings):
@@ -156,6 +164,19 @@ def test_a_frozen_pipeline_shows_the_monitor_a_row_once_and_scores_its_late_labe
         at_once.scores.window().scored().probabilities
     )
     assert late.counts["truth", "frozen"] == 400
+
+
+def test_a_field_that_is_ignored_while_its_event_waits_is_not_learned():
+    events = list(labelled_events(300))
+    models = []
+    for at_first in (Settings(), Settings(ignore=("city",))):
+        pipeline = Pipeline(at_first)
+        pipeline.process(as_records(unlabelled(events)))
+        pipeline.reconfigure(Settings(ignore=("city",)))
+        pipeline.process(as_records(labels_of(events)))
+        models.append(pipeline.model)
+    assert "city" not in models[0].feature_names
+    assert len({each.predict_proba_one({"x": 0.1, "city": "Oslo"})["ok"] for each in models}) == 1
 
 
 def test_a_late_label_may_carry_a_field_of_its_event_that_is_ignored_or_is_the_time():

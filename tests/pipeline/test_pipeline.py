@@ -220,6 +220,15 @@ def test_a_scorer_predicts_and_changes_nothing():
     assert (batch.counts["label", "skipped"], len(batch.dead_letters), scorer.waiting) == (1, 1, 0)
 
 
+def test_a_scorer_skips_a_label_with_other_fields_where_it_has_seen_the_event():
+    reviewed = {"label": "ok", "reviewer": "Ann"}
+    events = [{"id": 1, "x": 1}, {"id": 1} | reviewed, {"id": 2} | reviewed]
+    records = as_records([*events, {"id": 3, "x": 1}, {"id": 3, "x": 2} | reviewed])
+    for role in ("scorer", "all"):
+        assert Pipeline(SMALL, role=role).process(records).predictions.sources == [0, 2, 3, 4]
+    assert len(Pipeline(SMALL, role="scorer").preview(records).predictions) == len(records)
+
+
 @pytest.mark.parametrize("batch_size", [3, None])
 def test_a_learner_learns_as_all_does_and_scores_what_scorers_emitted(batch_size):
     roomy = replace(SMALL, max_pending=10_000)

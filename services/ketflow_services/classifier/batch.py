@@ -1,14 +1,17 @@
 """Events as columns: the one form in which records, files and frames reach the model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
+import numpy as np
 
+from ketflow.arrays import Ints
 from ketflow.data.rows import read_rows
 from ketflow.data.table import Table, empty_table
 from ketflow.data.values import Label, read_label
+from ketflow_services.classifier.chunks import Chunk
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.events import (
     Event,
@@ -19,11 +22,14 @@ from ketflow_services.classifier.events import (
     read_weight,
 )
 from ketflow_services.classifier.names import spelling_in
+from ketflow_services.classifier.stored_rows import append_rows
 from ketflow_services.formats.errors import Rejected
 from ketflow_services.saved.store import SavedWaiting
 
 if TYPE_CHECKING:
     import polars as pl
+
+WAITED = -1
 
 
 @dataclass
@@ -58,6 +64,11 @@ class EventBatch:
     """How many events the stream had before these."""
 
     @classmethod
+    def empty(cls, record_of: Callable[[int], RecordLike]) -> Self:
+        """To be added to."""
+        return cls([], [], [], [], [], record_of, [], features=[])
+
+    @classmethod
     def of_frame(
         cls,
         features: Features,
@@ -88,6 +99,28 @@ class EventBatch:
         has_cells = isinstance(frame, list) or frame.width
         batch.rows = read_rows(frame) if has_cells else [empty_table(len(batch.ids))]
         return batch
+
+    def add_entries(self, *columns: Iterable[Any]) -> None:
+        """Their sources, ids and labels, whether each is an event, and their baselines."""
+        own: Any = self.sources, self.ids, self.labels, self.is_event, self.baselines
+        for column, more in zip(own, columns, strict=True):
+            column += more
+
+    def add_rows(self, chunk: Chunk, rows: Ints, ignored: Collection[str], features: bool) -> None:
+        """For the last entries, each one's row in the chunk, or `WAITED`.
+
+        `ignored` are fields that a row may have had when it began to wait.
+        """
+        table = chunk.table
+        if features:
+            by_row = {row: event.features for _, event, row in chunk if row >= 0}
+            self.features += list(map(by_row.get, rows.tolist()))  # type: ignore[operator]
+        if self.waited and len(places := (rows == WAITED).nonzero()[0]):
+            late = [self.waited[at].row for at in (places + len(self.ids) - len(rows)).tolist()]
+            rows[places] = np.arange(len(table), len(table) + len(late))
+            table = append_rows(table, late, ignored)
+        if len(rows):
+            self.rows.append(table.take(rows))
 
 
 def split_weights(rows: Features, name: str) -> tuple[Features, dict[int, float], dict[int, str]]:

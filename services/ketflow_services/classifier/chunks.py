@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
@@ -24,7 +24,7 @@ class Chunk:
     events: list[Event]
     rows: Ints
     """Each event's row in the table, or -1 for a late label or an event with a problem."""
-    table: Table = field(default=_NO_ROWS)
+    table: Table = _NO_ROWS
     is_full: bool = False
 
     @classmethod
@@ -43,6 +43,9 @@ class Chunk:
                 break
         table = concatenate(read_rows(features)) if features else _NO_ROWS
         return cls(sources, events, np.array(rows, np.int64), table, n_cells >= _MOST_CELLS)
+
+    def __iter__(self) -> Iterator[tuple[int, Event, int]]:
+        return zip(self.sources, self.events, self.rows.tolist(), strict=True)
 
     def before(self, source: int) -> "Chunk":
         part = slice(bisect_left(self.sources, source))

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ketflow.data.values import read_label
 from ketflow_services.classifier.changes import ChangeRules, is_change
-from ketflow_services.classifier.chunks import Chunk, merged
+from ketflow_services.classifier.chunks import Chunk, in_chunks, merged
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.events import (
     SOURCE_HEADER,
@@ -35,6 +35,7 @@ from ketflow_services.saved.snapshot import SavedRules
 
 # The columns of this much JSON stay in the processor's cache.
 _CHUNK_BYTES = 1 << 20
+_FEWEST_FOR_SHAPES = 4
 
 _Cell = bool | int | float | str | None
 _decode_shallow = msgspec.json.Decoder(dict[str, _Cell | dict[str, _Cell]]).decode
@@ -70,6 +71,9 @@ class RecordDecoder:
 
     def chunks(self, records: Sequence[RecordLike], result: BatchResult) -> Iterator[Chunk]:
         """What `events` gives, with the features in tables."""
+        if len(records) < _FEWEST_FOR_SHAPES:
+            yield from in_chunks(self.events(records, result))
+            return
         max_bytes, topics = self._max_bytes, self._topics
         values = [
             value

@@ -56,8 +56,9 @@ class FieldNotes:
         return list(map("; ".join, notes))
 
     def _look_for_ambiguous(self, table: Table) -> None:
-        keys = table.keys[table.keys & KIND_MASK == Kind.DAY_FIRST.value]
-        for name in sorted({table.column(key).name for key in set(keys.tolist())}):
+        keys = table.census.keys
+        keys = keys[keys & KIND_MASK == Kind.DAY_FIRST.value]
+        for name in sorted({table.column(key).name for key in keys.tolist()}):
             is_open = self._declared.get(name, "time") == "time" and name not in self._ambiguous
             if is_open and len(self._ambiguous) < MAX_AMBIGUOUS:
                 self._ambiguous.append(name)

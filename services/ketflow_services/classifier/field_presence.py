@@ -21,19 +21,24 @@ class FieldPresence:
     def __init__(self, saved: SavedPresence | None = None) -> None:
         self.state = saved or SavedPresence(0, {}, {}, [], [])
 
-    def watch(self, tables: Sequence[Table], is_event: Bools | None) -> None:
-        """`is_event` leaves out the rows of events that have waited, which show the past."""
-        state, done = self.state, 0
+    def watch(self, tables: Sequence[Table], is_event: Bools | None) -> list[Table]:
+        """`is_event` leaves out the rows of events that have waited, which show the past.
+
+        Returns the other rows, in tables whose census has been taken.
+        """
+        state, done, counted = self.state, 0, []
         for table in tables:
             rows = table if is_event is None else table.take(is_event[done : done + len(table)])
             done += len(table)
             while n_rows := len(rows):
                 room = STRETCH - state.n_events % STRETCH
-                self._count(rows if n_rows <= room else rows[:room])
+                counted.append(rows if n_rows <= room else rows[:room])
+                self._count(counted[-1])
                 if n_rows < room:
                     break
                 self._end_stretch()
                 rows = rows[room:]
+        return counted
 
     @property
     def vanished(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Joins labels to events by id, whichever comes first, and gives default labels at the timeout."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import repeat
 from typing import Any
@@ -8,11 +8,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ketflow.data.columns import MAX_FEATURES
-from ketflow.data.table import concatenate
 from ketflow.data.values import Label, read_label
 from ketflow.errors import InputError
-from ketflow_services.classifier.batch import EventBatch
+from ketflow_services.classifier.batch import WAITED, EventBatch
 from ketflow_services.classifier.chunks import Chunk
 from ketflow_services.classifier.clock import EventClock
 from ketflow_services.classifier.closed import EXPIRED, OVERDUE, REPEATED, ClosedIds
@@ -20,7 +18,9 @@ from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.early import EarlyLabels
 from ketflow_services.classifier.events import Event, Id, RecordLike, source_of
 from ketflow_services.classifier.results import Counts
-from ketflow_services.classifier.stored_rows import RowPacker, pack_names, unpack_names, unpack_rows
+from ketflow_services.classifier.seen_names import SeenNames, has_none_of
+from ketflow_services.classifier.shaped_rows import EventFeatures
+from ketflow_services.classifier.stored_rows import RowPacker, unpack_names
 from ketflow_services.classifier.stores import RecentFlags
 from ketflow_services.classifier.waiting import WaitingEvents, id_of
 from ketflow_services.saved.snapshot import SavedClock, SavedFlags, SavedJoin, SavedRules
@@ -28,7 +28,8 @@ from ketflow_services.saved.store import SavedRow, SavedWaiting
 from ketflow_services.settings import milliseconds
 from ketflow_services.store.buffered import Store
 
-_LATE = -1
+_COLUMNS = 6
+"""Of an entry: its source, id, label, whether it is an event, its baseline and its row."""
 
 
 def default_label_of(rules: SavedRules) -> Label | None:
@@ -60,10 +61,9 @@ class LabelJoin:
         self._closed = ClosedIds(store)
         # These stay in memory, so that a stream whose labels come with it never uses the disk.
         self._labelled = RecentFlags(saved.labelled)
-        self._names = None if saved.feature_names is None else set(saved.feature_names)
+        self._names = SeenNames(saved.feature_names)
         self._time, self._ignore = rules.time, [*rules.ignore, *filter(None, [rules.weight])]
         self._n_left_held = self.waiting.n_held if self.default is None else 0
-        self._noted_names = b""
 
     def check_rules(self) -> None:
         """Only a table can do without a timeout."""
@@ -86,15 +86,15 @@ class LabelJoin:
         an event keeps its partition and offset while it waits. `features` fills in the batch's.
         """
         self.check_rules()
-        self._batch = batch = EventBatch([], [], [], [], [], record_of, [], features=[])
+        self._batch = batch = EventBatch.empty(record_of)
         self._counts, self._has_origins = counts, origins
-        columns: Any = batch.sources, batch.ids, batch.labels, batch.is_event, batch.baselines
         for chunk in chunks:
-            self._first_entry = len(batch.ids)
-            *found, rows = self._take_prompt(chunk) or self._take_each(chunk)
-            for column, more in zip(columns, found, strict=True):
-                column += more
-            self._add_rows(chunk, np.asarray(rows, np.int64), late_rows, features)
+            *columns, listed = self._take_prompt(chunk) or self._take_each(chunk)
+            batch.add_entries(*columns)
+            rows = np.asarray(listed, np.int64)
+            batch.add_rows(
+                chunk, rows if late_rows else rows[rows != WAITED], self._ignore, features
+            )
         self._place(batch)
         return batch
 
@@ -117,7 +117,7 @@ class LabelJoin:
             self._clock.state,
             self.waiting.sample.cut_offs,
             self.limit_reached,
-            None if self._names is None else sorted(self._names),
+            None if (names := self._names.names) is None else sorted(names),
             self.n_events,
         )
 
@@ -127,53 +127,35 @@ class LabelJoin:
 
     def _take_prompt(self, chunk: Chunk) -> list[Any] | None:
         """What `_take_each` does with labelled events, where nothing waits or has waited."""
-        waits = self.waiting.table.n_entries or self.early.table.n_entries
-        if waits or self._timeout or self._names or not chunk.events or chunk.rows.min() < 0:
+        waits = self.waiting.table.n_entries or self.early.table.n_entries or self._names.names
+        if waits or self._timeout or not chunk.events or chunk.rows.min() < 0:
             return None
         if None in (labels := [event.label for event in chunk.events]):
             return None
         ids, weights = [each.id for each in chunk.events], [each.weight for each in chunk.events]
         if weights.count(1.0) < len(weights):
-            self._batch.weights.update(enumerate(weights, self._first_entry))
+            self._batch.weights.update(enumerate(weights, len(self._batch.ids)))
         self._labelled.put_all(list(map(str, ids)))
         self._counts["event", "labelled"] += len(ids)
         baselines, self.latest_label = [self.latest_label, *labels[:-1]], labels[-1]
         return [chunk.sources, ids, labels, repeat(True, len(ids)), baselines, chunk.rows]
 
     def _take_each(self, chunk: Chunk) -> list[Any]:
-        """The columns of its entries, and then the row of each in its table, or `_LATE`."""
-        self._entries: list[tuple[int, Id, Label | None, bool, Label | None, int]] = []
-        self._packer, self._n_unlabelled, self._n_joined = RowPacker(chunk.table), 0, 0
-        n_waited, take_event, take_label = (
-            len(self._batch.waited),
-            self._take_event,
-            self._take_label,
-        )
-        for source, event, row in zip(
-            chunk.sources, chunk.events, chunk.rows.tolist(), strict=True
-        ):
+        """The columns of its entries. A row is one of the chunk's table, or `WAITED`."""
+        self._entries: list[Any] = []  # End to end: a tuple for each would keep the collector busy.
+        batch, self._packer = self._batch, RowPacker(chunk.table)
+        self._n_entries, self._n_unlabelled, self._n_joined = len(batch.ids), 0, 0
+        n_before = self._n_entries - len(batch.waited)
+        for source, event, row in chunk:
             if event.features is None:
-                take_label(source, event.id, event.label)
+                self._take_label(source, event.id, event.label)
             else:
-                take_event(source, event, row)
-        n_events = len(self._entries) - len(self._batch.waited) + n_waited
+                self._take_event(source, event, row)
+        n_events = self._n_entries - len(batch.waited) - n_before
         self._counts["event", "labelled"] += n_events - self._n_unlabelled
         self._counts["event", "unlabelled"] += self._n_unlabelled
         self._counts["label", "joined"] += self._n_joined
-        return list(zip(*self._entries, strict=True)) or [()] * 6
-
-    def _add_rows(self, chunk: Chunk, rows: Any, late_rows: bool, features: bool) -> None:
-        batch, table, is_late = self._batch, chunk.table, rows == _LATE
-        rows = rows if late_rows else rows[~is_late]
-        if features:
-            by_row = dict(zip(chunk.rows.tolist(), chunk.events, strict=True))
-            batch.features += [None if row == _LATE else by_row[row].features for row in rows]  # type: ignore[operator]
-        if late_rows and len(places := is_late.nonzero()[0]):
-            late = [batch.waited[at].row for at in (places + self._first_entry).tolist()]
-            rows[places] = np.arange(len(table), len(table) + len(late))
-            table = concatenate([table, unpack_rows(late, self._ignore)])
-        if len(rows):
-            batch.rows.append(table.take(rows))
+        return [self._entries[column::_COLUMNS] for column in range(_COLUMNS)]
 
     def _take_event(self, source: int, event: Event, row: int) -> None:
         """Unless the record turns out to be a label, or a dead letter."""
@@ -192,53 +174,50 @@ class LabelJoin:
             self._counts["truth", "overruled"] += label is not None
             label = early
         self._n_unlabelled += label is None
-        at, baseline = self._first_entry + len(self._entries), self.latest_label
-        if label is not None and self.default is None:
+        if label is None or self.default is not None:
+            self._start_waiting(source, event, row, key, label, earlier)
+        else:
             if earlier:
                 self._counts["waiting", "replaced"] += 1
                 self._drop(source, key, earlier)
-            self._entries.append((source, event.id, label, True, baseline, row))
+            self._entries += source, event.id, label, True, self.latest_label, row
             if event.weight != 1:
-                batch.weights[at] = event.weight
+                batch.weights[self._n_entries] = event.weight
             self._labelled.put(str(event.id), True)
             self.latest_label = label
-            return
+        self._n_entries += 1
 
-        features = event.features
-        is_dict = isinstance(features, dict)
-        names = pack_names(tuple(features)) if is_dict else features.rows.layout.packed_names
-        if names is not self._noted_names:
-            self._note_names(names)
-        stored = self._packer.pack(row, names)
+    def _start_waiting(
+        self,
+        source: int,
+        event: Event,
+        row: int,
+        key: bytes,
+        label: Label | None,
+        earlier: SavedWaiting | None,
+    ) -> None:
+        batch, at, baseline = self._batch, self._n_entries, self.latest_label
+        stored = self._packer.pack(row, self._names.add(event.features))
         if earlier:
             label = self._displace(source, key, earlier, stored, label)
-        self._entries.append((source, event.id, None, True, baseline, row))
+        self._entries += source, event.id, None, True, baseline, row
         origin = source_of(batch.record_of(source)) if self._has_origins else ""
         # An event that comes out of order waits no less than the others.
         time = max(event.time, self._clock.state.now) if self._timeout else 0
         position = self.n_events + at - len(batch.waited)
-        batch.started[at] = new = waiting.add(
-            key, time, stored, baseline, origin, event.weight, label, position
-        )
-        if waiting.is_over_limit():
+        new = self.waiting.add(key, time, stored, baseline, origin, event.weight, label, position)
+        batch.started[at] = new
+        if self.waiting.is_over_limit():
             self._evict(source, new.n_bytes)
 
-    def _is_label(self, key: bytes, fields: Any, earlier: SavedWaiting | None) -> bool:
+    def _is_label(self, key: bytes, fields: EventFeatures, earlier: SavedWaiting | None) -> bool:
         """Whether a labelled record has none of the features of the event with its id.
 
         An event that has done waiting is gone, so the features of all events stand in for its own.
         """
         if earlier:
             return has_none_of(set(unpack_names(earlier.row.names).values()), fields, self._time)
-        names = self._names
-        return bool(names and has_none_of(names, fields, self._time) and self._closed.get(key))
-
-    def _note_names(self, packed: bytes) -> None:
-        self._noted_names = packed
-        if self._names is not None:
-            self._names.update(unpack_names(packed).values())
-            if len(self._names) > MAX_FEATURES:
-                self._names = None
+        return self._names.are_missing_from(fields, self._time) and bool(self._closed.get(key))
 
     def _displace(
         self, source: int, key: bytes, earlier: SavedWaiting, row: SavedRow, label: Label | None
@@ -306,9 +285,9 @@ class LabelJoin:
                 self._complete(source, id or "", event, label)
 
     def _complete(self, source: int, id: Id, event: SavedWaiting, label: Label) -> None:
-        batch, at, weight = self._batch, self._first_entry + len(self._entries), event.weight
-        self._entries.append((source, id, label, False, event.baseline, _LATE))
-        batch.waited[at], self.latest_label = event, label
+        batch, at, weight = self._batch, self._n_entries, event.weight
+        self._entries += source, id, label, False, event.baseline, WAITED
+        batch.waited[at], self.latest_label, self._n_entries = event, label, at + 1
         if self.waiting.sample.cut_offs:
             batch.stand_for[at] = self.waiting.sample.weight(event)
             weight *= batch.stand_for[at]
@@ -323,11 +302,3 @@ class LabelJoin:
             self._batch.dropped.append((source, event))
             if id_of(key) is not None:
                 self._closed.add(key, EXPIRED, self.waiting.table.n_entries)
-
-
-def has_none_of(names: Container[str], fields: Any, time: str | None) -> bool:
-    """Whether these fields have a value for none of the names. A label may have a time too."""
-    for name, value in fields.items():
-        if name in names and value is not None and name != time:
-            return False
-    return True

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from heapq import merge
-from itertools import accumulate, compress, repeat
+from itertools import accumulate, repeat
 from operator import itemgetter
 
 import msgspec
@@ -59,41 +59,32 @@ class Pairing:
             for event in batch.started.values():
                 event.prediction = messages[event.position - first]
 
-        truths, classes = score_keys(batch.labels), score_keys(predictions.classes)
         if not waited:
-            scored, n_rows = predictions.against(truths), len(truths)
-            scored.baselines = score_keys(batch.baselines)
-            places = range(first, first + n_rows), [1] * n_rows, batch.sources
-            result.pairs = Pairs(scored, *places, classes, predictions.probabilities).having(truths)
+            if (n_rows := len(batch.labels)) > len(batch.started):
+                truths, baselines = score_keys(batch.labels), score_keys(batch.baselines)
+                places = range(first, first + n_rows), [1] * n_rows, batch.sources
+                result.pairs = (
+                    predictions.emitted().against(truths, baselines, *places).having(truths)
+                )
             return
         entries, positions = _labelled_entries(batch)
-        # The predictions of this batch are still at hand as arrays.
-        newest = next(iter(batch.started.values())).number if batch.started else math.inf
-        older = {
-            at: event.prediction or self._take(event.origin)
-            for at, event in waited.items()
-            if event.number < newest
-        }
-        if not all(older.values()):
-            is_scored = [older.get(at, True) for at in entries]
-            result.counts["truth", "unscored"] += sum(not each for each in is_scored)
-            entries, positions = (
-                list(compress(entries, is_scored)),
-                list(compress(positions, is_scored)),
-            )
-        is_older = np.fromiter(map(older.__contains__, entries), bool, len(entries))
-        rows = np.array(positions, np.int64)[~is_older] - first
-        decided = np.array([*classes, None], object)[predictions.decisions[rows]]
-        own = Emitted(classes, predictions.probabilities[rows], decided.tolist())
-        emitted = Emitted.interleaved(_decoded(list(filter(None, older.values()))), own, is_older)
-        baselines = score_keys(list(map(batch.baselines.__getitem__, entries)))
-        result.pairs = emitted.against(
-            list(map(truths.__getitem__, entries)),
-            baselines,
-            positions,
-            list(map(batch.stand_for.get, entries, repeat(1))),
-            list(map(batch.sources.__getitem__, entries)),
-        )
+        older = self._older_messages(batch)
+        if unscored := {at for at, message in older.items() if not message}:
+            result.counts["truth", "unscored"] += len(unscored)
+            positions = [
+                each for at, each in zip(entries, positions, strict=True) if at not in unscored
+            ]
+            entries = [at for at in entries if at not in unscored]
+        emitted = _decoded(list(filter(None, older.values())))
+        if len(emitted.predicted) < len(entries):  # The others are this batch's own.
+            is_older = np.fromiter(map(older.__contains__, entries), bool, len(entries))
+            own = predictions.emitted(np.array(positions, np.int64)[~is_older] - first)
+            emitted = emitted.interleaved(own, is_older)
+        truths = score_keys([batch.labels[at] for at in entries])
+        baselines = score_keys([batch.baselines[at] for at in entries])
+        sources = [batch.sources[at] for at in entries]
+        weights = list(map(batch.stand_for.get, entries, repeat(1)))
+        result.pairs = emitted.against(truths, baselines, positions, weights, sources)
 
     def score_scorers(self, batch: EventBatch, result: BatchResult) -> None:
         """Against the scorers' predictions, which name their event's partition and offset."""
@@ -122,6 +113,15 @@ class Pairing:
 
     def to_record(self) -> SavedPairing:
         return SavedPairing(self._predictions.entries, self._truths.entries)
+
+    def _older_messages(self, batch: EventBatch) -> dict[int, bytes | None]:
+        """By entry, what was emitted for each event that has waited since an earlier batch."""
+        first_new = next(iter(batch.started.values())).number if batch.started else math.inf
+        return {
+            at: event.prediction or self._take(event.origin)
+            for at, event in batch.waited.items()
+            if event.number < first_new
+        }
 
     def _truth_for(self, origin: str, message: bytes) -> _Truth | None:
         """If it has not come, the prediction is kept for it."""

@@ -34,6 +34,7 @@ from ketflow_services.classifier.predictions import Predictions
 from ketflow_services.classifier.results import Alert, BatchResult, Counts, n_reported
 from ketflow_services.classifier.score_keeping import keep_scores, task_of
 from ketflow_services.classifier.stored_rows import RowPacker, pack_names
+from ketflow_services.classifier.without_labels import AwaitedIds, without_labels
 from ketflow_services.formats.schemas import Schemas
 from ketflow_services.saved.snapshot import (
     SNAPSHOT,
@@ -92,9 +93,8 @@ class Pipeline:
 
     def process_events(self, events: Sequence[Event]) -> BatchResult:
         """Events that have been decoded already."""
-        return self._process(
-            in_chunks(enumerate(events)), lambda at: as_record(events[at], at), BatchResult()
-        )
+        chunks = in_chunks(enumerate(events))
+        return self._process(chunks, lambda at: as_record(events[at], at), BatchResult())
 
     def process_batch(self, batch: EventBatch) -> BatchResult:
         """A table's rows, which never wait."""
@@ -102,14 +102,14 @@ class Pipeline:
         self.join.label_table(batch)
         if self._lacks_labels:
             self.label_search.look_at_table(batch)
-        _count_events(batch, result)
+        result.count_events(batch.labels)
         return self._run(batch, result)
 
     def preview(self, records: Sequence[RecordLike]) -> BatchResult:
         """The predictions that each of these records would get if it came next. Changes nothing."""
-        result = BatchResult()
-        chunks = self._decoder.chunks(records, result)
-        batch = _without_labels(chunks, records.__getitem__, result, bool(self._explain))
+        result, explains = BatchResult(), bool(self._explain)
+        chunks = in_chunks(self._decoder.events(records, result))
+        batch = without_labels(chunks, records.__getitem__, result, features=explains)
         outcome = self.model.predict_outcome(batch.rows, explain=self._explain)
         result.predictions = Predictions.of(batch, outcome, slice(None))
         return result
@@ -213,10 +213,10 @@ class Pipeline:
         record_of: Callable[[int], RecordLike],
         result: BatchResult,
     ) -> BatchResult:
+        explains = bool(self._explain)
         if self.role == "scorer":
-            return self._run(
-                _without_labels(chunks, record_of, result, bool(self._explain)), result
-            )
+            batch = without_labels(chunks, record_of, result, self._awaited, features=explains)
+            return self._run(batch, result)
         if self.store.is_private:
             self.store.spill()
         batch = self.join.match(
@@ -226,13 +226,12 @@ class Pipeline:
             # While frozen, only the drift monitor takes rows, and it has seen the late ones.
             late_rows=not self.frozen,
             origins=self.role == "learner",
-            features=bool(self._explain),
+            features=explains,
         )
         return self._run(batch, result)
 
     def _run(self, batch: EventBatch, result: BatchResult) -> BatchResult:
         """Predict and learn in the input's order, then score."""
-        self.field_notes.watch(batch.rows, self.model.fields)
         for letter in batch.rejected:
             result.reject(letter)
         if self.role == "scorer":
@@ -249,7 +248,8 @@ class Pipeline:
         result.counts = +result.counts
         self.counts.update(result.counts)
         has_late_rows = batch.waited and not self.frozen
-        self.presence.watch(batch.rows, np.array(batch.is_event) if has_late_rows else None)
+        is_event = np.array(batch.is_event) if has_late_rows else None
+        self.field_notes.watch(self.presence.watch(batch.rows, is_event), self.model.fields)
         self.scores.set_task(task_of(self._rules.label, self.model), batch.first_position)
         keep_scores(self.scores, batch, result)
         self.scores.n_events = self.join.n_events
@@ -312,7 +312,7 @@ class Pipeline:
         self._rules = rules
         self._make_decoders()
         self.store, self.join = store, LabelJoin(rules, store, join)
-        self._pairing = Pairing(store, pairing)
+        self._pairing, self._awaited = Pairing(store, pairing), AwaitedIds(rules.time)
         self.scores.n_events = self.join.n_events
         self.scores.verdicts.given_level = rules.healthy_accuracy
 
@@ -342,41 +342,6 @@ class Pipeline:
     def _as_key(self, id: str) -> bytes:
         """Format 1 took the whole text of a record's key for its id, even that of a struct."""
         return str(id and id_in_key(read_key(id.encode(), None, None), self._rules.id)).encode()
-
-
-def _without_labels(
-    chunks: Iterable[Chunk],
-    record_of: Callable[[int], RecordLike],
-    result: BatchResult,
-    with_features: bool,
-) -> EventBatch:
-    """A scorer's batch. It keeps no events, so it skips late labels."""
-    sources, ids, labels, tables, features = [], [], [], [], []
-    for chunk in chunks:
-        for source, event in zip(chunk.sources, chunk.events, strict=True):
-            if event.features is None:
-                result.counts["label", "skipped"] += 1
-            elif event.problem:
-                result.reject(DeadLetter(source, *event.problem, record_of(source)))
-            else:
-                sources.append(source)
-                ids.append(event.id)
-                labels.append(event.label)
-                if with_features:
-                    features.append(event.features)
-        tables.append(chunk.table.take(chunk.rows[chunk.rows >= 0]))
-    tables = list(filter(len, tables))
-    batch = EventBatch(
-        sources, ids, labels, [True] * len(ids), tables, record_of, features=features
-    )
-    _count_events(batch, result)
-    return batch
-
-
-def _count_events(batch: EventBatch, result: BatchResult) -> None:
-    n_unlabelled = batch.labels.count(None)
-    result.counts["event", "unlabelled"] += n_unlabelled
-    result.counts["event", "labelled"] += len(batch.labels) - n_unlabelled
 
 
 def rules_of(settings: Settings) -> SavedRules:

@@ -3,21 +3,22 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import chain, compress, repeat, starmap
+from functools import cached_property, lru_cache
+from itertools import chain, compress, repeat
+from operator import getitem
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Ints
-from ketflow.data.fixed_rows import row_type
 from ketflow.data.values import Label
 from ketflow.learning.outcome import Outcome
 from ketflow_services.classifier.batch import EventBatch
 from ketflow_services.classifier.events import Id
 from ketflow_services.classifier.reasons import BatchReasons, Reason
 from ketflow_services.scoring.classes import class_name, score_keys
+from ketflow_services.scoring.pairs import Emitted
 from ketflow_services.scoring.scores import Scored
 
 _CELLS_PER_PART = 16_384
@@ -71,11 +72,14 @@ class Predictions:
 
     @cached_property
     def predicted(self) -> list[Label | None]:
-        return self._decided(self.classes)
+        return _picked(self.classes, self.decisions)
+
+    def emitted(self, rows: Ints | slice = slice(None)) -> Emitted:
+        keys = score_keys(self.classes)
+        return Emitted(keys, self.probabilities[rows], _picked(keys, self.decisions[rows]))
 
     def against(self, truths: list[Label | None]) -> Scored:
-        keys = score_keys(self.classes)
-        return Scored.of(truths, keys, self.probabilities, self._decided(keys))
+        return Scored.of(truths, *self.emitted())
 
     def lines(self) -> bytes:
         """JSON Lines."""
@@ -99,26 +103,32 @@ class Predictions:
         step = _CELLS_PER_PART // (len(names) + 1)
         for start in range(0, len(self), step):
             part = slice(start, start + step)
-            shares = _by_name(names, self.probabilities[part].tolist(), self.n_classes[part])
+            shares = _by_name(names, self.probabilities[part], self.n_classes[part])
             columns = self.ids[part], self.predicted[part], shares, self.versions[part].tolist()
             if self.reasons:
                 made = map(ExplainedPrediction, *columns, self.reasons.lists(part))
             yield made if self.reasons else map(Prediction, *columns)
-
-    def _decided(self, classes: Sequence[Label | None]) -> list[Label | None]:
-        return list(np.array([*classes, None], object).take(self.decisions).tolist())
 
     @cached_property
     def _messages(self) -> list[bytes]:
         return list(map(_encoder.encode, chain.from_iterable(self._objects())))
 
 
-def _by_name(names: tuple[str, ...], rows: list[list[float]], n_classes: Ints) -> Iterator[Any]:
+def _picked(classes: Sequence[Label | None], decisions: Ints) -> list[Label | None]:
+    return list(np.array([*classes, None], object).take(decisions).tolist())
+
+
+def _by_name(names: tuple[str, ...], shares: Doubles, n_classes: Ints) -> Iterator[Any]:
     """Each row's probabilities, of the classes that had been seen by then."""
-    short = np.flatnonzero(n_classes < len(names)).tolist()
-    if not short:
+    if n_classes.min() == len(names) > 0:
         with suppress(ValueError):
-            return starmap(row_type(names), rows)
-    for row in short:
-        del rows[row][n_classes[row] :]
+            return map(_struct_of(names), *shares.T.tolist())
+    rows = map(getitem, shares.tolist(), map(slice, n_classes.tolist()))
     return map(dict, map(zip, repeat(names), rows))
+
+
+@lru_cache(maxsize=16)
+def _struct_of(names: tuple[str, ...]) -> type:
+    """It is encoded sooner than a dict. Raises `ValueError` for a name that JSON would escape."""
+    rename = {f"_{at}": name for at, name in enumerate(names)}
+    return msgspec.defstruct("Shares", list(rename), rename=rename, gc=False)

@@ -1,6 +1,7 @@
 """What the pipeline hands back for a batch of input."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -48,7 +49,7 @@ EFFECTS = (
 
 LABEL_RECORDS = (("event", "labelled"), *(pair for pair in RECORD_OUTCOMES if pair[0] == "label"))
 
-_MAX_NAMED = 20
+_MAX_CLASSES = 20
 
 
 def n_events(counts: Counts) -> int:
@@ -81,8 +82,8 @@ class Alert:
                 "signal": alarm.signal,
                 "statistic": float(alarm.statistic),
                 "threshold": float(alarm.threshold),
-                "features": alarm.features[:_MAX_NAMED],
-                "classes": alarm.classes[:_MAX_NAMED],
+                "features": alarm.features,
+                "classes": alarm.classes[:_MAX_CLASSES],
                 "model_version": self.model_version,
             }
         )
@@ -109,6 +110,11 @@ class BatchResult:
     @property
     def scored(self) -> Scored:
         return self.pairs.scored
+
+    def count_events(self, labels: Sequence[Label | None]) -> None:
+        n_unlabelled = labels.count(None)
+        self.counts["event", "unlabelled"] += n_unlabelled
+        self.counts["event", "labelled"] += len(labels) - n_unlabelled
 
     def reject(self, letter: DeadLetter) -> None:
         self.counts["invalid", "dead_letter"] += 1

@@ -76,3 +76,6 @@ class ShapedRow(msgspec.Struct, gc=False):
     def items(self) -> Iterator[tuple[str, Any]]:
         names = self.rows.layout.column_of
         return zip(names, map(self.get, names), strict=True)
+
+
+EventFeatures = dict[str, Any] | ShapedRow

@@ -15,12 +15,12 @@ _ITEM_BYTES = 8
 _decode_names = msgspec.msgpack.Decoder(list[str]).decode
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=32)
 def pack_names(names: tuple[str, ...]) -> bytes:
     return msgspec.msgpack.encode(sorted(map(plain_name, names)))
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=32)
 def unpack_names(packed: bytes) -> dict[int, str]:
     """By `field_key`. The result is shared, so it must not be changed."""
     return {field_key(name): name for name in _decode_names(packed)}
@@ -36,15 +36,18 @@ class RowPacker:
         return SavedRow(names, self._keys[start:end], self._values[start:end])
 
 
-def unpack_rows(rows: Sequence[SavedRow], ignored: Collection[str]) -> Table:
-    """Without the `ignored` fields, since the rules may have changed while the rows waited."""
-    packed_names, keys, values = zip(*map(msgspec.structs.astuple, rows), strict=True)
-    names: dict[int, str] = {}
-    for each in dict.fromkeys(packed_names):
+def append_rows(table: Table, rows: Sequence[SavedRow], ignored: Collection[str]) -> Table:
+    """Without their `ignored` fields, since the rules may have changed while the rows waited."""
+    names, n_cells = dict(table.names), len(table.keys)
+    for each in dict.fromkeys([row.names for row in rows]):
         names |= unpack_names(each)
-    spans = spans_of(np.fromiter(map(len, keys), np.int64, len(keys)) // _ITEM_BYTES)
-    cells = np.frombuffer(bytearray().join(keys), np.int64), np.frombuffer(bytearray().join(values))
+    parts = [row.keys for row in rows]
+    widths = np.fromiter(map(len, parts), np.int64, len(rows)) // _ITEM_BYTES
+    spans = np.concatenate([table.spans, spans_of(widths) + n_cells])
+    keys = np.frombuffer(bytearray().join([table.keys.data, *parts]), np.int64)
+    values = np.frombuffer(bytearray().join([table.values.data, *[row.values for row in rows]]))
     if unwanted := names.keys() & map(field_key, ignored):
-        is_kept = ~np.isin(cells[0] & ~KIND_MASK, list(unwanted))
-        spans, cells = np.append(0, is_kept.cumsum())[spans], (cells[0][is_kept], cells[1][is_kept])
-    return Table(names, spans, *cells)
+        is_kept = ~np.isin(keys & ~KIND_MASK, list(unwanted))
+        is_kept[:n_cells] = True
+        spans, keys, values = np.append(0, is_kept.cumsum())[spans], keys[is_kept], values[is_kept]
+    return Table(names, spans, keys, values)

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain, filterfalse
 
 import numpy as np
 
@@ -35,38 +36,66 @@ class UsualShapes:
 
         Returns a chunk for each shape, and the sources of the records that are left.
         """
-        lines, chunks, is_left = JsonLines(values), list[Chunk](), np.ones(len(values), bool)
-        n_left = len(values)
-
-        def read_with(reader: ShapeReader) -> int:
-            fewest = _FEWEST_VALUES / (reader.shape.width + _VALUES_PER_RECORD)
-            if n_left < fewest:
-                return 0
-            found = reader.shape.match(lines, is_left & (on_label_topic == reader.is_label))
-            if len(found.records) < fewest:
-                return 0
-            try:
-                chunk = reader.read(found, (found.records + start).tolist(), records)
-            except Rejected:
-                return 0
-            is_whole = len(chunk.sources) == len(found.records)
-            is_left[found.records if is_whole else np.array(chunk.sources, int) - start] = False
-            chunks.append(chunk)
-            self._readers.remove(reader)
-            if 2 * len(chunk.sources) >= len(found.records):  # Else most are read twice.
-                self._readers.insert(0, reader)
-            return len(chunk.sources)
-
+        unread = _Unread(records, start, JsonLines(values), on_label_topic)
         for reader in list(self._readers):
-            n_left -= read_with(reader)
-        n_misses = self._n_misses
-        while n_left and n_misses + n_left >= self._patience:
-            n_misses -= self._patience
+            self._try(reader, unread)
+        self._n_misses += unread.n_unknown
+        while unread.n_unknown and self._n_misses >= self._patience:
+            self._n_misses -= self._patience
             self._patience = min(2 * self._patience, _MOST_MISSES)
-            at = self._random.choice(is_left.nonzero()[0].tolist())
+            at, n_unknown = (
+                self._random.choice(unread.is_unknown.nonzero()[0].tolist()),
+                unread.n_unknown,
+            )
             with suppress(Rejected):
                 reader = ShapeReader(values[at], self._rules, bool(on_label_topic[at]))
                 self._readers[_MOST_SHAPES - 1 :] = [reader]
-                n_left -= read_with(reader)
-        self._n_misses = max(0, n_misses + n_left)
-        return chunks, (is_left.nonzero()[0] + start).tolist() if n_left else []
+                self._try(reader, unread)
+            self._n_misses = max(0, self._n_misses - n_unknown + unread.n_unknown)
+        return unread.chunks, unread.sources()
+
+    def _try(self, reader: ShapeReader, unread: "_Unread") -> None:
+        if (share := unread.read(reader)) is not None:
+            self._readers.remove(reader)
+            if share >= 0.5:  # Else most of its records are read twice.
+                self._readers.insert(0, reader)
+
+
+class _Unread:
+    def __init__(
+        self, records: Sequence[RecordLike], start: int, lines: JsonLines, on_label_topic: Bools
+    ) -> None:
+        self.chunks: list[Chunk] = []
+        self.n_unknown = n_records = len(on_label_topic)
+        self.is_unknown = np.ones(n_records, bool)
+        """Whether a record has had none of the shapes so far."""
+        self._records, self._start, self._lines = records, start, lines
+        self._on_label_topic = on_label_topic
+
+    def read(self, reader: ShapeReader) -> float | None:
+        """Returns the share of its shape's records that it could read, unless they are too few."""
+        if not _is_worth(reader, self.n_unknown):
+            return None
+        is_wanted = self.is_unknown & (self._on_label_topic == reader.is_label)
+        found = reader.shape.match(self._lines, is_wanted)
+        self.is_unknown[found.records] = False
+        self.n_unknown -= (n_found := len(found.records))
+        if not _is_worth(reader, n_found):
+            return None
+        try:
+            chunk = reader.read(found, (found.records + self._start).tolist(), self._records)
+        except Rejected:
+            return None
+        self.chunks.append(chunk)
+        return len(chunk.sources) / n_found
+
+    def sources(self) -> list[int]:
+        every = range(self._start, self._start + len(self.is_unknown))
+        if sum([len(each.sources) for each in self.chunks]) == len(every):
+            return []
+        read = set(chain.from_iterable(each.sources for each in self.chunks))
+        return list(filterfalse(read.__contains__, every))
+
+
+def _is_worth(reader: ShapeReader, n_records: int) -> bool:
+    return n_records * (reader.shape.width + _VALUES_PER_RECORD) >= _FEWEST_VALUES

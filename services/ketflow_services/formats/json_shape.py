@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -28,11 +29,15 @@ _NULL, _TRUE, _FALSE = (int.from_bytes(word) for word in (b"null", b"true", b"fa
 _IN_WORD = np.array([chr(code).isalnum() or chr(code) in "+-." for code in range(256)])
 _LOWER_CASE = 0x20
 
-# Indices are unsigned, so that the compiler need not allow for negative ones.
-_ONE, _TEN = np.uint64(1), np.uint64(10)
+_EACH_BYTE = 0x0101_0101_0101_0101
+_PADDING = bytes(8)
+
 _MOST_DIGITS = 18
 _EXACT = 1 << 53
+_EXPONENT_OF_UNITS = 1023 + 52
+"""Of the doubles whose last bit is worth 1."""
 _TENS = np.array([float(10**power) for power in range(22)])
+_HALVES = 0.5 ** np.arange(53 + len(_TENS))
 _FIVES = 5 ** np.arange(len(_TENS))
 
 
@@ -41,10 +46,10 @@ class JsonLines:
     records: Sequence[bytes]
 
     @cached_property
-    def joined(self) -> tuple[Bytes, NDArray[np.uint64]]:
+    def joined(self) -> tuple[Bytes, Ints]:
         """With a zero byte after each, and their lengths."""
-        data = np.frombuffer(b"\0".join([*self.records, b""]), np.uint8)
-        return data, np.fromiter(map(len, self.records), np.uint64, len(self.records))
+        data = np.frombuffer(b"\0".join([*self.records, _PADDING]), np.uint8)
+        return data, np.fromiter(map(len, self.records), np.int64, len(self.records))
 
 
 class Matches(NamedTuple):
@@ -93,8 +98,8 @@ class JsonShape:
         self.width = len(pieces)
         self._pieces = [*pieces, example[end:]]
         """What stands before each value, and after the last."""
-        self._frame = np.frombuffer(b"".join(self._pieces), np.uint8)
-        self._ends = np.cumsum(list(map(len, self._pieces)), dtype=np.uint64)
+        self._frame = np.frombuffer(b"".join([*self._pieces, _PADDING]), np.uint8)
+        self._ends = np.cumsum(list(map(len, self._pieces)))
 
     def filled(self, numbers: Iterable[float]) -> bytes:
         """A record of this shape, with each number in quotes where the example has text."""
@@ -117,17 +122,46 @@ def _pointer(_: Any, array: Any) -> Any:
     return types.CPointer(array.dtype)(array), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _eight_bytes(_: Any, pointer: Any, at: Any) -> Any:
+    """As one number, whose lowest byte is the first."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.gep(arguments[0], [arguments[1]])
+        kind = context.get_value_type(types.int64)
+        return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
+
+    return types.int64(pointer, types.int64), generate
+
+
 @inline
-def _digits(data: Any, at: Any, number: Any) -> tuple[Any, Any]:
-    """Where they end, and the number with them appended. Past `_MOST_DIGITS` it may overflow."""
-    while _ZERO <= data[at] <= _NINE:
-        number = number * _TEN + np.uint64(data[at] - _ZERO)
-        at += _ONE
+def _is_same(data: Any, at: int, frame: Any, start: int, end: int) -> bool:
+    while end - start > 8 and _eight_bytes(data, at) == _eight_bytes(frame, start):
+        at, start = at + 8, start + 8
+    difference = _eight_bytes(data, at) ^ _eight_bytes(frame, start)
+    return bool(trailing_zeros(difference) >> 3 >= end - start)
+
+
+@inline
+def _digits(data: Any, at: int, number: int) -> tuple[int, int]:
+    """Where they end, and the number with them appended. Past `_MOST_DIGITS` it may overflow.
+
+    It takes eight at a time, since a loop over single digits would mispredict its end.
+    """
+    count = 8
+    while count == 8:
+        word = _eight_bytes(data, at) ^ _ZERO * _EACH_BYTE
+        count = trailing_zeros(((word + (127 - 9) * _EACH_BYTE) | word) & _EACH_BYTE << 7) >> 3
+        word = word << 32 - 4 * count << 32 - 4 * count
+        word = (word * 10 + (word >> 8)) & 0x00FF_00FF_00FF_00FF
+        word = (word * 100 + (word >> 16)) & 0x0000_FFFF_0000_FFFF
+        word = (word * 10_000 + (word >> 32)) & 0xFFFF_FFFF
+        at, number = at + count, (number * _FIVES[count] << count) + word
     return at, number
 
 
 @inline
-def _quotient(whole: Any, power: int) -> float:
+def _quotient(whole: int, power: int) -> float:
     """`whole / 10**power`, correctly rounded, or infinity where that would take more work.
 
     Up to 2**53 both numbers are exact doubles (Clinger, 1990). Above it, the first guess is put
@@ -136,84 +170,77 @@ def _quotient(whole: Any, power: int) -> float:
     if whole <= _EXACT:
         return float(whole / _TENS[power])
     fives = _FIVES[power]
-    fraction, exponent = math.frexp(whole / fives)
-    if exponent > 53:
+    bits = int(np.float64(whole / fives).view(np.int64))
+    guess, shift = bits % (_EXACT >> 1) + (_EXACT >> 1), _EXPONENT_OF_UNITS - (bits >> 52)
+    if shift < 0:
         return math.inf
-    guess, shift = int(fraction * _EXACT), 53 - exponent
-    return math.ldexp(guess + ((whole << shift) - guess * fives) / fives, -shift - power)
+    return float((guess + ((whole << shift) - guess * fives) / fives) * _HALVES[shift + power])
 
 
 @inline
-def _number(data: Any, at: Any) -> tuple[Any, float]:
+def _number(data: Any, at: int) -> tuple[int, float]:
     """Where it ends, and its value. Infinity stands for whatever this does not read."""
     is_negative = data[at] == _MINUS
-    first = at + np.uint64(is_negative)
-    point, whole = _digits(data, first, np.uint64(0))
-    at, power, n_digits = point, 0, np.int64(point - first)
-    is_good = n_digits == 1 or (n_digits > 1 and data[first] != _ZERO)
+    first = at + is_negative
+    point, whole = _digits(data, first, 0)
+    at, power, n_digits = point, 0, point - first
+    is_good = (n_digits == 1) | ((n_digits > 1) & (data[first] != _ZERO))
     if data[at] == _POINT:
-        at, whole = _digits(data, at + _ONE, whole)
-        power = int(np.int64(at - point)) - 1
+        at, whole = _digits(data, at + 1, whole)
+        power = at - point - 1
         is_good &= power > 0
         n_digits += power
-    if n_digits > _MOST_DIGITS:
-        while data[first] == _ZERO or data[first] == _POINT:
-            first, n_digits = first + _ONE, n_digits - (data[first] == _ZERO)
+    while n_digits > _MOST_DIGITS and (data[first] == _ZERO or data[first] == _POINT):
+        first, n_digits = first + 1, n_digits - (data[first] == _ZERO)
     if data[at] | _LOWER_CASE == _EXPONENT:
-        sign = data[at + _ONE]
-        start = at + _ONE + np.uint64(sign == _MINUS or sign == _PLUS)  # noqa: SIM109
-        at, exponent = _digits(data, start, np.uint64(0))
+        sign = data[at + 1]
+        start = at + 1 + (sign == _MINUS) + (sign == _PLUS)
+        at, exponent = _digits(data, start, 0)
         is_good &= 0 < at - start < _MOST_DIGITS
-        power += int(np.int64(exponent)) * (1 if sign == _MINUS else -1)
+        power += exponent if sign == _MINUS else -exponent
     if not is_good or n_digits > _MOST_DIGITS or not 0 <= power < len(_TENS):
         return at, math.inf
-    size = _quotient(np.int64(whole), power)
-    # -0 is a whole number, which has no sign.
-    return at, size * (1 - 2 * (is_negative & ((at != point) | (whole != 0))))
+    has_sign = is_negative & ((at != point) | (whole != 0))  # -0 is a whole number, and has none.
+    return at, _quotient(whole, power) * (1 - 2 * has_sign)
 
 
 @inline
-def _value(data: Any, start: Any) -> tuple[Any, float]:
+def _value(data: Any, start: int) -> tuple[int, float]:
     """As `_number`, for any value. What is none ends where it starts."""
-    at = start
-    if data[at] == _QUOTE:
-        at += _ONE
+    if data[start] == _QUOTE:
+        at = start + 1
         while data[at] and data[at] != _QUOTE:
-            at += _ONE + np.uint64(data[at] == _BACKSLASH and data[at + _ONE] != 0)
-        return at + _ONE if data[at] else start, math.inf
+            at += 2 if data[at] == _BACKSLASH and data[at + 1] else 1
+        return at + 1 if data[at] else start, math.inf
     at, number = _number(data, start)
     if not _IN_WORD[data[at]]:
         return at, number
     at, word = start, 0
     while _IN_WORD[data[at]]:
-        at, word = at + _ONE, min(word << 8 | data[at], _FALSE << 8)
-    return (
-        at,
-        math.nan if word == _NULL else 1 if word == _TRUE else 0 if word == _FALSE else np.inf,
-    )
+        at, word = at + 1, min(word << 8 | data[at], _FALSE << 8)
+    if word == _NULL:
+        return at, math.nan
+    return at, 1.0 if word == _TRUE else 0.0 if word == _FALSE else math.inf
 
 
 @kernel
 def _match(
-    data: Bytes, lengths: Any, is_wanted: Bools, frame: Bytes, piece_ends: Any
+    data: Bytes, lengths: Ints, is_wanted: Bools, frame: Bytes, piece_ends: Ints
 ) -> tuple[Ints, Doubles, Bools, ShortInts]:
-    """A zero byte follows each record. No piece or value has one, so nothing is read beyond it."""
-    width, most = len(piece_ends) - 1, min(len(lengths), len(data) // len(frame)) + 1
+    """No piece or value has a zero byte, so nothing is read past the padding."""
+    width, most = len(piece_ends) - 1, min(len(lengths), len(data) // piece_ends[-1]) + 1
     records, numbers = np.empty(most, np.int64), np.empty((most, width))
-    spans, n, following = np.empty((most, width, 2), np.int32), 0, np.uint64(0)
+    spans, n, following = np.empty((most, width, 2), np.int32), 0, 0
     for record in range(len(lengths)):
-        at, in_frame, following = following, np.uint64(0), following + lengths[record] + _ONE
+        at, in_frame, following = following, 0, following + lengths[record] + 1
         for column in range(width + 1 if is_wanted[record] else 0):
-            piece_end = piece_ends[column]
-            while in_frame < piece_end and data[at] == frame[in_frame]:
-                at, in_frame = at + _ONE, in_frame + _ONE
-            if in_frame < piece_end:
+            if not _is_same(_pointer(data), at, _pointer(frame), in_frame, piece_ends[column]):
                 break
+            start, in_frame = at + piece_ends[column] - in_frame, piece_ends[column]
             if column == width:
                 records[n] = record
-                n += at + _ONE == following
+                n += start + 1 == following
                 break
-            start = at
             at, numbers[n, column] = _value(_pointer(data), start)
             spans[n, column, 0], spans[n, column, 1] = start, at
             if at == start:
@@ -228,12 +255,13 @@ def _match(
 @kernel
 def _as_list(data: Bytes, spans: ShortInts, columns: Ints) -> Bytes:
     """The values of these columns, row by row, as one JSON list."""
-    text, end = np.empty(len(data) + 2, np.uint8), _ONE
+    text, end = np.empty(len(data), np.uint8), 1
+    source, target = _pointer(data), _pointer(text)
     for row in range(len(spans)):
         for column in columns:
-            for at in range(np.uint64(spans[row, column, 0]), np.uint64(spans[row, column, 1])):
-                text[end], end = data[at], end + _ONE
-            text[end], end = _COMMA, end + _ONE
-    last = max(int(np.int64(end)) - 1, 1)
+            for at in range(spans[row, column, 0], spans[row, column, 1]):
+                target[end], end = source[at], end + 1
+            target[end], end = _COMMA, end + 1
+    last = max(end - 1, 1)
     text[0], text[last] = ord("["), ord("]")
     return text[: last + 1]

@@ -76,6 +76,8 @@ class Table(Generic[Entry]):
         totals = self.totals
         if self.unwritten.pop(key, None) is None:
             self._store.deletes.update((self._name + key, self._place_of(entry)))
+        elif not self._are_queued:
+            self._store.n_new_bytes -= entry.n_bytes
         totals.counts[entry.queue] -= 1
         totals.n_bytes -= entry.n_bytes
         self.n_entries -= 1
