@@ -47,6 +47,12 @@ _SETTINGS = {
     "broker.heartbeat.interval.ms": 500,
     "broker.session.timeout.ms": 6000,
 }
+# For a node that starts often and carries little. Benchmarks of speed want Java's and Kafka's own.
+_QUICK_JAVA = (
+    *("-XX:TieredStopAtLevel=1", "-XX:CompileThresholdScaling=0.2"),
+    *("-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"),
+)
+_QUICK_SETTINGS = {"num.io.threads": 2, "num.network.threads": 1, "metric.reporters": ""}
 # With three nodes, Kafka's defaults stand: three replicas for these topics, and one for others.
 _UNREPLICATED = {
     "offsets.topic.replication.factor": 1,
@@ -85,9 +91,7 @@ class Broker:
         self.signing_key = folder / "signing-key.pem"
         """It takes the OAUTHBEARER tokens that this key has signed: see oauth.py."""
         self._token_keys = folder / "jwks.json"
-        self._secured = secured
-        # The first-tier compiler starts in half the time. Benchmarks want the optimising one.
-        self._compiler = ["-XX:TieredStopAtLevel=1"] if quick else []
+        self._secured, self._quick = secured, quick
         self.ports = {"PLAINTEXT": port or free_port(), "CONTROLLER": free_port()}
         if secured:
             self.ports |= {name: free_port() for name in ("SSL", "SASL_PLAINTEXT", "SASL_SSL")}
@@ -150,7 +154,8 @@ class Broker:
         logs = "-Dorg.slf4j.simpleLogger."
         classpath = os.pathsep.join([_classpath(), str(self.folder / "classes")])
         return [
-            *("java", "-Xmx512m", "-XX:+UseSerialGC", *self._compiler, "-cp", classpath),
+            *("java", "-Xmx512m", "-XX:+UseSerialGC", "-cp", classpath),
+            *(_QUICK_JAVA if self._quick else ()),
             *(f"{logs}defaultLogLevel=warn", f"{logs}log.kafka.server.KafkaRaftServer=info"),
             f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={self._token_keys.as_uri()}",
         ]
@@ -159,6 +164,7 @@ class Broker:
         voters = [f"{node.id}@{node.address('CONTROLLER')}" for node in self.quorum]
         settings = {
             **_SETTINGS,
+            **(_QUICK_SETTINGS if self._quick else {}),
             **(_UNREPLICATED if len(voters) < 3 else {}),
             "node.id": self.id,
             "log.dirs": self.folder / "data",
