@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 from uuid import uuid4
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.runtime import rtsys
 
 from ketflow.compiled.stamp import source_stamp
@@ -31,7 +31,18 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+class _Stored(CompileResultCacheImpl):  # type: ignore[misc]
+    def reduce(self, result: Any) -> Any:
+        # Loading an environment imports its module, and that of numba's `sum` imports scipy.linalg.
+        # Only constants are ever read from one, and it has none.
+        *parts, environments = super().reduce(result)
+        slow = "numba.np.arraymath"
+        return *parts, [e for e in environments if e.consts or e.globals["__name__"] != slow]
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
+    _impl_class = _Stored
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # numba's own stamp covers only the kernel's file. This one is taken at the first call,
         # when the helpers that are defined below the kernel exist too.
