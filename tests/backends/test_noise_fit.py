@@ -140,7 +140,7 @@ def test_a_failed_measurement_keeps_the_previous_model_and_is_tried_again():
             return super().run(pubs, **options)
 
     backend = PrimitiveBackend(estimator := Flaky(), gradient="adjoint")
-    model = HybridQuantumClassifier(backend=backend, **SMALL)
+    model = HybridQuantumClassifier(backend=backend, **SMALL, seed=3)
     model.learn_many(*stream(120))
     version, before, estimator.is_down = model.version, chances(model), True
     angles = model.angles(ROWS)

@@ -23,7 +23,7 @@ def arithmetic(block, out):
     c = simd.splat(1)
     c += simd.select(a < b, simd.sqrt(abs(a)), -b / 2) * simd.maximum(a, 0.1) - simd.minimum(a, b)
     simd.store(out, 0, simd.fma(c, 3, a))
-    simd.transpose(block, 0)
+    simd.transpose(simd.pointer(block, 0), 16, simd.pointer(block, 0), 16)
     return simd.total(a)
 
 

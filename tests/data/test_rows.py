@@ -18,6 +18,8 @@ from ketflow.data.rows import read_row, read_rows
 from ketflow.data.table import interleave
 from ketflow.errors import InputError
 
+NOON = datetime.datetime(2026, 1, 2, 12, tzinfo=datetime.UTC)
+
 
 def cells_of(tables):
     return [
@@ -119,6 +121,22 @@ def test_a_sparse_frame_lacks_its_zeros(others):
     frame = pd.DataFrame({"a": [0, 2], "b": [1, 0]}).astype(pd.SparseDtype(int, 0))
     rows = [{"b": 1} | others, {"a": 2} | others]
     assert cells_of(read_rows(frame.assign(**others))) == cells_of(read_rows(rows))
+
+
+@pytest.mark.parametrize(
+    ("value", "change"),
+    [
+        (np.array(1.0), lambda row: row["a"].fill(2)),
+        (["x"], lambda row: row["a"].append("y")),
+        (NOON, lambda row: row.update(a=NOON.astimezone(datetime.timezone.max))),
+        (1.0, lambda row: row.update(b=row.pop("a"))),
+    ],
+)
+def test_a_row_that_is_changed_in_place_is_read_again(value, change):
+    row = {"a": value}
+    before = cells_of([read_row(row)])
+    change(row)
+    assert cells_of([read_row(row)]) != before
 
 
 def test_a_gap_in_a_categorical_of_whole_numbers_is_missing():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from ketflow.learning.randomness import Randomness
 from ketflow.learning.reuploading.calibration import Calibration
 
 BLOCK = 200
@@ -26,11 +27,11 @@ def no_logits(n_rows):
 
 def fitted(inputs, labels, logits=None, is_sorted=False):
     logits = no_logits(len(labels)) if logits is None else logits
-    calibration, rng = Calibration(), np.random.default_rng(0)
+    calibration, rng = Calibration(), Randomness(0)
     for at in range(0, len(labels), BLOCK):
         block = slice(at, at + BLOCK)
         rows = logits[block], inputs[block], labels[block]
-        calibration.update(*rows, np.ones(BLOCK), 2, is_sorted, rng)
+        calibration.update(*rows, np.ones(BLOCK), 2, is_sorted, rng.seed())
     return calibration
 
 

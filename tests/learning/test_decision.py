@@ -131,10 +131,12 @@ def test_predicting_changes_nothing():
 
 
 def test_another_share_of_the_same_class_applies_at_once():
-    model = trained(positive=1, flag_share=0.1)
+    # The bar for a hundredth rests on ten rows, so one model's share may be out threefold.
+    model, *_ = models = [trained(positive=1, flag_share=0.1, seed=seed) for seed in range(8)]
     for share in (0.01, 0.3):
-        model.set_decision("true", flag_share=share)
-        assert 0.4 < (model.predict_many(ROWS) == 1).mean() / share < 2
+        for each in models:
+            each.set_decision("true", flag_share=share)
+        assert 0.6 < np.mean([each.predict_many(ROWS) == 1 for each in models]) / share < 2
     model.set_decision(2, flag_share=0.3)
     assert not (model.predict_many(ROWS) == 2).any()
     assert (model.clone().positive, model.clone().flag_share) == (2, 0.3)

@@ -6,19 +6,23 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ketflow.compiled.index import random_below
+from ketflow.compiled.products import affine
 from ketflow.data.rows import read_rows
 from ketflow.learning.learner import Block
 from ketflow.learning.reuploading import (
     calibration,
     encoder_fit,
-    kernels,
     last_label,
     replay,
     token_training,
     tokens,
+    training,
 )
 from ketflow.learning.reuploading.embedding import Embedding
 from ketflow.learning.reuploading.encoding import Encoder, Shape
+from ketflow.learning.reuploading.minibatch import NOISE_STARTS, Descent, Examples
+from ketflow.learning.reuploading.token_training import NO_TOKEN_ROWS, TokenRows
 
 SHAPES = pytest.mark.parametrize(
     ("n_rows", "width", "n_classes"), [(1, 1, 1), (7, 17, 3), (64, 63, 40)]
@@ -51,41 +55,64 @@ def with_bonus(shares, label, at, bonus):
 @SHAPES
 def test_affine(n_rows, width, n_classes):
     inputs, weights = normal(n_rows, width), normal(width + 1, n_classes) / 4
-    found = kernels.affine(inputs, weights)
+    found = affine(inputs, weights)
     np.testing.assert_allclose(found, inputs @ weights[:-1] + weights[-1], atol=1e-5)
 
 
-def test_noisy_rows():
-    inputs, noise, scale = normal(5, 19), normal(100), normal(19)
-    rows, starts = np.array([4, 0, 4]), np.array([0, 81, 7])
-    expected = inputs[rows] + scale * noise[starts[:, None] + np.arange(19)]
-    found = kernels.noisy_rows(inputs, rows, noise, starts, scale)
-    np.testing.assert_allclose(found, expected, atol=1e-6)
+class Mixing:
+    """Stands for a circuit. Its last two slots are weights."""
+
+    def __init__(self, n_slots, n_outputs):
+        self.matrix = normal(n_slots + 2, n_outputs) / 4
+
+    def differentiate(self, angles):
+        values = np.tanh(angles @ self.matrix)
+        return values, lambda slopes: (slopes * (1 - values**2)) @ self.matrix.T
 
 
-@SHAPES
-def test_cross_entropy_gradients(n_rows, width, n_classes):
-    inputs, weights = normal(n_rows, width), normal(width + 1, n_classes) / 4
-    labels = np.arange(n_rows) % n_classes
-    expected = (softmax(inputs @ weights[:-1] + weights[-1]) - np.eye(n_classes)[labels]) / n_rows
-    expected *= (importance := abs(normal(n_rows)))[:, None]
-    by_logit, by_input = kernels.cross_entropy_gradients(inputs, labels, importance, weights)
-    np.testing.assert_allclose(by_logit, expected, atol=1e-6)
-    np.testing.assert_allclose(by_input, expected @ weights[:-1].T, atol=1e-6)
-
-
-@SHAPES
-@pytest.mark.parametrize(("l1", "l2"), [(0.0, 0.0), (0.4, 0.0), (0.0, 0.3)])
-def test_adam_step(n_rows, width, n_classes, l1, l2):
-    inputs, upstream = normal(n_rows, width), normal(n_rows, n_classes)
-    layer = normal(3, width + 1, n_classes)
-    layer[2] = layer[2] ** 2 + 0.1
+def adam_step(layer, inputs, upstream, rate, l1, l2):
     gradient = np.vstack([inputs.T @ upstream, upstream.sum(axis=0)])
-    momentum, variance = 0.9 * layer[1] + 0.1 * gradient, 0.99 * layer[2] + 0.01 * gradient**2
-    weights = layer[0] - 0.5 * momentum / np.sqrt(variance)
-    weights[:-1] = np.sign(weights[:-1]) * (abs(weights[:-1]) * (1 - 0.5 * l2) - 0.5 * l1).clip(0)
-    kernels.adam_step(layer, inputs, upstream, 0.5, l1, l2)
-    np.testing.assert_allclose(layer, [weights, momentum, variance], atol=1e-4)
+    layer[1], layer[2] = 0.9 * layer[1] + 0.1 * gradient, 0.99 * layer[2] + 0.01 * gradient**2
+    layer[0] -= rate * layer[1] / np.sqrt(layer[2])
+    sizes = abs(layer[0, :-1]) * (1 - rate * l2) - rate * l1
+    layer[0, :-1] = np.sign(layer[0, :-1]) * sizes.clip(0)
+
+
+@pytest.mark.parametrize(
+    ("n_shown", "n_steps", "width", "n_slots", "n_outputs", "n_classes"),
+    [(1, 1, 1, 1, 1, 1), (50, 3, 17, 18, 63, 3), (256, 2, 64, 31, 16, 40), (9, 2, 0, 14, 5, 2)],
+)
+def test_training_steps(n_shown, n_steps, width, n_slots, n_outputs, n_classes):
+    sizes = (width + 1, n_slots), (1, 2), (n_outputs + 1, n_classes)
+    layers, circuit = tuple(normal(4, *size) / 4 for size in sizes), Mixing(n_slots, n_outputs)
+    for layer in layers:
+        layer[2] = layer[2] ** 2 + 0.01
+    descents = Descent(0.05, l1=0.4), Descent(0.03), Descent(0.2, l2=0.3)
+    inputs, labels, weights = normal(20, width), np.arange(20) % n_classes, abs(normal(20))
+    order, noise, jitter = random_below(20, n_shown, 0), normal(2 * NOISE_STARTS), normal(width)
+    examples = Examples(inputs, labels, weights, order, n_steps, noise, jitter, 7)
+
+    to_angles, ansatz, readout = expected = [layer.astype(float) for layer in layers]
+    starts = random_below(NOISE_STARTS, n_shown, 7)
+    shown = inputs[order] + jitter * noise[starts[:, None] + np.arange(width)]
+    for step in range(n_steps):
+        part = slice(step * n_shown // n_steps, (step + 1) * n_shown // n_steps)
+        rows, chosen = shown[part], order[part]
+        angles = rows @ to_angles[0, :-1] + to_angles[0, -1]
+        values, pullback = circuit.differentiate(
+            np.hstack([angles, ansatz[0].repeat(len(rows), 0)])
+        )
+        by_logit = softmax(values @ readout[0, :-1] + readout[0, -1])
+        by_logit -= np.eye(n_classes)[labels[chosen]]
+        by_logit *= weights[chosen, None] / len(rows)
+        by_angle, by_weight = np.hsplit(pullback(by_logit @ readout[0, :-1].T), [n_slots])
+        ends = (rows, by_angle), (rows[:, :0], by_weight), (values, by_logit)
+        for layer, end, (rate, l1, l2) in zip(expected, ends, descents, strict=True):
+            adam_step(layer, *end, rate * (1 - 0.9 * step / n_steps), l1, l2)
+    assert training._train(circuit, layers, descents, examples, NO_TOKEN_ROWS, 0.25)
+    for found, layer in zip(layers, expected, strict=True):
+        layer[3] += (layer[0] - layer[3]) / 4
+        np.testing.assert_allclose(found, layer, atol=1e-4)
 
 
 def test_softmax():
@@ -115,13 +142,12 @@ def test_add_bonus():
 
 
 def test_pairs():
-    within = [[0, 1], [0, 2], [1, 0], [1, 0], [2, 1], [2, 0]]
-    assert last_label.choose_pairs(np.array([2, 2, 1]), 0, True).tolist() == within
-    assert last_label.choose_pairs(np.array([2, 2, 1]), 2, False).tolist() == [
-        [3, 0],
-        [4, 1],
-        [3, 2],
-    ]
+    rows, lasts = last_label.choose_pairs(200, 0, True, 1).reshape(200, 2, 2).T
+    assert (rows == np.arange(200)).all()
+    assert lasts[0].tolist() == [1, *range(199)]
+    lags = (lasts[1] - rows[1]) % 200
+    assert lags.min() > 0 and len(set(lags)) > 100
+    assert last_label.choose_pairs(3, 2, False, 1).tolist() == [[3, 0], [4, 1], [3, 2]]
 
 
 def test_fit_bonus():
@@ -201,7 +227,9 @@ def test_adagrad_step():
             target[18] = 0.9992 * target[18] + np.mean(slope**2)
             target[:18] -= (step := 0.01 * slope / np.sqrt(target[18] + 0.1))
             expected_own[row] -= step * heights[token]
-    token_training._adagrad_step(slopes, chosen, starts, positions, heights, rows, own)
+    trained = TokenRows(starts, positions, heights, rows, own, np.zeros((4, 18), np.float32))
+    token_training.adagrad_step(np.pad(slopes, (0, 14)), np.append(0, chosen), 1, 3, trained)
+    np.testing.assert_array_equal(trained.slopes[1:], slopes)
     np.testing.assert_allclose(rows, expected, atol=1e-5)
     np.testing.assert_allclose(own, expected_own, atol=1e-6)
 
@@ -215,7 +243,7 @@ def test_a_thinned_memory_stands_for_every_class_at_every_age():
     for at in np.arange(60_000).reshape(-1, 200):
         block = Block(rows.take(at), labels[at], np.ones(200), 3)
         memory.add(block, np.empty((0, 1)))
-    draw = memory.draw(block, 10, 500, np.random.default_rng(0))
+    draw = memory.draw(block, 10, 500, 0)
     shown = draw.order[draw.order >= 200]
     places, weights = draw.rows.compact().values[shown].astype(int), draw.weights[shown]
 

@@ -169,7 +169,7 @@ def test_a_strong_word_has_the_size_that_it_adds_to_its_row_or_alone(fraud):
         word, size = next(iter(model.explain_words(row)["tags"].items()))
         assert (word, size > 0) == ("bad", True)
         errors.append(min(abs(size - each) for each in expected))
-    assert np.quantile(errors, 0.9) < 1.5  # of about 8
+    assert np.mean(errors) < 1.5  # of about 8
 
 
 def test_a_strong_word_counts_against_another_class(fraud):

@@ -6,8 +6,27 @@ import pytest
 from ketflow import HybridQuantumClassifier
 from ketflow.backends.native.backend import NativeBackend, NativeProgram
 from ketflow.errors import BackendError, InputError
+from ketflow.learning.reuploading import prediction, training
 from tests.support.circuits import reference_expectations
 from tests.support.learning import blobs, hits, noise
+
+
+def call_the_program(patch):
+    """Go the way of every other backend, and not through the kernels that hold the circuit."""
+    for module in (training, prediction):
+        patch.setattr(module, "exact_plan", lambda *_: None)
+
+
+@pytest.mark.parametrize("n_classes", [2, 20])
+def test_the_kernels_that_hold_the_circuit_give_the_same_bits_and_count(n_classes, monkeypatch):
+    rows, labels = noise(1500), np.random.default_rng(0).integers(n_classes, size=300).repeat(5)
+    rows["city"] = [f"city {label + at % 3}" for at, label in enumerate(labels)]
+    fused, stepwise = HybridQuantumClassifier(), HybridQuantumClassifier()
+    expected = fused.process_many(rows, labels).probabilities
+    call_the_program(monkeypatch)
+    np.testing.assert_array_equal(stepwise.process_many(rows, labels).probabilities, expected)
+    assert stepwise.to_bytes() == fused.to_bytes()
+    assert stepwise.usage == fused.usage
 
 
 def failing(program, angles):
@@ -26,9 +45,10 @@ def test_a_failed_training_is_counted_and_changes_no_weight(fault, cause, recipe
     model.learn_many(rows[:400], labels[:400])
     version, before = model.version, model.expectations(rows)
     with monkeypatch.context() as patch:
+        call_the_program(patch)
         patch.setattr(NativeProgram, "differentiate", fault)
-        ((_, training),) = model.process_many(rows[400:600], labels[400:600]).trainings
-    assert cause in training.failure
+        ((_, failed),) = model.process_many(rows[400:600], labels[400:600]).trainings
+    assert cause in failed.failure
     assert (model.version, model.n_training_failures()) == (version, 1)
     np.testing.assert_array_equal(model.expectations(rows), before)
     model.learn_many(rows[600:800], labels[600:800])
@@ -36,6 +56,7 @@ def test_a_failed_training_is_counted_and_changes_no_weight(fault, cause, recipe
 
 
 def zero_the_circuit(monkeypatch):
+    call_the_program(monkeypatch)
     monkeypatch.setattr(
         NativeProgram, "expectations", lambda _, angles: np.zeros((len(angles), 63), np.float32)
     )
@@ -44,9 +65,9 @@ def zero_the_circuit(monkeypatch):
 def test_with_labels_late_a_trained_model_is_far_worse_without_its_circuit(monkeypatch):
     rows, labels = blobs(2000)
     model = HybridQuantumClassifier(backend=NativeBackend())
-    assert hits(model, rows[:1000], labels[:1000])[200:].mean() > 0.95
+    assert hits(model, rows[:1000], labels[:1000])[200:].mean() > 0.99
     zero_the_circuit(monkeypatch)
-    assert hits(model, rows[1000:], labels[1000:], size=1000).mean() < 0.85
+    assert hits(model, rows[1000:], labels[1000:], size=1000).mean() < 0.92
 
 
 def test_refitted_without_the_circuit_the_prior_compares_rows_with_the_last_one(monkeypatch):

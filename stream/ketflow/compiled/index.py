@@ -17,6 +17,14 @@ def mixed(key: Any) -> int:
     return np.int64((product ^ (product >> np.uint64(29))) * _GOLDEN_RATIO >> np.uint64(32))  # type: ignore[return-value]
 
 
+@kernel
+def random_below(limit: int, size: int, seed: int) -> Ints:
+    numbers = np.empty(size, np.int64)
+    for at in range(size):
+        numbers[at] = mixed(seed + at) * limit >> 32
+    return numbers
+
+
 @inline
 def empty_index(capacity: int) -> Any:
     size = 8

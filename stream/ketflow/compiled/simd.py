@@ -24,6 +24,7 @@ Pointer: TypeAlias = Any
 
 _I32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _INTS = ir.VectorType(_I32, LANES)
 _BITS = ir.VectorType(ir.IntType(1), LANES)
 
@@ -101,9 +102,8 @@ def _on_bits(emit: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _fraction_of_product(builder: Any, a: Any, factor: float) -> Any:
-    doubles = ir.VectorType(ir.DoubleType(), LANES)
-    product = builder.fmul(builder.fpext(a, doubles), doubles([factor] * LANES))
-    whole = _call(builder, "llvm.rint.v16f64", doubles, product)
+    product = builder.fmul(builder.fpext(a, _DOUBLES), _DOUBLES([factor] * LANES))
+    whole = _call(builder, "llvm.rint.v16f64", _DOUBLES, product)
     return builder.fptrunc(builder.fsub(product, whole), _FLOATS)
 
 
@@ -219,19 +219,43 @@ def store_first(_: Any, memory: Any, at: Any, value: Any, count: Any) -> Any:
 
 
 @_intrinsic
-def transpose(_: Any, memory: Any, at: Any) -> Any:
-    """Transpose the 16 x 16 block of 256 consecutive elements in place."""
+def load_scaled(_: Any, doubles: Any, at: Any, centre: Any, gain: Any) -> Any:
+    """(x - centre) * gain of 16 float64 numbers, which is rounded to float32 only at the end."""
 
-    def emit(builder: Any, address: Any) -> None:
-        places = [builder.gep(address, [_I32(i)]) for i in range(LANES)]
-        rows = [builder.load(place, align=4) for place in places]
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address = _address(context, builder, doubles, *args[:2])
+        values = builder.load(builder.bitcast(address, _DOUBLES.as_pointer()), align=8)
+        gaps = builder.fsub(values, _broadcast(builder, args[2]))
+        return builder.fptrunc(builder.fmul(gaps, _broadcast(builder, args[3])), _FLOATS)
+
+    return vector(doubles, types.intp, types.float64, types.float64), generate
+
+
+@_intrinsic
+def first(_: Any, count: Any) -> Any:
+    """The mask of the first `count` lanes."""
+    return mask(types.intp), lambda _, builder, __, args: _first(builder, args[0])
+
+
+@_intrinsic
+def transpose(_: Any, source: Any, source_step: Any, target: Any, target_step: Any) -> Any:
+    """Of a 16 x 16 block, from one pointer to another or the same. A step leads to the next row."""
+
+    def places(builder: Any, start: Any, step: Any) -> list[Any]:
+        starts = [builder.gep(start, [builder.mul(step, step.type(i))]) for i in range(LANES)]
+        return [builder.bitcast(each, _FLOATS.as_pointer()) for each in starts]
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        rows = [builder.load(place, align=4) for place in places(builder, *args[:2])]
         zips = [_INTS([half + i // 2 + i % 2 * LANES for i in range(LANES)]) for half in (0, 8)]
         for _ in range(4):
             rows = [builder.shuffle_vector(rows[i], rows[i + 8], z) for i in range(8) for z in zips]
-        for row, place in zip(rows, places, strict=True):
+        for row, place in zip(rows, places(builder, *args[2:]), strict=True):
             builder.store(row, place, align=4)
+        return context.get_dummy_value()
 
-    return _on_memory(emit, types.void, memory)
+    floats = types.CPointer(types.float32)
+    return types.void(floats, types.intp, floats, types.intp), generate
 
 
 def _define(symbols: tuple[Any, ...], operation: Any) -> None:

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from ketflow.arrays import Doubles, Ints
+from ketflow.compiled.jit import kernel
 from ketflow.data.buffer import RowBuffer
 from ketflow.data.classes import MAX_CLASSES, Classes
 from ketflow.data.table import Table
@@ -60,7 +61,7 @@ class BlockFiller:
             first = at
             while at < first + len(table):
                 end = min(first + len(table), ends[-1])
-                end = at + self._n_fitting(labels[at:end], labelled_room())
+                end = at + _n_fitting(labels[at:end], labelled_room(), self.unlabelled.room)
                 if end == ends[-1]:
                     ends.pop()
                 yield slice(at, end), table[at - first : end - first]
@@ -80,14 +81,16 @@ class BlockFiller:
         self.weights += [1.0] * len(labels) if weights is None else weights.tolist()
         return rows
 
-    def take_labelled(self) -> tuple[Table, Ints]:
-        labels, self.labels, self.weights = np.array(self.labels), [], []
-        return self.labelled.take(), labels
+    def take_labelled(self) -> Table:
+        self.labels, self.weights = [], []
+        return self.labelled.take()
 
-    def _n_fitting(self, labels: Ints, room: int) -> int:
-        unlabelled_room = self.unlabelled.room
-        is_labelled = labels[: room + unlabelled_room] >= 0
-        ends = [len(is_labelled) - 1]
-        ends += is_labelled.nonzero()[0][room - 1 : room].tolist()
-        ends += (~is_labelled).nonzero()[0][unlabelled_room - 1 : unlabelled_room].tolist()
-        return min(ends) + 1
+
+@kernel
+def _n_fitting(labels: Ints, labelled_room: int, unlabelled_room: int) -> int:
+    for row, label in enumerate(labels):
+        labelled_room -= label >= 0
+        unlabelled_room -= label < 0
+        if not labelled_room or not unlabelled_room:
+            return row + 1
+    return len(labels)

@@ -22,6 +22,7 @@ from ketflow.hashing import text_hash
 _CACHE_BYTES = 24 << 20
 _BYTES_PER_ENTRY = 150
 _CONTAINERS = (Mapping, *LISTS)
+_NUMBER = float(Kind.NUMBER)
 _pack_one = Struct("3d").pack
 
 
@@ -35,6 +36,8 @@ class _Cache(dict[Any, bytes]):
     n_bytes = 0
 
     def __missing__(self, value: Any) -> bytes:
+        if type(value) is float or (type(value) is int and abs(value) < 2**63):
+            return _pack_one(1, _NUMBER, value)
         if isinstance(value, str):
             packed, size = _read_text(value.strip()), len(value)
         elif _is_set(value):
@@ -121,13 +124,13 @@ def _read_other(value: object) -> bytes:
     elif isinstance(value, timedelta):
         value = value.total_seconds()
     number = read_number(value)
-    return _read_text(str(value).strip()) if number is None else _pack_one(1, Kind.NUMBER, number)
+    return _read_text(str(value).strip()) if number is None else _pack_one(1, _NUMBER, number)
 
 
 def _read_text(text: str) -> bytes:
     """The first cell always stands for the whole text."""
     if (number := read_number(text)) is not None:
-        return _pack_one(1, Kind.NUMBER, number)
+        return _pack_one(1, _NUMBER, number)
     whole = text_hash(text)
     if moments := read_time(text):
         kinds = [Kind.TIME] if len(moments) == 1 else [Kind.DAY_FIRST, Kind.MONTH_FIRST]

@@ -47,9 +47,8 @@ class Classes:
     def index(self, labels: Sequence[Any], limit: int) -> LabelIndices:
         """Changes nothing: the caller adds each new class when its row is reached."""
         try:
-            return LabelIndices(
-                np.array([self._indices[label] for label in labels], np.int64), {}, {}
-            )
+            known = np.fromiter(map(self._indices.__getitem__, labels), np.int64, len(labels))
+            return LabelIndices(known, {}, {})
         except (KeyError, TypeError):
             pass  # a new class, another spelling or something that is no label
         found = LabelIndices(np.full(len(labels), -1), {}, {})

@@ -62,4 +62,9 @@ def name_order(name: str) -> tuple[str, str]:
 
 
 def in_row_order(columns: Iterable[Column]) -> Columns:
-    return tuple(sorted(columns, key=lambda column: (name_order(column.name), column.kind)))
+    return tuple(sorted(columns, key=_place_in_row))
+
+
+@lru_cache(maxsize=MAX_FEATURES)
+def _place_in_row(column: Column) -> tuple[str, str, Kind]:
+    return *name_order(column.name), column.kind

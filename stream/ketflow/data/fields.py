@@ -1,6 +1,7 @@
 """Declared types, which override what a field's values suggest."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -46,22 +47,24 @@ class FieldUse(NamedTuple):
 
 def inferred_types(rows: Table) -> dict[str, tuple[str, str]]:
     """Each field's type and a note, by what most of its cells are. Every cell counts as it is."""
-    n_cells: dict[str, dict[Kind, int]] = {}
+    n_cells: dict[str, tuple[tuple[int, int], ...]] = {}
     for key, count in zip(rows.census.keys.tolist(), rows.census.n_cells.tolist(), strict=True):
-        name, kind = rows.column(key)
-        n_cells.setdefault(name, {})[kind] = count
-    found = {}
-    for name in sorted(n_cells, key=name_order):
-        counts, totals = n_cells[name], dict.fromkeys(["time", "number", "category"], 0)
-        for kind in counts.keys() & _TYPE_OF_KIND:
-            totals[_TYPE_OF_KIND[kind]] += counts[kind]
-        commonest = max(totals, key=totals.__getitem__)
-        if not totals[commonest] and Kind.WORD in counts:
-            commonest = "set"
-        elif commonest == "category" and counts.get(Kind.WORD, 0) > 2 * totals[commonest]:
-            commonest = "text"
-        found[name] = commonest, AMBIGUOUS if Kind.DAY_FIRST in counts else ""
-    return found
+        name = rows.names[key & ~KIND_MASK]
+        n_cells[name] = (*n_cells.get(name, ()), (key & KIND_MASK, count))
+    return {name: _inferred_type(n_cells[name]) for name in sorted(n_cells, key=name_order)}
+
+
+@lru_cache(maxsize=64)  # Most fields of a table have the same counts.
+def _inferred_type(cells_by_kind: tuple[tuple[int, int], ...]) -> tuple[str, str]:
+    counts, totals = dict(cells_by_kind), dict.fromkeys(["time", "number", "category"], 0)
+    for kind, name in _TYPE_OF_KIND.items():
+        totals[name] += counts.get(kind, 0)
+    commonest = max(totals, key=totals.__getitem__)
+    if not totals[commonest] and Kind.WORD in counts:
+        commonest = "set"
+    elif commonest == "category" and counts.get(Kind.WORD, 0) > 2 * totals[commonest]:
+        commonest = "text"
+    return commonest, AMBIGUOUS if Kind.DAY_FIRST in counts else ""
 
 
 def check_fields(fields: object) -> dict[str, FieldType]:
@@ -92,7 +95,7 @@ class Fields:
 
     def apply(self, rows: Table) -> Table:
         """The rows with each declared field's cells of its type. Other values of it are missing."""
-        if not len(self._keys):
+        if not self.types:
             return rows
         rows = rows.compact()
         return Table(

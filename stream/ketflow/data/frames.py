@@ -6,6 +6,7 @@ Neither is imported unless the user passes one.
 
 import sys
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any, Protocol
 
 import numpy as np
@@ -66,4 +67,4 @@ def frame_like(rows: Any, values: Doubles, columns: Sequence[Label]) -> Any:
         return sys.modules[kind].DataFrame(values, index=rows.index, columns=columns, copy=False)
     if kind == "polars":
         return sys.modules[kind].DataFrame(dict(zip(map(str, columns), values.T, strict=True)))
-    return [dict(zip(columns, row, strict=True)) for row in values.tolist()]
+    return list(map(dict, map(zip, repeat(columns), values.tolist())))

@@ -4,9 +4,10 @@ import math
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import lru_cache
 from itertools import chain, compress, pairwise, repeat, starmap
-from operator import itemgetter
+from operator import is_, itemgetter
 from struct import Struct
 from struct import error as StructError
 from typing import Any, NamedTuple, TypeAlias
@@ -20,7 +21,7 @@ from ketflow.data.columns import MAX_FEATURES, name_order, plain_name
 from ketflow.data.fixed_rows import FixedRow
 from ketflow.data.frames import Frame, frame_kind, frame_rows
 from ketflow.data.nesting import flatten
-from ketflow.data.table import Table, interleave
+from ketflow.data.table import Table, empty_table, interleave
 from ketflow.errors import InputError
 from ketflow.hashing import field_key
 
@@ -31,6 +32,8 @@ _ZEROS = ("0", "0.0", "False")
 # In nanoseconds these pass for numbers, so the quick ways must not be given them.
 _NUMPY_TIMES = frozenset({np.datetime64, np.timedelta64})
 _NUMBERS_OR_NONE = frozenset({float, int, bool, type(None)})
+_NOT_NUMBERS = _NUMPY_TIMES | {str, type(None)}
+_IMMUTABLE = _NUMBERS_OR_NONE | {str, datetime, np.float64, np.float32, np.int64}
 _ROWS_PER_TABLE = 1024
 _CELLS_PER_TABLE = 1 << 15
 
@@ -40,32 +43,47 @@ class _Layout(NamedTuple):
 
     labels: list[Hashable]
     """The user's own keys."""
-    order: list[int]
+    order: Ints
     names: dict[int, str]
     fields: Ints
     values_of: Callable[[Row], Any]
-    pack: Callable[..., bytes]
+    numbers: Struct
     whole_row: Ints
 
 
+_last_row: tuple[_Layout | None, Sequence[Any], Table] = None, (), empty_table()
+
+
 def read_row(row: Row) -> Table:
-    """One row as a table."""
+    """One row as a table. The last is kept, since a row is often predicted and then learned."""
+    global _last_row
     if type(row) is not dict and not isinstance(row, Mapping):
         raise InputError(f"a row is a dict of features, not a {type(row).__name__}")
-    layout = _layout(tuple(row))
+    layout, (last_layout, last_values, table) = _layout(tuple(row)), _last_row
     values = layout.values_of(row)
+    if layout is last_layout and all(map(is_, values, last_values)):
+        return table
+    kinds = set(map(type, values))
     try:
-        numbers = np.frombuffer(bytearray(layout.pack(*values)))
-    except (StructError, OverflowError):
-        pass  # text or None among the values
-    else:
-        # For one row, `hypot` is quicker than numpy.
-        if math.isfinite(math.hypot(*values)) and _NUMPY_TIMES.isdisjoint(map(type, values)):
-            return Table(layout.names, layout.whole_row, layout.fields, numbers)
-    try:
-        packed = np.frombuffer(pack_values(values, layout.labels))
+        table = _read_values(layout, values, kinds)
     except Nested:
         return read_row(flatten(row))
+    if kinds <= _IMMUTABLE:
+        _last_row = layout, values, table
+    return table
+
+
+def _read_values(layout: _Layout, values: Sequence[Any], kinds: set[type]) -> Table:
+    if kinds.isdisjoint(_NOT_NUMBERS):
+        try:
+            # For one row, `hypot` is quicker than numpy.
+            if math.isfinite(math.hypot(*values)):
+                numbers = np.empty(len(values))
+                layout.numbers.pack_into(numbers, 0, *values)  # type: ignore[arg-type]
+                return Table(layout.names, layout.whole_row, layout.fields, numbers)
+        except (TypeError, ValueError, OverflowError):
+            pass
+    packed = np.frombuffer(pack_values(values, layout.labels))
     return Table(layout.names, *unpack(packed, layout.fields, layout.whole_row[0, 1:], False))
 
 
@@ -140,7 +158,7 @@ def _read_flat(rows: Sequence[Row], are_plain: bool) -> Table:
     if are_plain and set(map(len, rows)) == {len(rows[0])}:
         layout = _layout(tuple(rows[0]))
         with suppress(KeyError):
-            return _read_uniform(list(map(layout.values_of, rows)), layout, slice(None))
+            return _read_uniform(list(map(layout.values_of, rows)), layout, None)
     layouts = [_layout(tuple(row)) for row in rows]
     values = [
         value for row, each in zip(rows, layouts, strict=True) for value in each.values_of(row)
@@ -153,16 +171,15 @@ def _read_flat(rows: Sequence[Row], are_plain: bool) -> Table:
     return Table(names, *unpack(np.frombuffer(packed), fields, np.array(counts), False))
 
 
-def _read_uniform(
-    rows: Sequence[Sequence[Any]], layout: _Layout, order: list[int] | slice
-) -> Table:
+def _read_uniform(rows: Sequence[Sequence[Any]], layout: _Layout, order: Ints | None) -> Table:
     """The usual case, quickly: the values of rows with the same keys, which `order` would sort."""
     if _NUMPY_TIMES.isdisjoint(map(type, rows[0])):
         with suppress(StructError, OverflowError):  # text or None among the values
-            cells = bytearray().join(starmap(layout.pack, rows))
+            cells = bytearray().join(starmap(layout.numbers.pack, rows))
             matrix = np.frombuffer(cells).reshape(len(rows), len(layout.fields))
-            return Table.of_matrix(layout.names, layout.fields, matrix[:, order])
-    columns = np.fromiter(zip(*rows, strict=True), object)[order]
+            return Table.of_matrix(layout.names, layout.fields, matrix, order)
+    columns = np.fromiter(zip(*rows, strict=True), object)
+    columns = columns if order is None else columns[order]
     return _by_column(layout, map(_pack_column, layout.labels, columns), len(rows))
 
 
@@ -176,13 +193,13 @@ def _read_frame(frame: Any) -> Table:
     if kind == "pandas":
         return _read_pandas(frame, layout)
     if all(map(_is_plain_number, set(frame.dtypes))) and frame.width:
-        return Table.of_matrix(layout.names, layout.fields, frame.to_numpy().T[layout.order].T)
+        return Table.of_matrix(layout.names, layout.fields, frame.to_numpy(), layout.order)
     columns = frame.get_columns()
     packed = (
         pack_numbers(series.to_numpy())
         if _is_plain_number(series.dtype)
         else _pack_column(series.name, _polars_values(series))
-        for series in map(columns.__getitem__, layout.order)
+        for series in map(columns.__getitem__, layout.order.tolist())
     )
     return _by_column(layout, packed, len(frame))
 
@@ -190,26 +207,28 @@ def _read_frame(frame: Any) -> Table:
 def _read_pandas(frame: Any, layout: _Layout) -> Table:
     # One call for the whole frame: taking out each column costs more than reading its cells.
     values = frame.to_numpy()
-    is_sparse = None
     if values.dtype.kind != "f" or not values.all():
-        types = frame.dtypes.tolist()
-        # A cast to whole numbers would make a value of what is missing.
-        is_cast = values.dtype.kind in "iub" and not all(
-            isinstance(each, np.dtype) for each in types
-        )
-        is_sparse = np.array(
-            [str(getattr(each, "fill_value", "")) in _ZEROS for each in types], bool
-        )
-        if values.dtype.kind not in "fiubO" or (is_cast and not is_sparse.all()):
-            values = frame.astype(object).to_numpy()
-    if is_sparse is not None and is_sparse.any():
+        values = _as_stored(frame, values)
+    if values.dtype.kind != "O":
+        return Table.of_matrix(layout.names, layout.fields, values, layout.order)
+    columns = values.T[layout.order].tolist()
+    return _by_column(layout, map(_pack_column, layout.labels, columns), len(frame))
+
+
+def _as_stored(frame: Any, values: Any) -> Any:
+    """What `to_numpy` gave, mended where it has cast times, gaps or a sparse column's zeros."""
+    types = frame.dtypes.tolist()
+    if values.dtype.kind in "fiubO" and all(map(isinstance, types, repeat(np.dtype))):
+        return values
+    is_sparse = np.array([str(getattr(each, "fill_value", "")) in _ZEROS for each in types], bool)
+    # A cast to whole numbers would make a value of what is missing.
+    if values.dtype.kind not in "fiubO" or (values.dtype.kind in "iub" and not is_sparse.all()):
+        values = frame.astype(object).to_numpy()
+    if is_sparse.any():
         # A sparse column's zeros are absent, as they are from the dictionaries of BagOfWords.
         values = values.astype(object if values.dtype.kind == "O" else np.float64)
         values[:, is_sparse] = np.where(values[:, is_sparse] == 0, np.nan, values[:, is_sparse])
-    columns = values.T[layout.order]
-    if values.dtype.kind == "O":
-        return _by_column(layout, map(_pack_column, layout.labels, columns.tolist()), len(frame))
-    return Table.of_matrix(layout.names, layout.fields, columns.T)
+    return values
 
 
 def _polars_values(series: Any) -> list[Any]:
@@ -260,5 +279,6 @@ def _typed_layout(keys: tuple[Hashable, ...], _: type) -> _Layout:
     labels = [keys[at] for at in order]
     names = {field_key(spelled[at]): spelled[at] for at in order}
     values_of = itemgetter(*labels) if len(keys) > 1 else lambda row: [row[key] for key in keys]
-    fields, pack = np.array(list(names), np.int64), Struct(f"{len(keys)}d").pack
-    return _Layout(labels, order, names, fields, values_of, pack, np.array([[0, len(keys)]]))
+    fields, numbers = np.array(list(names), np.int64), Struct(f"{len(keys)}d")
+    whole_row = np.array([[0, len(keys)]])
+    return _Layout(labels, np.array(order, np.int64), names, fields, values_of, numbers, whole_row)

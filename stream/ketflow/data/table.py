@@ -41,9 +41,12 @@ class Table:
         return cls.of_matrix(_names_of(columns), keys_of(columns), values)
 
     @classmethod
-    def of_matrix(cls, names: Mapping[int, str], keys: Ints, values: Doubles) -> Self:
-        """Values are (rows, keys). What is not finite is missing."""
-        return cls(names, *_from_matrix(keys, np.ascontiguousarray(values, np.float64)))
+    def of_matrix(
+        cls, names: Mapping[int, str], keys: Ints, values: Doubles, order: Ints | None = None
+    ) -> Self:
+        """Values are (rows, keys), once their columns are in `order`. Only finite ones count."""
+        order = np.arange(len(keys)) if order is None else order
+        return cls(names, *_from_columns(keys, np.array(values.T, np.float64, order="C"), order))
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -56,16 +59,25 @@ class Table:
         return Table(self.names, spans, self.keys, self.values)
 
     @property
+    def arrays(self) -> tuple[Ints, Ints, Doubles]:
+        """For kernels."""
+        return self.spans, self.keys, self.values
+
+    @property
     def widths(self) -> Ints:
         """The number of cells in each row."""
         return self.spans[:, 1] - self.spans[:, 0]
+
+    @property
+    def n_cells(self) -> int:
+        return count_cells(self.spans)
 
     def compact(self) -> "Table":
         """The same rows, with only their own cells, one after another."""
         return _packed([self], self.names)
 
-    def copy_cells(self, keys: Ints, values: Doubles, start: int) -> int:
-        """Write the rows' cells one after another from `start`, and return where they end."""
+    def copy_cells(self, keys: Ints, values: Doubles, start: int) -> Ints:
+        """Write the rows' cells one after another from `start`, and return their spans there."""
         return _copy_cells(self.spans, self.keys, self.values, keys, values, start)
 
     @cached_property
@@ -121,6 +133,14 @@ def spans_of(widths: Ints) -> Ints:
     return spans
 
 
+@kernel
+def count_cells(spans: Ints) -> int:
+    total = 0
+    for row in range(len(spans)):
+        total += spans[row, 1] - spans[row, 0]
+    return total
+
+
 def empty_table(n_rows: int = 0) -> Table:
     return Table({}, np.zeros((n_rows, 2), np.int64), np.empty(0, np.int64), np.empty(0))
 
@@ -147,23 +167,29 @@ def _names_of(columns: Columns) -> dict[int, str]:
 
 def _packed(tables: Sequence[Table], names: Mapping[int, str]) -> Table:
     spans = np.concatenate([table.spans for table in tables])
-    spans = spans_of(spans[:, 1] - spans[:, 0])
-    size, end = spans[-1, 1] if len(spans) else 0, 0
-    keys, values = np.empty(size, np.int64), np.empty(size)
-    for table in tables:
-        end = table.copy_cells(keys, values, end)
-    return Table(names, spans, keys, values)
+    widths, keys = spans[:, 1] - spans[:, 0], [table.keys for table in tables]
+    if {len(table.spans) for table in tables} == {1} and list(map(len, keys)) == widths.tolist():
+        # Rows that were read one by one.
+        values = np.concatenate([table.values for table in tables])
+        return Table(names, spans_of(widths), np.concatenate(keys), values)
+    size, row = widths.sum(), 0
+    packed = Table(names, spans_of(widths), np.empty(size, np.int64), np.empty(size))
+    for table in filter(len, tables):
+        table.copy_cells(packed.keys, packed.values, packed.spans[row, 0])
+        row += len(table)
+    return packed
 
 
 @kernel
-def _from_matrix(columns: Ints, matrix: Doubles) -> tuple[Ints, Ints, Doubles]:
-    spans, n = np.empty((len(matrix), 2), np.int64), 0
+def _from_columns(columns: Ints, matrix: Doubles, order: Ints) -> tuple[Ints, Ints, Doubles]:
+    spans, n = np.empty((matrix.shape[1], 2), np.int64), np.uint64(0)
     keys, values = np.empty(matrix.size, np.int64), np.empty(matrix.size)
-    for row in range(len(matrix)):
+    for row in range(len(spans)):
         spans[row, 0] = n
         for at in range(len(columns)):
-            keys[n], values[n] = columns[at], matrix[row, at]
-            n += np.isfinite(matrix[row, at])
+            value = matrix[np.uint64(order[at]), row]
+            keys[n], values[n] = columns[at], value
+            n += np.uint64(np.isfinite(value))
         spans[row, 1] = n
     return spans, keys[:n], values[:n]
 
@@ -185,19 +211,21 @@ def to_matrix(spans: Ints, keys: Ints, values: Doubles, wanted: Ints, index: Int
 @kernel
 def _copy_cells(
     spans: Ints, keys: Ints, values: Doubles, to_keys: Ints, to_values: Doubles, end: int
-) -> int:
+) -> Ints:
+    moved = np.empty_like(spans)
     for row in range(len(spans)):
         # Unsigned, so that the compiler need not allow for negative indices.
         source, target = np.uint64(spans[row, 0]), np.uint64(end)
         for at in range(np.uint64(spans[row, 1] - spans[row, 0])):
             to_keys[target + at], to_values[target + at] = keys[source + at], values[source + at]
-        end += spans[row, 1] - spans[row, 0]
-    return end
+        moved[row, 0] = end
+        end = moved[row, 1] = end + spans[row, 1] - spans[row, 0]
+    return moved
 
 
 @kernel
 def _count(spans: Ints, keys: Ints, values: Doubles, limit: int) -> tuple[Ints, Ints, Ints]:
-    limit = min(limit, (spans[:, 1] - spans[:, 0]).sum())
+    limit = min(limit, count_cells(spans))
     index, n = empty_index(limit), 0
     found, counts = np.empty(limit, np.int64), np.zeros((2, limit), np.int64)
     for row in range(len(spans)):

@@ -187,7 +187,7 @@ class DriftMonitor(base.DriftAndWarningDetector):
         blocks.add(rows, labels)
         state.losses += losses
         if not blocks.labelled.room:
-            block, block_labels = blocks.take_labelled()
+            block_labels, block = np.array(blocks.labels), blocks.take_labelled()
             block_losses, state.losses = np.array(state.losses), []
             return self._check(block, block_labels, block_losses, blocks.classes.labels)
         return None if blocks.unlabelled.room else self._check(blocks.unlabelled.take())

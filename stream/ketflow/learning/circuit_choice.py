@@ -66,10 +66,10 @@ def is_chosen(observables: Any) -> bool:
 
 def as_arguments(custom: CustomCircuit | None) -> dict[str, Any]:
     """What `choose_circuit` would take to choose this one."""
-    if custom is None:
-        return {}
-    circuits = {"feature_map": custom.feature_map, "ansatz": custom.ansatz} if custom.ansatz else {}
-    return circuits | {"observables": custom.observables}
+    arguments: dict[str, Any] = dict.fromkeys(["feature_map", "ansatz"])
+    if custom and custom.ansatz:
+        arguments = {"feature_map": custom.feature_map, "ansatz": custom.ansatz}
+    return arguments | {"observables": custom and custom.observables}
 
 
 def describe_circuit(custom: CustomCircuit | None) -> str:

@@ -117,6 +117,8 @@ class HybridQuantumClassifier(base.Classifier):
 
     """
 
+    _loop: Loop
+
     def __init__(
         self,
         n_qubits: int | None = None,
@@ -160,16 +162,11 @@ class HybridQuantumClassifier(base.Classifier):
         values = {name: getattr(self, name) for name in PLAIN_PARAMETERS}
         values["seed"] = secrets.randbits(32) if seed is None else seed
         parameters = Parameters(**values, custom=custom)
-        self._declared = Fields(parameters.fields)
         runner = make_backend(backend, shots=shots, seed=parameters.seed)
         if shots is not None and shots != runner.shots:
             raise InputError(f"shots is {shots}, but the backend was made with {runner.shots}")
-        self._loop = Loop(ModelState.start(parameters), runner)
         self.observables = observables
-        if not is_chosen(observables):
-            self.observables = DefaultObservables.of(self._loop.circuit)
-        if runner.name != "native":
-            _ = self._loop.program  # a device that is too small is refused now, not in mid-stream
+        self._start(ModelState.start(parameters), runner)
 
     @classmethod
     def paper(
@@ -184,13 +181,13 @@ class HybridQuantumClassifier(base.Classifier):
 
     def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
         """Learn a row, which counts for `w` rows. With no label or no weight it is only watched."""
-        row, label = read_row(x), self._loop.classes.find(y)
+        label = self._loop.classes.find(y)
         if label >= 0 and type(w) is float and w == 1 and self.flag_share is None:
-            _, training = self._loop.learn(self._declared.apply(row), [label])
+            _, training = self._loop.learn(self._read_one(x), [label])
             if training:
                 training.require_budget()
         else:
-            self._learn(row, [y], [w], best_effort=True)
+            self._learn(read_row(x), [y], [w], best_effort=True)
 
     def learn_many(self, X: RowsLike, y: Any, w: Any = None) -> None:
         """The same as `learn_one` on each row.
@@ -224,13 +221,13 @@ class HybridQuantumClassifier(base.Classifier):
         self._loop.run(tables, self._loop.index([None] * sum(map(len, tables))), predict=False)
 
     def predict_proba_one(self, x: Row, **kwargs: Any) -> dict[Any, float]:
-        shares = self._loop.predict(self._declared.apply(read_row(x))).tolist()[0]
+        shares = self._loop.predict(self._read_one(x)).tolist()[0]
         return dict(zip(self._loop.classes.labels, shares, strict=True))
 
     def predict_one(self, x: Row, **kwargs: Any) -> Any:
         if self.positive is None:
-            shares = self.predict_proba_one(x)
-            return max(shares, key=shares.__getitem__, default=None)
+            shares = self._loop.predict(self._read_one(x)).tolist()[0]
+            return self._loop.classes.labels[shares.index(max(shares))] if shares else None
         return self.predict_many(read_row(x))[0]
 
     def predict_proba_many(self, X: RowsLike) -> Any:
@@ -247,12 +244,12 @@ class HybridQuantumClassifier(base.Classifier):
 
         The prior for the last label is listed as "(last label)" where it matters.
         """
-        fields, _ = self._loop.explain(self._declared.apply(read_row(x)))
+        fields, _ = self._loop.explain(self._read_one(x))
         return _largest_first(_with_own_keys(fields, x))
 
     def explain_words(self, x: Row) -> dict[Any, dict[str, float]]:
         """The same, estimated for each word of each text, and each member of each set."""
-        _, words = self._loop.explain(self._declared.apply(read_row(x)))
+        _, words = self._loop.explain(self._read_one(x))
         named = {plain_name(key): value for key, value in x.items()}
         found = {
             name: _largest_first(dict(zip(words_in(named, name), sizes, strict=True)))
@@ -415,12 +412,20 @@ class HybridQuantumClassifier(base.Classifier):
     def _from_state(cls, state: ModelState, backend: str | Backend | None) -> Self:
         assert state.saved_backend
         runner = reopen_backend(state.saved_backend, backend)
-        given = state.parameters.plain() | as_arguments(state.parameters.custom)
-        model = cls(backend=runner, shots=runner.shots, **given)
-        if runner is not backend and is_plain(runner, state.parameters.seed):
-            model.backend = runner.name
-        model._loop, model.fields = Loop(state, runner), model.fields or None
+        model = cls.__new__(cls)  # `__init__` would build and scale a custom circuit again
+        vars(model).update(state.parameters.plain() | as_arguments(state.parameters.custom))
+        is_named = runner is not backend and is_plain(runner, state.parameters.seed)
+        model.backend, model.shots = runner.name if is_named else runner, runner.shots
+        model.fields = model.fields or None
+        model._start(state, runner)
         return model
+
+    def _start(self, state: ModelState, runner: Backend) -> None:
+        self._declared, self._loop = Fields(state.parameters.fields), Loop(state, runner)
+        if not is_chosen(self.observables):
+            self.observables = DefaultObservables.of(self._loop.circuit)
+        if runner.name != "native":
+            _ = self._loop.program  # a device that is too small is refused now, not in mid-stream
 
     def _learn(self, X: RowsLike, y: Any, w: Any, best_effort: bool) -> None:
         tables, (labels, weights) = self._read(X), _weighted(label_list(y), w)
@@ -437,6 +442,9 @@ class HybridQuantumClassifier(base.Classifier):
         self._require_trained()
         tables = self._read(rows) or [empty_table()]
         return np.concatenate([self._loop.state.learner.angles(table) for table in tables])
+
+    def _read_one(self, row: Row) -> Table:
+        return self._declared.apply(read_row(row))
 
     def _read(self, rows: RowsLike) -> list[Table]:
         return list(map(self._declared.apply, read_rows(rows)))

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Protocol, Self
 
-import numpy as np
-
 from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.backends.base import Backend, Program
 from ketflow.circuits.model_circuit import ModelCircuit
@@ -13,6 +11,7 @@ from ketflow.data.table import Table
 from ketflow.data.values import Label
 from ketflow.drift.reading import Reading
 from ketflow.learning.parameters import Parameters
+from ketflow.learning.randomness import Randomness
 from ketflow.learning.reasons import Contributions, Predicted
 
 
@@ -111,7 +110,7 @@ class Learner(Protocol):
         """Take note of the newest labelled row."""
 
     def assess(
-        self, program: Program, block: Block, parameters: Parameters, rng: np.random.Generator
+        self, program: Program, block: Block, parameters: Parameters, rng: Randomness
     ) -> Doubles | None:
         """See a full block before its drift check. Return log losses, if the check uses them."""
 
@@ -121,7 +120,7 @@ class Learner(Protocol):
         block: Block,
         parameters: Parameters,
         after_drift: bool,
-        rng: np.random.Generator,
+        rng: Randomness,
     ) -> None:
         """Train on the block and on replayed rows. If this raises, predictions are unchanged."""
 

@@ -23,6 +23,7 @@ from ketflow.learning.decision import decide
 from ketflow.learning.learner import Block, DivergedError
 from ketflow.learning.noise_fit import SAMPLE_ROWS, NoiseFit, needs_fit, sample_near
 from ketflow.learning.outcome import Outcome, Training
+from ketflow.learning.randomness import Randomness
 from ketflow.learning.reasons import Contributions, Predicted, explain_row
 from ketflow.learning.state import ModelState
 
@@ -204,8 +205,8 @@ class Loop:
             return self._check(blocks.unlabelled.take()), None
         if len(blocks.labels) < n_rows_due:
             return None, None
-        rng = np.random.default_rng([state.parameters.seed, state.n_blocks, n_rows_due])
-        found = np.array(blocks.labels), np.array(blocks.weights)
+        rng = Randomness(state.parameters.seed, state.n_blocks, n_rows_due)
+        found = np.fromiter(blocks.labels, np.int64), np.fromiter(blocks.weights, np.float64)
         block = Block(blocks.labelled.table, *found, len(self.classes.labels))
         if blocks.labelled.room:
             # A warm-up is wasted on a stream whose first whole block cannot be afforded.
@@ -253,7 +254,7 @@ class Loop:
         return self._n_rows_due() - len(self.state.blocks.labels)
 
     def _finish_block(
-        self, block: Block, rng: np.random.Generator
+        self, block: Block, rng: Randomness
     ) -> tuple[Reading | None, Training | None]:
         state, learner = self.state, self.state.learner
         reading = training = None
@@ -293,19 +294,19 @@ class Loop:
             )
         return reading
 
-    def _trainer(self, noise: NoiseFit | None, rng: np.random.Generator) -> Program:
+    def _trainer(self, noise: NoiseFit | None, rng: Randomness) -> Program:
         """What learning runs its circuits on."""
         if self._trains_on_backend:
             return self.program
         if noise and self.state.learner.trains_with_scatter:
-            return noise.imitated(self.simulator, rng.spawn(1)[0])
+            return noise.imitated(self.simulator, rng.generator.spawn(1)[0])
         return self._with_shots
 
     @property
     def _trains_on_backend(self) -> bool:
         return self.backend.gradient != "adjoint" or self.backend.name == "native"
 
-    def _train(self, block: Block, rng: np.random.Generator, times: float = 1) -> Training:
+    def _train(self, block: Block, rng: Randomness, times: float = 1) -> Training:
         """It is begun only if the budget would cover it so many `times`."""
         state, start, failure = self.state, time.perf_counter(), None
         after_drift, noise = state.drift_pending, self.noise
@@ -320,7 +321,7 @@ class Loop:
                 what = "a training" if times == 1 else "training on a whole block"
                 check_plan(self.backend, rehearse, what, times)
             elif needs_fit(self.backend) and (not noise or state.n_learned >= noise.due):
-                noise = self.fit_noise(block.rows, rng.spawn(1)[0], noise)
+                noise = self.fit_noise(block.rows, rng.generator.spawn(1)[0], noise)
             state.learner.train(self._trainer(noise, rng), *arguments, rng)
         except (BackendError, DivergedError) as error:
             state.n_failures += 1

@@ -57,7 +57,7 @@ class _Runner:
         self.plan = plan
         self.n_slots = circuit.n_slots
         self.n_outputs = int(plan[layout.N_OUTPUTS])
-        self.per_call, self.per_tile = kernels.scratch_sizes(plan)
+        self.per_tile = kernels.tile_size(plan)
         self.key = backend.noise_key(circuit)
 
     def measure(self, angles: Floats) -> Floats:
@@ -66,28 +66,41 @@ class _Runner:
             return self._measure_columns(angles)
         angles = as_matrix(angles, self.n_slots)
         self.backend.spend(len(angles))
+        if not (shots := self.backend.shots):
+            return kernels.evaluate(self.plan, angles, False)
         out = np.empty((len(angles), self.n_outputs), FLOAT32)
-        if shots := self.backend.shots:
-            scratch = np.empty(self.per_call + self.per_tile, FLOAT32)
-            kernels.sample(self.plan, angles, out, scratch, shots, self.key)
-        else:
-            kernels.evaluate(self.plan, angles, out)
+        kernels.sample(self.plan, angles, out, kernels.scratch_for(self.plan, 1), shots, self.key)
         return out
 
     def _measure_columns(self, angles: Floats) -> Floats:
         columns = as_matrix(angles.T, len(angles), self.n_slots, "transposed angles")
         self.backend.spend(len(angles))
-        out = np.empty((self.n_outputs, len(angles)), FLOAT32)
-        scratch = np.empty(self.per_call + self.per_tile, FLOAT32)
-        kernels.evaluate_columns(self.plan, columns, out, scratch)
-        return out.T
+        return kernels.evaluate(self.plan, columns, True).T
 
     def keep(self, angles: Floats) -> tuple[Floats, Floats]:
         """The exact outputs, and scratch memory that holds every row's state."""
         out = np.empty((len(angles), self.n_outputs), FLOAT32)
-        scratch = np.empty(self.per_call + self.per_tile * -(-len(angles) // LANES), FLOAT32)
-        kernels.forward(self.plan, angles, out, scratch, True)
+        scratch = kernels.scratch_for(self.plan, len(angles))
+        kernels.forward(self.plan, angles, out, scratch, len(angles), False)
         return out, scratch
+
+    def pull_back(self, slopes: Floats, out: Floats, scratch: Floats) -> None:
+        kernels.backward(self.plan, slopes, out, scratch, len(slopes), False)
+
+
+def exact_plan(program: Program, n_runs: int, n_kept: int = 0) -> Plan | None:
+    """For a kernel to make so many runs itself, which this counts, and to keep so many states.
+
+    None if the program is more than a plan's exact values, or if the states are too large.
+    """
+    if (
+        not isinstance(program, NativeProgram)
+        or program._backend.shots
+        or n_kept > program._rows_kept
+    ):
+        return None
+    program._backend.spend(n_runs)
+    return program._runner.plan
 
 
 class NativeProgram:
@@ -122,7 +135,7 @@ class NativeProgram:
             if not kept:
                 raise RuntimeError("a pullback can be called only once")
             out = np.empty((n_rows, runner.n_slots), FLOAT32)
-            kernels.backward(runner.plan, slopes, out, kept.pop())
+            runner.pull_back(slopes, out, kept.pop())
             return out
 
         return values, pullback
@@ -135,7 +148,7 @@ class NativeProgram:
         step = max(1, _CACHED_FLOATS // runner.per_tile) * LANES
         for start in range(0, len(angles), step):
             rows = slice(start, start + step)
-            kernels.backward(runner.plan, slopes[rows], out[rows], runner.keep(angles[rows])[1])
+            runner.pull_back(slopes[rows], out[rows], runner.keep(angles[rows])[1])
         return out
 
 

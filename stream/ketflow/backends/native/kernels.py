@@ -4,6 +4,8 @@ Scratch memory holds, in order: one tile's columns (slots or outputs), its cells
 bins), the adjoint state, and the tiles. A tile is each angle's cosine and sine, and the state.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ketflow.arrays import Floats
@@ -21,7 +23,11 @@ from ketflow.compiled.simd import (
     store,
     store_first,
 )
-from ketflow.compiled.tiles import lanes_to_rows, rows_to_lanes
+from ketflow.compiled.tiles import lanes_to_rows, padded, rows_to_lanes
+
+BY_ROW: Any = np.False_
+BY_COLUMN: Any = np.True_
+"""Matrices are (rows, columns) or else (columns, at least the rows), which needs no transposing."""
 
 
 @inline
@@ -65,49 +71,65 @@ def _of_outputs(plan: Pointer) -> Pointer:
     return pointer(plan, plan[layout.OF_OUTPUTS])
 
 
-@kernel
-def scratch_sizes(code: Plan) -> tuple[int, int]:
-    """Floats of scratch memory that a call needs, and that each tile adds."""
-    return _sizes(pointer(code, 0))
+@inline
+def _read(
+    matrix: Floats, row: int, count: int, width: int, by_column: bool, lanes: Pointer
+) -> None:
+    if by_column:
+        for column in range(width):
+            store(lanes, column * LANES, load_first(matrix, column * matrix.shape[1] + row, count))
+    else:
+        rows_to_lanes(pointer(matrix, row * width), count, width, lanes)
+
+
+@inline
+def _write(
+    lanes: Pointer, matrix: Floats, row: int, count: int, width: int, by_column: bool
+) -> None:
+    if by_column:
+        for column in range(width):
+            store_first(matrix, column * matrix.shape[1] + row, load(lanes, column * LANES), count)
+    else:
+        lanes_to_rows(lanes, pointer(matrix, row * width), count, width)
 
 
 @kernel
-def forward(code: Plan, angles: Floats, out: Floats, scratch: Floats, keep: bool) -> None:
-    """Fill `out` with exact values. With `keep`, every tile stays in `scratch`."""
+def tile_size(code: Plan) -> int:
+    """The floats of scratch memory that each tile takes."""
+    return _sizes(pointer(code, 0))[1]
+
+
+@kernel
+def scratch_for(code: Plan, n_rows: int) -> Floats:
+    """With room to keep the states of this many rows."""
+    shared, tile = _sizes(pointer(code, 0))
+    return np.empty(shared + tile * max(1, padded(n_rows) // LANES), np.float32)
+
+
+@kernel
+def forward(
+    code: Plan, angles: Floats, out: Floats, scratch: Floats, n_rows: int, by_column: bool
+) -> None:
+    """Fill `out` with exact values. If `scratch` has room for every tile, they all stay there."""
     plan = pointer(code, 0)
-    n_rows, n_slots, n_outputs = len(angles), plan[layout.N_SLOTS], plan[layout.N_OUTPUTS]
+    (shared, size), n_outputs = _sizes(plan), plan[layout.N_OUTPUTS]
     columns, cells, _, tile = _regions(plan, scratch)
+    keeps = (len(scratch) - shared) // size * LANES >= n_rows
     for row in range(0, n_rows, LANES):
         count = min(LANES, n_rows - row)
-        rows_to_lanes(pointer(angles, row * n_slots), count, n_slots, columns)
+        _read(angles, row, count, plan[layout.N_SLOTS], by_column, columns)
         _fill_bins(plan, columns, tile, cells)
         stages.to_columns(_of_outputs(plan), cells, columns, n_outputs)
-        lanes_to_rows(columns, pointer(out, row * n_outputs), count, n_outputs)
-        if keep:
-            tile = pointer(tile, _sizes(plan)[1])
+        _write(columns, out, row, count, n_outputs, by_column)
+        tile = pointer(tile, size * keeps)
 
 
 @kernel
-def evaluate(code: Plan, angles: Floats, out: Floats) -> None:
-    """`forward` with its own scratch memory, which saves 5% of a call on one row."""
-    shared, tile = _sizes(pointer(code, 0))
-    # A literal False would compile `forward` a second time.
-    forward(code, angles, out, np.empty(shared + tile, np.float32), bool(0))
-
-
-@kernel
-def evaluate_columns(code: Plan, angles: Floats, out: Floats, scratch: Floats) -> None:
-    """`evaluate` for (slots, rows) angles and (outputs, rows) values, which need no transposing."""
-    plan, (n_slots, n_rows) = pointer(code, 0), angles.shape
-    columns, cells, _, tile = _regions(plan, scratch)
-    for row in range(0, n_rows, LANES):
-        count = min(LANES, n_rows - row)
-        for slot in range(n_slots):
-            store(columns, slot * LANES, load_first(angles, slot * n_rows + row, count))
-        _fill_bins(plan, columns, tile, cells)
-        stages.to_columns(_of_outputs(plan), cells, columns, len(out))
-        for output in range(len(out)):
-            store_first(out, output * n_rows + row, load(columns, output * LANES), count)
+def evaluate(code: Plan, angles: Floats, by_column: bool) -> Floats:
+    n_rows, n_outputs = angles.shape[int(by_column)], np.int64(code[layout.N_OUTPUTS])
+    out = np.empty((n_outputs, n_rows) if by_column else (n_rows, n_outputs), np.float32)
+    forward(code, angles, out, scratch_for(code, min(n_rows, 1)), n_rows, by_column)
+    return out
 
 
 @kernel
@@ -129,17 +151,19 @@ def sample(code: Plan, angles: Floats, out: Floats, scratch: Floats, shots: int,
 
 
 @kernel
-def backward(code: Plan, slopes: Floats, out: Floats, scratch: Floats) -> None:
+def backward(
+    code: Plan, slopes: Floats, out: Floats, scratch: Floats, n_rows: int, by_column: bool
+) -> None:
     """Fill `out` with the slope of each angle, overwriting the tiles that `forward` kept."""
     plan = pointer(code, 0)
-    n_rows, n_slots, n_outputs = len(slopes), plan[layout.N_SLOTS], plan[layout.N_OUTPUTS]
+    n_slots, n_outputs = plan[layout.N_SLOTS], plan[layout.N_OUTPUTS]
     columns, cells, adjoint, tile = _regions(plan, scratch)
     for row in range(0, n_rows, LANES):
         count = min(LANES, n_rows - row)
-        rows_to_lanes(pointer(slopes, row * n_outputs), count, n_outputs, columns)
+        _read(slopes, row, count, n_outputs, by_column, columns)
         stages.to_cells(_of_outputs(plan), columns, cells, plan[layout.N_BINS])
         stages.start_adjoint(plan, _state(plan, tile), cells, adjoint)
         evolution.unwind(plan, tile, _state(plan, tile), adjoint, cells)
         stages.to_columns(pointer(plan, plan[layout.OF_SLOTS]), cells, columns, n_slots)
-        lanes_to_rows(columns, pointer(out, row * n_slots), count, n_slots)
+        _write(columns, out, row, count, n_slots, by_column)
         tile = pointer(tile, _sizes(plan)[1])

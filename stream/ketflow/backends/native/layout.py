@@ -19,7 +19,7 @@ OF_OUTPUTS = 10  # the transform between the bins and the outputs
 HEADER = 11
 
 # A transform between cells and columns: a Walsh-Hadamard transform, of which few results are used.
-N_BUTTERFLIES = 0  # each is two cells, to be replaced by their sum and difference
+N_BUTTERFLIES = 0  # each transforms 2, 4 or 8 cells: it is the first, the step and their number
 N_TERMS = 1  # each is a column, a cell and a factor
 BUTTERFLIES = 2  # and after them, the terms
 

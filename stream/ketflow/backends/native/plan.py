@@ -19,7 +19,7 @@ from ketflow.compiled.simd import LANES
 
 Plan: TypeAlias = np.ndarray[Any, np.dtype[np.int32]]
 
-_NO_BUTTERFLIES = np.empty((0, 2), np.int64)
+_NO_BUTTERFLIES = np.empty((0, 3), np.int64)
 
 
 @functools.lru_cache(maxsize=64)
@@ -101,7 +101,7 @@ def _angles(passes: list[Turn]) -> _Angles:
         if cells:
             n_variable = len(offsets)
         if cells and len(own) > 1:
-            butterflies.append(start + _butterflies(np.array(cells), len(own)))
+            butterflies.append(_butterflies(np.array(cells), len(own), start))
     halves = np.array(offsets) / 2
     constants = np.stack([np.cos(halves), np.sin(halves)], 1)
     constants[:n_variable, 0] = np.arctan2(*constants[:n_variable].T[::-1])
@@ -169,21 +169,22 @@ def _combinations(masks: Sequence[int]) -> Ints:
     return table
 
 
-def _butterflies(wanted: Ints, size: int) -> Ints:
+def _butterflies(wanted: Ints, size: int, start: int = 0) -> Ints:
     """The steps of a Walsh-Hadamard transform that the wanted outputs depend on."""
     stages = [_NO_BUTTERFLIES]
-    while size := size // 2:
-        blocks = np.unique(wanted & -2 * size)
-        low = (blocks[:, None] + np.arange(size)).ravel()
-        stages.append(np.stack([low, low + size], 1))
+    while size > 1:
+        step = max(1, size // 8)
+        firsts = start + (np.unique(wanted & -size)[:, None] + np.arange(step)).ravel()
+        stages.append(np.stack(np.broadcast_arrays(firsts, step, size // step), 1))
+        size = step
     return np.concatenate(stages)
 
 
 def _transform(butterflies: Ints, terms: Ints) -> Ints:
     """Each term is a column, a cell, and a factor."""
     terms = np.column_stack([terms[:, :2] * LANES, _float_bits(terms[:, 2])])
-    sizes = [len(butterflies), len(terms)]
-    return np.concatenate([sizes, butterflies.ravel() * LANES, terms.ravel()])
+    sizes, scaled = [len(butterflies), len(terms)], butterflies * [LANES, LANES, 1]
+    return np.concatenate([sizes, scaled.ravel(), terms.ravel()])
 
 
 def _assemble(

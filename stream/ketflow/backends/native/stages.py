@@ -3,6 +3,7 @@
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ketflow.backends.native import layout
+from ketflow.backends.native.evolution import Four, Two
 from ketflow.compiled.jit import inline
 from ketflow.compiled.simd import (
     LANES,
@@ -63,18 +64,47 @@ def start_adjoint(plan: Pointer, state: Pointer, bins: Pointer, adjoint: Pointer
 
 
 @inline
-def _butterfly(transform: Pointer, cells: Pointer, step: int) -> None:
-    pair = pointer(transform, layout.BUTTERFLIES + 2 * step)
-    low, high = pair[0], pair[1]
-    a, b = load(cells, low), load(cells, high)
-    store(cells, low, a + b)
-    store(cells, high, a - b)
+def _sum_and_difference(cells: Pointer, gap: int) -> Two:
+    a, b = load(cells, 0), load(cells, gap)
+    return a + b, a - b
+
+
+@inline
+def _finish_four(cells: Pointer, step: int, values: Four) -> None:
+    """Store their transform."""
+    a, b, c, d = values
+    a, b, c, d = a + c, b + d, a - c, b - d
+    store(cells, 0, a + b)
+    store(cells, step, a - b)
+    store(cells, 2 * step, c + d)
+    store(cells, 3 * step, c - d)
+
+
+@inline
+def _butterfly(transform: Pointer, all_cells: Pointer, index: int) -> None:
+    """Up to three stages at once, since loads and stores cost more than the sums."""
+    record = pointer(transform, layout.BUTTERFLIES + 3 * index)
+    cells, step, size = pointer(all_cells, record[0]), record[1], record[2]
+    if size == 8:
+        gap = 4 * step
+        a, b = _sum_and_difference(cells, gap), _sum_and_difference(pointer(cells, step), gap)
+        c = _sum_and_difference(pointer(cells, 2 * step), gap)
+        d = _sum_and_difference(pointer(cells, 3 * step), gap)
+        _finish_four(cells, step, (a[0], b[0], c[0], d[0]))
+        _finish_four(pointer(cells, gap), step, (a[1], b[1], c[1], d[1]))
+    elif size == 4:
+        four = load(cells, 0), load(cells, step), load(cells, 2 * step), load(cells, 3 * step)
+        _finish_four(cells, step, four)
+    else:
+        a = _sum_and_difference(cells, step)
+        store(cells, 0, a[0])
+        store(cells, step, a[1])
 
 
 @inline
 def _add_terms(transform: Pointer, source: Pointer, target: Pointer, side: int) -> None:
     """`side` is 0 if the source holds the columns, and 1 if it holds the cells."""
-    terms = pointer(transform, layout.BUTTERFLIES + 2 * transform[layout.N_BUTTERFLIES])
+    terms = pointer(transform, layout.BUTTERFLIES + 3 * transform[layout.N_BUTTERFLIES])
     for at in range(transform[layout.N_TERMS]):
         term = pointer(terms, 3 * at)
         to = term[1 - side]

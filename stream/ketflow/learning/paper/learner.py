@@ -15,6 +15,7 @@ from ketflow.data.table import Table, empty_table
 from ketflow.drift.paper import PaperMonitor
 from ketflow.learning.learner import Block, DivergedError, Readout
 from ketflow.learning.parameters import Parameters
+from ketflow.learning.randomness import Randomness
 from ketflow.learning.reasons import SMALLEST, Contributions, Predicted, strongest_fields
 from ketflow.saved.container import require
 from ketflow.saved.model import SavedPaper
@@ -111,11 +112,11 @@ class PaperLearner:
         """The recipe learns only from whole blocks."""
 
     def assess(
-        self, program: Program, block: Block, parameters: Parameters, rng: np.random.Generator
+        self, program: Program, block: Block, parameters: Parameters, rng: Randomness
     ) -> None:
         """The first block selects the features, and the next two go to the drift monitor."""
         if not len(self.weights):
-            ranked, n_qubits = _rank_features(block, rng), parameters.n_qubits
+            ranked, n_qubits = _rank_features(block, rng.generator), parameters.n_qubits
             self.selected = ranked[:n_qubits]
             used = {column.name for column in self.selected}
             self.fields = [
@@ -131,12 +132,14 @@ class PaperLearner:
         block: Block,
         parameters: Parameters,
         after_drift: bool,
-        rng: np.random.Generator,
+        rng: Randomness,
     ) -> None:
-        n_qubits, weights = parameters.n_qubits, self.weights.copy()
+        n_qubits, weights, random = parameters.n_qubits, self.weights.copy(), rng.generator
         if not len(weights):
-            weights = rng.uniform(-np.pi, np.pi, n_qubits * parameters.n_layers).astype(np.float32)
-        replayed = self._draw(round(parameters.replay * len(block.labels)), rng)
+            weights = random.uniform(-np.pi, np.pi, n_qubits * parameters.n_layers).astype(
+                np.float32
+            )
+        replayed = self._draw(round(parameters.replay * len(block.labels)), random)
         values = self._values(block.rows, n_qubits)
         lows = np.nan_to_num(np.fmin.reduce(values))
         spans = np.nan_to_num(np.fmax.reduce(values) - lows)
@@ -147,7 +150,7 @@ class PaperLearner:
         pulls = signs * importance / importance.mean()
 
         for _ in range(parameters.epochs):
-            for batch in np.array_split(rng.permutation(len(signs)), -(-len(signs) // _BATCH)):
+            for batch in np.array_split(random.permutation(len(signs)), -(-len(signs) // _BATCH)):
                 parities, pullback = program.differentiate(_with_weights(features[batch], weights))
                 likelihoods = np.maximum((signs[batch] * parities + 1) / 2, _SMALLEST_PROBABILITY)
                 slopes = pullback((-pulls[batch] / (2 * likelihoods)).astype(np.float32))

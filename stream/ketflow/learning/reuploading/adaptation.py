@@ -6,6 +6,7 @@ from ketflow.arrays import Bools, Doubles, Ints
 from ketflow.backends.base import Program
 from ketflow.data.table import Table
 from ketflow.learning.learner import Block
+from ketflow.learning.randomness import Randomness
 from ketflow.learning.reuploading.encoder_fit import refit
 from ketflow.learning.reuploading.network import Network
 from ketflow.learning.reuploading.replay import Replay
@@ -65,7 +66,7 @@ def replay_trust(
     program: Program,
     block: Block,
     rates: Rates,
-    rng: np.random.Generator,
+    rng: Randomness,
 ) -> Doubles:
     """How far each segment of the memory agrees with a copy of `network` trained on `block` alone.
 
@@ -77,8 +78,8 @@ def replay_trust(
     # Values far from the old ones all look alike to the old encoder.
     reference = network.detached().adapted(refit(network.encoder, block.rows), block.n_classes)
     passes = max(_REFERENCE_DRAWS / len(block.labels), 2)
-    draw = Replay.empty(network.embedding.n_slots).draw(block, 0, passes, rng)
-    fit(reference, program, draw, rates._replace(averaging=1), rng)
+    draw = Replay.empty(network.embedding.n_slots).draw(block, 0, passes, rng.seed())
+    fit(reference, program, draw, rates._replace(averaging=1.0), rng)
 
     def is_right(rows: Table, labels: Ints) -> Bools:
         logits = np.where(is_present, reference.predict(program, rows), -np.inf)

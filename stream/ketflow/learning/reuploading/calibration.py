@@ -1,6 +1,7 @@
 """Turns the circuit's logits into probabilities, fitted on rows that it has not trained on."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ketflow.learning.reuploading.last_label import (
     add_bonus,
     choose_pairs,
     fit_bonus,
+    neighbour_distances,
 )
 from ketflow.saved.container import require
 
@@ -47,17 +49,19 @@ class Calibration:
 
     @property
     def has_bonus(self) -> bool:
-        return bool(self.bonus[0].max() > 1)
+        return bool(max(self.bonus[0].tolist()) > 1)
+
+    @property
+    def arrays(self) -> tuple[float, Floats, int, float, Doubles]:
+        """For `calibrated`."""
+        prior = self.last_inputs, self.last_label, self.neighbour_distance, self.bonus
+        return self.inverse_temperature, *prior
 
     def probabilities(
         self, logits: Floats, inputs: Floats, labels: Ints, n_classes: int
     ) -> Doubles:
         """A row with a label (not -1) is the last labelled row for those after it."""
-        shares = self.without_prior(logits, n_classes)
-        if self.neighbour_distance > 0:
-            last = self.last_inputs, self.last_label
-            add_bonus(shares, inputs, labels, *last, self.neighbour_distance, self.bonus)
-        return shares
+        return calibrated(logits, inputs, labels, n_classes, self.arrays)
 
     def priors(self, inputs: Floats, n_classes: int) -> Doubles:
         """The bonus on each class's logit, which is 0 but for the last label."""
@@ -77,8 +81,7 @@ class Calibration:
 
     def losses(self, logits: Floats, labels: Ints, n_classes: int) -> Doubles:
         """Each row's log loss, bonus aside."""
-        shares = _softmax(logits, n_classes, self.inverse_temperature)
-        return np.asarray(-np.log(shares[np.arange(len(labels)), labels]))
+        return _losses(self.without_prior(logits, n_classes), labels)
 
     def update(
         self,
@@ -88,31 +91,56 @@ class Calibration:
         weights: Doubles,
         n_classes: int,
         is_sorted: bool,
-        rng: np.random.Generator,
-    ) -> None:
-        """Fit to a block, whose rows have `weights`, as shares of the usual weight.
+        seed: int,
+    ) -> Doubles:
+        """Fit to a block, and return the `losses` that it had before.
 
-        Any rows after those are replayed rows, which stand for a user who asks about rows from
-        elsewhere in the stream. Sorted labels would teach that any guess of the latest is right,
-        however sure or stale, so they are only paired with those.
+        Its rows have `weights`, as shares of the usual weight. Any rows after those are replayed
+        rows, which stand for a user who asks about rows from elsewhere in the stream. Sorted
+        labels would teach that any guess of the latest is right, however sure or stale, so they
+        are only paired with those.
         """
-        n_new = len(weights)
-        shares = _softmax(logits, n_classes, self.inverse_temperature)
+        n_new, shares = len(weights), self.without_prior(logits, n_classes)
         if n_new > 1:
-            steps = inputs[1:n_new] - inputs[: n_new - 1]
-            distances = np.einsum("ij,ij->i", steps, steps)
-            median = float(np.partition(distances, (n_new - 1) // 2)[(n_new - 1) // 2]) + 1e-3
+            distances, middle = neighbour_distances(inputs, n_new), (n_new - 1) // 2
+            distances.partition(middle)
             weight = 0.2 if self.neighbour_distance else 1
-            self.neighbour_distance += (median - self.neighbour_distance) * weight
+            gap = distances.item(middle) + 1e-3 - self.neighbour_distance
+            self.neighbour_distance += gap * weight
         if not is_sorted:
             start = self.inverse_temperature
             self.inverse_temperature = _fit_temperature(logits, labels, weights, n_classes, start)
-        if abs(weights - 1).max() > _UNEVEN:
+        if _are_uneven(weights):
             self.bonus[0] /= 2
-            return
-        lags = rng.integers(1, max(2, n_new), n_new)
-        pairs = choose_pairs(lags, len(labels) - n_new, n_new > 1 and not is_sorted)
-        fit_bonus(shares, inputs, labels, pairs, self.neighbour_distance, self.bonus)
+        else:
+            pairs = choose_pairs(n_new, len(labels) - n_new, n_new > 1 and not is_sorted, seed)
+            fit_bonus(shares, inputs, labels, pairs, self.neighbour_distance, self.bonus)
+        return _losses(shares, labels[:n_new])
+
+
+@kernel
+def calibrated(logits: Floats, inputs: Floats, labels: Ints, n_classes: int, fit: Any) -> Doubles:
+    inverse_temperature, last_inputs, last_label, distance, bonus = fit
+    shares = _softmax(logits, n_classes, inverse_temperature)
+    if distance > 0:
+        add_bonus(shares, inputs, labels, last_inputs, last_label, distance, bonus)
+    return shares
+
+
+@kernel
+def _losses(shares: Doubles, labels: Ints) -> Doubles:
+    losses = np.empty(len(labels))
+    for row, label in enumerate(labels):
+        losses[row] = -np.log(shares[row, label])
+    return losses
+
+
+@kernel
+def _are_uneven(weights: Doubles) -> bool:
+    found = False
+    for weight in weights:
+        found |= abs(weight - 1) > _UNEVEN
+    return found
 
 
 @inline

@@ -16,11 +16,12 @@ from ketflow.backends.base import Program
 from ketflow.compiled import simd
 from ketflow.compiled.index import probe
 from ketflow.compiled.jit import inline, kernel
+from ketflow.compiled.products import affine
 from ketflow.compiled.simd import pointer
 from ketflow.data.columns import Kind
 from ketflow.hashing import KIND_MASK
 from ketflow.learning.reasons import SMALLEST, Contributions, Predicted, log_odds, strongest_fields
-from ketflow.learning.reuploading import kernels, large_shifts
+from ketflow.learning.reuploading import large_shifts
 from ketflow.learning.reuploading.calibration import Calibration
 from ketflow.learning.reuploading.large_shifts import LargeShifts
 from ketflow.learning.reuploading.network import AVERAGE, Network
@@ -46,10 +47,11 @@ def contributions(
 ) -> Contributions:
     rows, labels, probabilities, decisions = predicted
     readout, n_classes = network.readout[AVERAGE], probabilities.shape[1]
-    encoded, first_tokens = network.encoder.encode_cells(rows)
+    first_tokens = np.full(len(rows.keys), -1)
+    encoded = network.encoder.encode(rows, first_tokens)
     angles, tokens = network.angles(encoded), encoded.tokens
     expectations, pullback = program.differentiate(network.with_weights(angles))
-    no_prior = calibration.without_prior(kernels.affine(expectations, readout), n_classes)
+    no_prior = calibration.without_prior(affine(expectations, readout), n_classes)
     upstream, curvatures = _slopes(
         no_prior, decisions, readout[:-1].T.copy(), calibration.inverse_temperature
     )
@@ -64,14 +66,14 @@ def contributions(
 
     checked = strongest_fields(rows.spans, fields, highest, decisions, n_checked)
     shifted, inputs, copy_labels = _without_each(angles, checked, parts[0], labels, dense, sparse)
-    logits = kernels.affine(program.expectations(network.with_weights(shifted)), readout)
+    logits = affine(program.expectations(network.with_weights(shifted)), readout)
     without = calibration.probabilities(logits, inputs, copy_labels, n_classes)
     measured = fields.copy()
     priors = _measure(measured, checked, labels, decisions, probabilities, without, no_prior)
     found = Contributions(measured, _words(words, fields, highest, measured), priors, checked)
 
     def log_odds_at(copies: Floats, of_rows: Ints) -> Doubles:
-        logits = kernels.affine(program.expectations(network.with_weights(copies)), readout)
+        logits = affine(program.expectations(network.with_weights(copies)), readout)
         return _log_odds(calibration.without_prior(logits, n_classes), decisions[of_rows])
 
     row, cell, is_word = large_shifts.find(rows.spans, sizes, fields, decisions)

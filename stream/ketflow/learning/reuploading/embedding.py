@@ -53,14 +53,18 @@ class Embedding:
     def n_slots(self) -> int:
         return int(self._rows.shape[1]) - 2
 
+    @property
+    def arrays(self) -> tuple[Any, Ints, Floats]:
+        """For `look_up`."""
+        return self._index, self._ids, self._rows
+
     def add_to(self, angles: Floats, tokens: Tokens, gains: Floats) -> None:
         """A token that the table lacks adds nothing."""
-        _look_up(angles, *tokens, gains, self._index, self._ids, self._rows)
+        look_up(angles, *tokens, gains, self.arrays)
 
     def recurs(self, ids: Ints) -> Bools:
         """Whether each has been in more than one row."""
-        excerpt = self.excerpt(ids)
-        return np.asarray(excerpt.rows[excerpt.positions, _SIGHTINGS] > 1)
+        return _recurs(ids, *self.arrays)
 
     def excerpt(self, ids: Ints, n_new: int = 0) -> Excerpt:
         """A token that the table lacks starts at 0. The first `n_new` count as sightings."""
@@ -135,15 +139,15 @@ def _most_seen(ids: Ints, rows: Floats, n_tokens: int) -> tuple[Ints, Floats]:
 def add_tokens(
     angles: Floats, row: int, positions: Ints, heights: Floats, start: int, stop: int, rows: Floats
 ) -> None:
-    """To one row of `angles`, the tokens from `start` up to `stop`."""
-    width = angles.shape[1]
+    """To one row of `angles`, which may be padded, the tokens from `start` up to `stop`."""
+    width, first = rows.shape[1] - 2, row * angles.shape[1]
     for lane in range(0, width, simd.LANES):
-        total = simd.load_first(angles, row * width + lane, width - lane)
+        total = simd.load_first(angles, first + lane, width - lane)
         for token in range(start, stop):
             if positions[token] >= 0:
                 own = simd.load_first(rows, positions[token] * (width + 2) + lane, width - lane)
                 total = simd.fma(own, heights[token], total)
-        simd.store_first(angles, row * width + lane, total, width - lane)
+        simd.store_first(angles, first + lane, total, width - lane)
 
 
 @inline
@@ -155,22 +159,31 @@ def _copy_row(target: Floats, at: int, source: Floats, row: int) -> None:
 
 
 @kernel
-def _look_up(
+def look_up(
     angles: Floats,
     starts: Ints,
     ids: Ints,
     heights: Floats,
     groups: Ints,
     gains: Floats,
-    index: Any,
-    known: Ints,
-    rows: Floats,
+    table: Any,
 ) -> None:
-    positions, heights = np.empty(len(ids), np.int64), heights * gains.ravel()[groups]
+    (index, known, rows), by_group = table, gains.reshape(gains.size)
+    positions, scaled = np.empty(len(ids), np.int64), np.empty_like(heights)
     for token in range(len(ids)):
+        scaled[token] = heights[token] * by_group[groups[token]]
         positions[token] = index[probe(index, known, ids[token] & ~ALIAS)]
     for row in range(len(angles)):
-        add_tokens(angles, row, positions, heights, starts[row], starts[row + 1], rows)
+        add_tokens(angles, row, positions, scaled, starts[row], starts[row + 1], rows)
+
+
+@kernel
+def _recurs(ids: Ints, index: Any, known: Ints, rows: Floats) -> Bools:
+    found = np.empty(len(ids), np.bool_)
+    for token, key in enumerate(ids):
+        position = index[probe(index, known, key)]
+        found[token] = position >= 0 and rows[position, _SIGHTINGS] > 1
+    return found
 
 
 @kernel

@@ -1,11 +1,13 @@
 """Chooses an encoder's inputs and their scaling from a sample of rows."""
 
 from collections.abc import Container
+from functools import lru_cache
 from itertools import compress
+from operator import attrgetter
 
 import numpy as np
 
-from ketflow.arrays import Doubles, Ints
+from ketflow.arrays import Bools, Doubles, Ints
 from ketflow.compiled.jit import kernel
 from ketflow.data.columns import Column, Columns, Kind, in_row_order
 from ketflow.data.table import Table
@@ -23,6 +25,7 @@ _FIT_ROWS = 512
 # Scaling stays put until it is this far out, so that the weights keep their meaning.
 _TOLERANCE = 0.25
 _LARGEST = 1e150
+_OTHER_KINDS = range(Kind.CATEGORY, Kind.MONTH_FIRST)
 
 
 def refit(encoder: Encoder, sample: Table, declared: Container[str] = ()) -> Encoder:
@@ -31,15 +34,13 @@ def refit(encoder: Encoder, sample: Table, declared: Container[str] = ()) -> Enc
     for each in encoder.inputs:
         known.setdefault(each.column, []).append(each)
     numbers = in_row_order(map(sample.column, _dense_numbers(sample, _DENSE_SHARE)))
-    others = in_row_order(
-        each for each in sample.columns if Kind.NUMBER < each.kind < Kind.MONTH_FIRST
-    )
+    keys = sample.census.keys.tolist()
+    others = in_row_order(sample.column(key) for key in keys if key & KIND_MASK in _OTHER_KINDS)
     sample = sample[:: -(-len(sample) // _FIT_ROWS)]
-    ordered = np.sort(np.ascontiguousarray(sample.select(numbers).T.clip(-_LARGEST, _LARGEST)))
-    inputs = _numeric_inputs(numbers, ordered, known)
-    inputs.sort(key=lambda each: each.shape)
-    # Two values need no tokens: their one input tells them apart.
-    is_code = ~(ordered > np.floor(ordered)).any(axis=1) & ((np.diff(ordered) > 0).sum(axis=1) > 1)
+    ordered = sample.select(numbers).T.copy()
+    ordered.clip(-_LARGEST, _LARGEST, out=ordered).sort()
+    inputs = sorted(_numeric_inputs(numbers, ordered, known), key=attrgetter("shape"))
+    is_code = _are_codes(ordered)
     codes = tuple(each for each in compress(numbers, is_code) if each.name not in declared)
     is_count = (ordered[:, 0] > 0) & np.isnan(ordered[:, len(sample) * 9 // 10])
     fitted = Encoder(tuple(inputs), numbers, codes, tuple(compress(numbers, is_count)), others)
@@ -88,14 +89,33 @@ def _still_fits(number: Input, centre: float, scale: float) -> bool:
 def _ramps(column: Column, ordered: Doubles, n_ramps: int, scale: float) -> list[Input]:
     if n_ramps < 2:
         return []
-    last = len(ordered) - 1
-    knots = [ordered.item(round(last * (0.02 + 0.96 * k / n_ramps))) for k in range(n_ramps + 1)]
+    knots = ordered.take(_knots(len(ordered), n_ramps)).tolist()
     ramps = [
         Input(column, Shape.RAMP, k, (knots[k] + knots[k + 1]) / 2, 2 / (knots[k + 1] - knots[k]))
         for k in range(n_ramps)
         if knots[k + 1] - knots[k] > scale * 1e-9
     ]
     return ramps if len(ramps) > 1 else []
+
+
+@lru_cache(maxsize=16)
+def _knots(n_values: int, n_ramps: int) -> Ints:
+    return np.array(
+        [round((n_values - 1) * (0.02 + 0.96 * k / n_ramps)) for k in range(n_ramps + 1)]
+    )
+
+
+@kernel
+def _are_codes(ordered: Doubles) -> Bools:
+    """Whole numbers. Two values need no tokens: their one input tells them apart."""
+    found = np.empty(len(ordered), np.bool_)
+    for column, values in enumerate(ordered):
+        n_steps = n_fractions = 0
+        for at, value in enumerate(values):
+            n_steps += value > values[max(at - 1, 0)]
+            n_fractions += value > np.floor(value)
+        found[column] = n_steps > 1 and not n_fractions
+    return found
 
 
 @kernel

@@ -9,15 +9,18 @@ import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Floats, Ints
 from ketflow.compiled import simd, simd_math
-from ketflow.compiled.index import build_index
+from ketflow.compiled.index import build_index, probe
 from ketflow.compiled.jit import inline, kernel
+from ketflow.compiled.products import ONE
+from ketflow.compiled.tiles import lanes_to_rows, padded, zeros
 from ketflow.data.columns import Column, Columns, Kind, in_row_order, keys_of
-from ketflow.data.table import Table
-from ketflow.hashing import field_key
-from ketflow.learning.reuploading.tokens import Tokens, split_cells
+from ketflow.data.table import Table, count_cells
+from ketflow.hashing import KIND_MASK, field_key
+from ketflow.learning.reuploading.tokens import N_PARTS, Tokens, split_cells
 from ketflow.saved.container import require
 
 FLAG_HEIGHT = 1.5
+NO_PLACES = np.empty(0, np.int64)
 
 _RAMP_HEIGHT = 0.6
 _CODE_HEIGHT = 0.5
@@ -69,18 +72,18 @@ class Encoder:
         shapes = [each.shape for each in self.inputs]
         require(shapes == sorted(shapes), "the inputs are not in order of shape")
 
-    def encode(self, rows: Table) -> Encoded:
-        found = _encode(rows.spans, rows.keys, rows.values, *self._plan)
+    def encode(self, rows: Table, first_tokens: Ints = NO_PLACES) -> Encoded:
+        """`first_tokens` is for `split_cells` to fill."""
+        found = encode(rows.arrays, self.plan, first_tokens)
         return Encoded(found[0], Tokens(*found[1:]))
-
-    def encode_cells(self, rows: Table) -> tuple[Encoded, Ints]:
-        """With the place of each cell's first token, or -1."""
-        *found, first_tokens = _encode_cells(rows.spans, rows.keys, rows.values, *self._plan)
-        return Encoded(found[0], Tokens(*found[1:])), first_tokens
 
     def encode_inputs(self, rows: Table) -> Floats:
         """Quicker on one row, as fewer arrays come back."""
-        return _encode_inputs(rows.spans, rows.keys, rows.values, *self._plan)
+        return _encode_inputs(rows.arrays, self.plan)
+
+    def knows(self, rows: Table) -> bool:
+        """Whether they have no column of a kind that a refit looks for, besides `columns`."""
+        return _knows(rows.spans, rows.keys, *self.plan[:2])
 
     @cached_property
     def columns(self) -> Columns:
@@ -108,88 +111,101 @@ class Encoder:
         return fields, build_index(fields, len(fields)), starts, order
 
     @cached_property
-    def _plan(self) -> tuple[Ints, Ints, Any, Floats, Ints, Doubles]:
+    def plan(self) -> tuple[Any, ...]:
+        """For `encode`: what `split_cells` takes as roles, and each input's source and scaling."""
         columns, codes, counts = self.columns, set(self.codes), set(self.counts)
+        keys, position = keys_of(columns), {column: at for at, column in enumerate(columns)}
         # Many columns of whole numbers are mostly counts and grades, whose tokens only add noise.
         height = _CODE_HEIGHT * min(1, _FEW_CODES / max(1, len(codes)))
-        roles = [[height * (column in codes), column in counts] for column in columns]
-        is_plain = [
-            each.kind == Kind.NUMBER and not any(role)
-            for each, role in zip(columns, roles, strict=True)
-        ]
-        position = {column: index for index, column in enumerate(columns)}
-        wiring = [[position[each.column], each.shape, each.variant] for each in self.inputs]
-        scaling = [[each.centre, each.gain] for each in self.inputs]
-        return (
-            keys_of(columns),
-            np.where(is_plain, keys_of(columns), -1),
-            build_index(keys_of(columns), len(columns)),
-            np.array(roles, np.float32).reshape(-1, 2),
-            np.array(wiring, np.int64).reshape(-1, 3).T.copy(),
-            np.array(scaling).reshape(-1, 2).T.copy(),
-        )
+        heights = np.array([height * (column in codes) for column in columns], np.float32)
+        are_counts = np.array([column in counts for column in columns], bool)
+        is_plain = (keys & KIND_MASK == Kind.NUMBER) & (heights == 0) & ~are_counts
+        wiring: list[float] = []
+        for column, shape, variant, centre, gain in self.inputs:
+            wiring += position[column], shape, variant if shape == Shape.CATEGORY else centre, gain
+        roles = build_index(keys, len(keys)), np.where(is_plain, keys, -1), heights, are_counts
+        return keys, *roles, np.fromiter(wiring, np.float64).reshape(-1, 4)
 
 
 @kernel
-def _encode(
-    spans: Ints,
-    keys: Ints,
-    cells: Doubles,
-    columns: Ints,
-    plain: Ints,
-    index: Any,
-    roles: Floats,
-    wiring: Ints,
-    scaling: Doubles,
-) -> tuple[Floats, Ints, Ints, Floats, Ints]:
-    values, starts, ids, heights, groups = split_cells(
-        spans, keys, cells, columns, plain, index, roles, keys[:0]
+def encode(rows: Any, plan: Any, first_tokens: Ints) -> tuple[Floats, Ints, Ints, Floats, Ints]:
+    """The inputs, and the arrays of `Tokens`."""
+    (spans, keys, values), wiring = rows, plan[-1]
+    inputs = np.empty((len(spans), len(wiring)), np.float32)
+    dense, tile = (
+        np.empty((len(plan[0]), simd.LANES)),
+        zeros(padded(len(wiring)), ONE * simd.LANES),
     )
-    return _inputs(values, wiring, scaling), starts, ids, heights, groups
-
-
-@kernel
-def _encode_cells(spans: Ints, keys: Ints, cells: Doubles, *plan: Any) -> Any:
-    (columns, plain, index, roles, wiring, scaling), first_tokens = plan, np.full(len(keys), -1)
-    values, starts, ids, heights, groups = split_cells(
-        spans, keys, cells, columns, plain, index, roles, first_tokens
+    starts, n_cells = np.zeros(len(spans) + 1, np.int64), count_cells(spans)
+    size = n_cells + N_PARTS * count_cells(spans[: simd.LANES])
+    ids, heights, groups = (
+        np.empty(size, np.int64),
+        np.empty(size, np.float32),
+        np.empty(size, np.int64),
     )
-    return _inputs(values, wiring, scaling), starts, ids, heights, groups, first_tokens
+    for first in range(0, len(spans), simd.LANES):
+        own, n = spans[first : first + simd.LANES], starts[first]
+        needed = n + N_PARTS * count_cells(own)
+        if needed > len(ids):
+            size = needed + max(n, n_cells)
+            ids, heights, groups = (
+                _grown(ids, n, size),
+                _grown(heights, n, size),
+                _grown(groups, n, size),
+            )
+        dense.fill(np.nan)
+        tokens = starts[first:], ids, heights, groups
+        split_cells((own, keys, values), plan[:-1], dense, tokens, first_tokens)
+        _scale(dense, wiring, tile)
+        to = simd.pointer(inputs, first * len(wiring))
+        lanes_to_rows(tile, to, len(own), len(wiring))
+    return inputs, starts, ids[: starts[-1]], heights[: starts[-1]], groups[: starts[-1]]
 
 
 @kernel
-def _encode_inputs(*arguments: Any) -> Floats:
-    return _encode(*arguments)[0]
+def _encode_inputs(rows: Any, plan: Any) -> Floats:
+    return encode(rows, plan, rows[1][:0])[0]
+
+
+@kernel
+def _knows(spans: Ints, keys: Ints, columns: Ints, index: Any) -> bool:
+    for row in range(len(spans)):
+        at = -1
+        for key in keys[spans[row, 0] : spans[row, 1]]:
+            if at + 1 < len(columns) and columns[at + 1] == key:
+                at += 1  # most often the next column, which saves a search
+            elif key & KIND_MASK < Kind.MONTH_FIRST:
+                at = index[probe(index, columns, key)]
+                if at < 0:
+                    return False
+    return True
 
 
 @inline
-def _inputs(values: Doubles, wiring: Ints, scaling: Doubles) -> Floats:
-    sources, shapes, codes = wiring[0], wiring[1], wiring[2]
-    centres, gains, width = scaling[0], scaling[1], len(sources)
-    n_numbers = n_scaled = 0
-    for shape in shapes:
-        n_numbers += shape == Shape.NUMBER
-        n_scaled += shape <= Shape.RAMP
-    out = np.empty((len(values), width), np.float32)
-    for row in range(len(values)):
-        cells, inputs = simd.pointer(values, row * values.shape[1]), simd.pointer(out, row * width)
+def _grown(array: Any, n_kept: int, size: int) -> Any:
+    grown = np.empty(size, array.dtype)
+    for at in range(n_kept):
+        grown[at] = array[at]
+    return grown
+
+
+@inline
+def _scale(dense: Doubles, wiring: Doubles, inputs: Floats) -> None:
+    for at in range(len(wiring)):
+        source, shape = int(wiring[at, 0]) * simd.LANES, int(wiring[at, 1])
         # In double precision, since a column's spread may be tiny beside its centre.
-        for at in range(n_scaled):
-            inputs[at] = (cells[sources[at]] - centres[at]) * gains[at]
-        for at in range(n_scaled, width):
-            cell = cells[sources[at]]
-            is_set = cell == codes[at] if shapes[at] == Shape.CATEGORY else not np.isnan(cell)
-            inputs[at] = FLAG_HEIGHT * is_set
-    for row in range(len(values)):
-        inputs = simd.pointer(out, row * width)
-        for at in range(0, n_numbers, simd.LANES):
-            number = _held(simd.load_first(inputs, at, n_numbers - at), _FURTHEST)
+        scaled = simd.load_scaled(dense, source, wiring[at, 2], wiring[at, 3])
+        if shape == Shape.RAMP:
+            found = _held(scaled, 1.0) * _RAMP_HEIGHT
+        elif shape == Shape.NUMBER:
+            number = _held(scaled, _FURTHEST)
             size = simd_math.log(abs(number) + simd.sqrt(simd.fma(number, number, 1)))
-            simd.store_first(inputs, at, simd.select(number < 0, -size, size), n_numbers - at)
-        for at in range(n_numbers, n_scaled, simd.LANES):
-            ramp = _held(simd.load_first(inputs, at, n_scaled - at), 1.0)
-            simd.store_first(inputs, at, ramp * _RAMP_HEIGHT, n_scaled - at)
-    return out
+            found = simd.select(number < 0, -size, size)
+        elif shape == Shape.PRESENCE:
+            found = simd.select(abs(scaled) >= 0, FLAG_HEIGHT, 0)
+        else:
+            found = simd.select(abs(scaled) < 0.5, FLAG_HEIGHT, 0)
+        simd.store(inputs, at * simd.LANES, found)
 
 
 @inline

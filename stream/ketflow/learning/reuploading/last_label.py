@@ -6,10 +6,13 @@ distance from the last labelled row, fitted on pairs of neighbours and on pairs 
 in the stream.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.compiled import simd
+from ketflow.compiled.index import mixed
 from ketflow.compiled.jit import inline, kernel
 
 # The bonus is stored at squared distances that double, from 2 ** -6 of that between neighbours.
@@ -20,17 +23,32 @@ _BONUS_LEARNING_RATE = 0.15
 
 
 @inline
-def _position(
-    inputs: Floats, row: int, others: Floats, other: int, neighbour_distance: float
-) -> float:
-    """Where the distance between two rows falls among the knots."""
+def _distance(inputs: Floats, row: int, others: Floats, other: int) -> Any:
     # A plain loop is 2 to 4 times slower, since the compiler may not reorder the sum.
     width, squares = inputs.shape[1], simd.splat(0)
     for at in range(0, width, simd.LANES):
         gap = simd.load_first(inputs, row * width + at, width - at)
         gap -= simd.load_first(others, other * width + at, width - at)
         squares = simd.fma(gap, gap, squares)
-    position = np.log2(simd.total(squares) / neighbour_distance + 1e-9) - _FIRST_KNOT
+    return simd.total(squares)
+
+
+@kernel
+def neighbour_distances(inputs: Floats, n_rows: int) -> Floats:
+    """Squared, among the first rows."""
+    distances = np.empty(n_rows - 1, np.float32)
+    for row in range(n_rows - 1):
+        distances[row] = _distance(inputs, row, inputs, row + 1)
+    return distances
+
+
+@inline
+def _position(
+    inputs: Floats, row: int, others: Floats, other: int, neighbour_distance: float
+) -> float:
+    """Where the distance between two rows falls among the knots."""
+    ratio = _distance(inputs, row, others, other) / neighbour_distance
+    position = np.log2(ratio + 1e-9) - _FIRST_KNOT
     return min(position, N_KNOTS - 1.001) if position > 0 else 0.0
 
 
@@ -63,17 +81,17 @@ def add_bonus(
 
 
 @kernel
-def choose_pairs(lags: Ints, n_old: int, with_neighbours: bool) -> Ints:
-    """(row, last labelled row): neighbours, rows a lag apart, and old rows after new ones."""
-    n_new = len(lags)
-    pairs: list[int] = []
+def choose_pairs(n_new: int, n_old: int, with_neighbours: bool, seed: int) -> Ints:
+    """(row, last labelled row): neighbours, rows far apart, and old rows after new ones."""
+    pairs, n = np.empty((3 * n_new, 2), np.int64), 0
     for row in range(n_new):
         if with_neighbours:
-            pairs.extend((row, row - 1 if row else 1))
-            pairs.extend((row, (row + lags[row]) % n_new))
+            lag = 1 + mixed(seed + row) % (n_new - 1)
+            pairs[n, 0], pairs[n, 1] = row, row - 1 if row else 1
+            pairs[n + 1, 0], pairs[n + 1, 1], n = row, (row + lag) % n_new, n + 2
         if n_old:
-            pairs.extend((n_new + row % n_old, row))
-    return np.array(pairs).reshape(len(pairs) // 2, 2)
+            pairs[n, 0], pairs[n, 1], n = n_new + row % n_old, row, n + 1
+    return pairs[:n]
 
 
 @kernel

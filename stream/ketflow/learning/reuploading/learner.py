@@ -3,7 +3,7 @@
 import copy
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,12 +11,14 @@ from ketflow.arrays import Doubles, Floats, Ints
 from ketflow.backends.base import Program
 from ketflow.circuits.classifier import reuploading_circuit, z_products
 from ketflow.circuits.model_circuit import ModelCircuit
+from ketflow.compiled.index import random_below
 from ketflow.data.classes import MAX_CLASSES
 from ketflow.data.fields import FieldUse
-from ketflow.data.table import Table, concatenate
+from ketflow.data.table import Table
 from ketflow.drift.block_monitor import BlockMonitor
 from ketflow.learning.learner import Block, Readout
 from ketflow.learning.parameters import Parameters
+from ketflow.learning.randomness import Randomness
 from ketflow.learning.reasons import Contributions, Predicted
 from ketflow.learning.reuploading import adaptation
 from ketflow.learning.reuploading.calibration import Calibration
@@ -26,6 +28,7 @@ from ketflow.learning.reuploading.encoder_fit import NARROW, lacks_a_number, ref
 from ketflow.learning.reuploading.encoding import Encoder
 from ketflow.learning.reuploading.field_use import field_uses
 from ketflow.learning.reuploading.network import AVERAGE, LATEST, Network
+from ketflow.learning.reuploading.prediction import predict
 from ketflow.learning.reuploading.replay import Replay, with_shares
 from ketflow.learning.reuploading.runs import Runs
 from ketflow.learning.reuploading.schedule import DEFAULT_BLOCK_SIZE, Rates, Schedule
@@ -69,6 +72,8 @@ class ReuploadingLearner:
     def __post_init__(self) -> None:
         # What a block's training leaves for `remember`. Nothing is saved between the two.
         self._own_angles = self.replay.own_angles[:0].copy()
+        # A single row that was just predicted is often learned next, and is then not encoded again.
+        self._predicted: tuple[Any, ...] = None, None, None
 
     @classmethod
     def start(cls, parameters: Parameters) -> Self:
@@ -108,9 +113,10 @@ class ReuploadingLearner:
 
     def probabilities(self, program: Program, rows: Table, labels: Ints, n_classes: int) -> Doubles:
         assert self.network
-        encoded = self.network.encode(rows)
-        logits = self.network.logits(program, encoded)
-        return self.calibration.probabilities(logits, encoded.inputs, labels, n_classes)
+        shares, inputs = predict(self.network, self.calibration, program, rows, labels, n_classes)
+        if len(inputs) == 1:
+            self._predicted = rows, self.network, inputs
+        return shares
 
     def readout(self, n_classes: int) -> Readout:
         assert self.network
@@ -127,11 +133,13 @@ class ReuploadingLearner:
 
     def note(self, row: Table, label: int) -> None:
         if self.network:
-            self.calibration.last_inputs = self.network.encoder.encode_inputs(row)
-            self.calibration.last_label = label
+            predicted, network, inputs = self._predicted
+            if predicted is not row or network is not self.network:
+                inputs = self.network.encoder.encode_inputs(row)
+            self.calibration.last_inputs, self.calibration.last_label = inputs, label
 
     def assess(
-        self, program: Program, block: Block, parameters: Parameters, rng: np.random.Generator
+        self, program: Program, block: Block, parameters: Parameters, rng: Randomness
     ) -> Doubles | None:
         n_new = len(block.labels)
         self.runs.follow(block.labels, block.n_classes)
@@ -140,25 +148,24 @@ class ReuploadingLearner:
             return None  # the warm-up has already trained on part of the first block
         rows, labels, calibration = block.rows, block.labels, self.calibration
         if calibration.has_bonus and len(self.replay):
-            old = rng.integers(len(self.replay), size=n_new // 4 + 1)
-            rows = concatenate([rows, self.replay.rows.table.take(old)])
-            labels = np.concatenate([labels, self.replay.labels[old]])
-        encoded = self.network.encode(rows)
+            old = random_below(len(self.replay), n_new // 4 + 1, rng.seed())
+            rows = self.replay.rows.after(rows, old)
+            labels = np.concatenate([labels, self.replay.labels.take(old)])
+        encoded, is_sorted, of_latest = self.network.encode(rows), self.runs.is_sorted, None
+        if not is_sorted and self.replay.n_seen // n_new % 2 == 0:
+            logits = self.network.logits(program, encoded, LATEST)
+            of_latest = calibration.losses(logits, block.labels, block.n_classes)
         logits = self.network.logits(program, encoded)
-        losses = calibration.losses(logits, block.labels, block.n_classes)
-        if not self.runs.is_sorted:
-            if self.replay.n_seen // n_new % 2 == 0:
-                latest = self.network.logits(program, encoded, LATEST)
-                self.schedule.compare(
-                    losses - calibration.losses(latest, block.labels, block.n_classes)
-                )
+        weights = block.weights / self.replay.mean_weight(block)
+        losses = calibration.update(
+            logits, encoded.inputs, labels, weights, block.n_classes, is_sorted, rng.seed()
+        )
+        if of_latest is not None:
+            self.schedule.compare(losses - of_latest)
+        if not is_sorted:
             self.schedule.observe(losses, self.replay.shares(block))
         elif self.network.n_classes > 1:
             self.schedule.skip(n_new)
-        weights = block.weights / self.replay.mean_weight(block)
-        calibration.update(
-            logits, encoded.inputs, labels, weights, block.n_classes, self.runs.is_sorted, rng
-        )
         return losses
 
     def train(
@@ -167,7 +174,7 @@ class ReuploadingLearner:
         block: Block,
         parameters: Parameters,
         after_drift: bool,
-        rng: np.random.Generator,
+        rng: Randomness,
     ) -> None:
         # Each step changes only a copy, so that a failure leaves this learner as it was.
         draft = copy.copy(self)
@@ -178,7 +185,7 @@ class ReuploadingLearner:
         rates = draft.schedule.rates(parameters, age, shares, after_drift)
         if draft.since_drift < _ADAPTATIONS_PER_DRIFT and rates.replay and not self.runs.is_sorted:
             block = draft._adapt(program, block, Schedule().rates(parameters, age, shares), rng)
-        draw = draft.replay.draw(block, rates.replay, rates.passes, rng)
+        draw = draft.replay.draw(block, rates.replay, rates.passes, rng.seed())
         if self.runs.is_sorted:
             draw = with_shares(draw, shares)
         encoder, sample = draft.network.encoder if draft.network else Encoder(), None
@@ -186,12 +193,15 @@ class ReuploadingLearner:
             sample = draft._sample(draw.rows, block, rng)
             encoder, draft.fitted_at = refit(encoder, sample, parameters.fields), age
         network = draft._starting_network(encoder, parameters, block.n_classes, age, rng)
-        fit(network, program, draw, rates, rng)
-        vars(self).update(vars(draft), network=network, _own_angles=draw.own_angles[: draw.n_new])
-        self.replay.own_angles[draw.drawn] = draw.own_angles[draw.n_new :]
+        own_angles, before = fit(network, program, draw, rates, rng), self.network
+        vars(self).update(vars(draft), network=network)
+        if own_angles is not None:
+            self._own_angles = own_angles[: draw.n_new]
+            self.replay.own_angles[draw.drawn] = own_angles[draw.n_new :]
         if sample is not None:
             self.fields = field_uses(sample, network)
-        self.note(block.rows[-1:], int(block.labels[-1]))
+        if not before or before.encoder is not encoder:
+            self.note(block.rows[-1:], int(block.labels[-1]))
 
     def remember(self, block: Block) -> None:
         self.replay.add(block, self._own_angles)
@@ -204,9 +214,7 @@ class ReuploadingLearner:
         kept = {"network": network, "calibration": calibration, "fields": self.fields}
         return replace(self.start(parameters), **kept)  # type: ignore[arg-type]
 
-    def _adapt(
-        self, program: Program, block: Block, rates: Rates, rng: np.random.Generator
-    ) -> Block:
+    def _adapt(self, program: Program, block: Block, rates: Rates, rng: Randomness) -> Block:
         """Choose the network and the old rows that fit after a drift. Return the rows after it."""
         current, self.replay = self.network, copy.copy(self.replay)
         if not current or not len(self.replay):
@@ -227,19 +235,20 @@ class ReuploadingLearner:
         return block
 
     def _is_refit_due(self, encoder: Encoder, rows: Table, age: int) -> bool:
+        is_old = age >= min(2 * self.fitted_at, self.fitted_at + _REFIT_EVERY)
+        if is_old or self.since_drift < _ADAPTATIONS_PER_DRIFT:
+            return True
+        if encoder.knows(rows):
+            return False
         names = rows.used_names().values()
-        return (
-            age >= min(2 * self.fitted_at, self.fitted_at + _REFIT_EVERY)
-            or self.since_drift < _ADAPTATIONS_PER_DRIFT
-            or lacks_a_number(encoder, rows)
-            or (len(names) <= NARROW and not {each.name for each in self.fields}.issuperset(names))
-        )
+        is_new = len(names) <= NARROW and not {each.name for each in self.fields}.issuperset(names)
+        return is_new or lacks_a_number(encoder, rows)
 
-    def _sample(self, drawn: Table, block: Block, rng: np.random.Generator) -> Table:
+    def _sample(self, drawn: Table, block: Block, rng: Randomness) -> Table:
         """Rows to fit the encoder to: those `drawn` for this training, if they are enough."""
         n_new = len(block.labels)
         if len(drawn) < min(_SAMPLE_ROWS, len(self.replay) + n_new) / 2:
-            return self.replay.draw(block, _SAMPLE_ROWS / n_new, 1, rng).rows
+            return self.replay.draw(block, _SAMPLE_ROWS / n_new, 1, rng.seed()).rows
         return drawn
 
     def _starting_network(
@@ -248,12 +257,12 @@ class ReuploadingLearner:
         parameters: Parameters,
         n_classes: int,
         age: int,
-        rng: np.random.Generator,
+        rng: Randomness,
     ) -> Network:
         """A copy of the serving network or, at the start of the stream, a random one."""
         network = self.network
         if not network or (not self.replay.n_seen and age <= _RESTART_ROWS):
-            network = Network.start(encoder, self.circuit(parameters), rng)
+            network = Network.start(encoder, self.circuit(parameters), rng.generator)
         elif not self.replay.n_seen:
             # The first block's rows come again as if new, and their tokens would know their labels.
             network = replace(network, embedding=Embedding.empty(network.embedding.n_slots))

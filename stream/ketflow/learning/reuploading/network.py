@@ -9,9 +9,9 @@ import numpy as np
 from ketflow.arrays import Floats, Ints
 from ketflow.backends.base import Program
 from ketflow.circuits.model_circuit import ModelCircuit
+from ketflow.compiled.products import affine
 from ketflow.data.table import Table
 from ketflow.hashing import field_key
-from ketflow.learning.reuploading import kernels
 from ketflow.learning.reuploading.embedding import MAX_TOKENS, Embedding
 from ketflow.learning.reuploading.encoding import FLAG_HEIGHT, Encoded, Encoder, Shape
 from ketflow.learning.reuploading.tokens import N_PARTS, NO_TOKENS, text_token
@@ -84,7 +84,7 @@ class Network:
         return Encoded(self.encoder.encode_inputs(rows), NO_TOKENS)
 
     def angles(self, rows: Encoded, weights: int = AVERAGE) -> Floats:
-        angles = kernels.affine(rows.inputs, self.to_angles[weights])
+        angles = affine(rows.inputs, self.to_angles[weights])
         if len(rows.tokens.ids):
             self.embedding.add_to(angles, rows.tokens, self.gains[0])
         return angles
@@ -100,7 +100,7 @@ class Network:
 
     def logits(self, program: Program, rows: Encoded, weights: int = AVERAGE) -> Floats:
         expectations = program.expectations(self.with_weights(self.angles(rows, weights), weights))
-        return kernels.affine(expectations, self.readout[weights])
+        return affine(expectations, self.readout[weights])
 
     def predict(self, program: Program, rows: Table) -> Floats:
         """The logits of rows that are not encoded yet."""

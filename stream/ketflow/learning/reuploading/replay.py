@@ -6,11 +6,12 @@ age. If it did not, a field that changes with time would seem to tell the classe
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ketflow.arrays import Doubles, Floats, Ints
+from ketflow.compiled.index import mixed
 from ketflow.compiled.jit import kernel
 from ketflow.data.store import RowStore
 from ketflow.data.table import Table
@@ -35,13 +36,19 @@ class Draw(NamedTuple):
     rows: Table
     labels: Ints
     weights: Floats
-    own_angles: Floats
     order: Ints
     """The rows in the order of training, many of them more than once."""
     n_new: int
     drawn: Ints
+    memory: "Replay"
     is_sorted: bool = False
     """Whether the new rows' labels seem sorted, so that they are no sample of the stream."""
+
+    def own_angles(self) -> Floats:
+        remembered = self.memory.own_angles
+        angles = np.zeros((len(self.labels), remembered.shape[1]), np.float32)
+        remembered.take(self.drawn, axis=0, out=angles[self.n_new :], mode="clip")
+        return angles
 
 
 @dataclass
@@ -53,7 +60,7 @@ class Replay:
     weights: Doubles
     """The user's, divided by the chance that the row had of being kept so far."""
     times: Doubles
-    """The sum of `_elapsed`."""
+    """On the clock of `_fill_last`."""
     lots: Doubles
     """Spread evenly from 0 to 1. A row with a low one outlasts its neighbours."""
     trust: Doubles
@@ -77,6 +84,8 @@ class Replay:
         require(0 <= self.total_weight < 1e100, "a weight is out of range")
         in_order = (np.diff(self.times, prepend=0) >= 0).all() and self.times.sum() < 1e30
         require(in_order, "the replay memory is out of order")
+        self._buffers: dict[str, Any] = {}
+        self._latest_masses: Any = None, None, None
 
     @classmethod
     def empty(cls, n_slots: int) -> Self:
@@ -88,56 +97,59 @@ class Replay:
 
     def shares(self, block: Block) -> Doubles:
         """Of each class, in the memory and the block together."""
-        totals = self._masses(self.trust, block.n_classes)[1]
-        totals += np.bincount(block.labels, block.weights, block.n_classes)
-        return np.asarray(totals / totals.sum())
+        return _shares(self._masses[1], block.labels, block.weights, block.n_classes)
 
     def mean_weight(self, block: Block) -> float:
         return float((self.total_weight + block.weights.sum()) / (self.n_seen + len(block.weights)))
 
     def add(self, block: Block, own_angles: Floats) -> None:
         """`own_angles` are those of its last rows, which were trained on."""
-        n_new, now = len(block.labels), self.times[-1] if len(self) else 0.0
-        times = now + _elapsed(self.labels, block.labels)
-        lots = np.arange(self.n_seen + 1, self.n_seen + 1 + n_new) * _GOLDEN_RATIO % 1
-        angles = np.zeros((n_new, self.own_angles.shape[1]), np.float32)
-        angles[n_new - len(own_angles) :] = own_angles
-        new = block.labels, block.weights, times, lots, np.ones(n_new), angles
-        for name, values in zip(_COLUMNS, new, strict=True):
-            setattr(self, name, np.concatenate([getattr(self, name), values]))
+        n_new, size = len(block.labels), len(self) + len(block.labels)
+        columns = tuple(self._extend(name, size) for name in _COLUMNS)
+        _fill_last(columns, block.labels, block.weights, self.n_seen)
+        self.own_angles[size - len(own_angles) :] = own_angles
         self.rows.append(block.rows)
         self.n_seen += n_new
         self.total_weight += float(block.weights.sum())
         while len(self) > (room := min(MAX_ROWS, len(self) * MAX_CELLS // (self.rows.n_cells + 1))):
-            self._thin(int(_KEPT_SHARE * room), block.n_classes)
+            self._thin(int(_KEPT_SHARE * room))
 
-    def draw(self, block: Block, ratio: float, passes: float, rng: np.random.Generator) -> Draw:
+    def draw(self, block: Block, ratio: float, passes: float, seed: int) -> Draw:
         """The block with `ratio` times as many replayed rows.
 
         Where too few rows are trusted, the same effort goes into more passes.
         """
-        n_new = len(block.labels)
-        n_old = min(ratio * n_new, float(self.trust.sum()))
+        n_new, (masses, totals, n_trusted) = len(block.labels), self._masses
+        n_old = min(ratio * n_new, n_trusted)
         passes *= (1 + ratio) * n_new / (n_new + n_old)
-        masses, totals = self._masses(self.trust, block.n_classes)
         drawn, order, weights = _draw(
-            masses, totals, self.labels, n_new, n_old, passes, rng.random()
+            masses, totals, self.labels, n_new, float(n_old), passes, seed
         )
-        rng.shuffle(order)
         weights[:n_new] = block.weights / self.mean_weight(block)
-        own_angles = np.zeros((len(weights), self.own_angles.shape[1]), np.float32)
-        self.own_angles.take(drawn, axis=0, out=own_angles[n_new:], mode="clip")
-        rows = self.rows.after(block.rows, drawn)
-        labels = np.concatenate([block.labels, self.labels[drawn]])
-        return Draw(rows, labels, weights, own_angles, order, n_new, drawn)
+        labels = np.concatenate([block.labels, self.labels.take(drawn)])
+        return Draw(self.rows.after(block.rows, drawn), labels, weights, order, n_new, drawn, self)
 
-    def _masses(self, trust: Doubles, n_classes: int) -> tuple[Doubles, Doubles]:
-        """What each row and each class counts for now."""
-        return _masses(self.weights, trust, self.times, self.labels, n_classes)
+    @property
+    def _masses(self) -> tuple[Doubles, Doubles, float]:
+        """What each row and each class counts for now, and the sum of the rows' trust."""
+        labels, trust, found = self._latest_masses
+        if labels is not self.labels or trust is not self.trust:
+            found = _masses(self.weights, self.trust, self.times, self.labels)
+            self._latest_masses = self.labels, self.trust, found
+        return found  # type: ignore[no-any-return]
 
-    def _thin(self, n_kept: int, n_classes: int) -> None:
+    def _extend(self, name: str, size: int) -> Any:
+        """A column is the start of a buffer, so that most blocks need no copy of it."""
+        column, buffer = getattr(self, name), self._buffers.get(name)
+        if buffer is None or column.base is not buffer or size > len(buffer):
+            buffer = np.zeros((size + min(size, MAX_ROWS // 4), *column.shape[1:]), column.dtype)
+            buffer[: len(column)], self._buffers[name] = column, buffer
+        setattr(self, name, buffer[:size])
+        return buffer[:size]
+
+    def _thin(self, n_kept: int) -> None:
         """Priority sampling, in which every class has the same claim to room."""
-        masses, totals = self._masses(np.ones(len(self)), n_classes)
+        masses, totals, _ = _masses(self.weights, np.ones(len(self)), self.times, self.labels)
         sizes = masses / totals[self.labels]
         priorities = sizes / (self.lots + 1e-12)
         threshold = np.partition(priorities, -n_kept - 1)[-n_kept - 1]
@@ -159,33 +171,49 @@ def with_shares(draw: Draw, shares: Doubles) -> Draw:
 
 
 @kernel
-def _elapsed(earlier: Ints, labels: Ints) -> Doubles:
-    """A clock that counts rows, but stands still in a long run of one label.
+def _fill_last(columns: Any, new_labels: Ints, new_weights: Doubles, n_seen: int) -> None:
+    """The clock counts rows, but stands still in a long run of one label.
 
     Such a run says little about how the classes' shares have changed: the labels may be sorted,
     or the other classes rare. Either way, the rows before it should go on counting.
     """
-    before = earlier[-_RUN_ROWS:]
-    out, now, length, last = np.empty(len(labels)), 0, 0, -1
-    for at, label in enumerate(np.concatenate((before, labels))):
+    labels, weights, times, lots, trust, _ = columns
+    first, length, last = len(labels) - len(new_labels), 0, -1
+    for row in range(max(0, first - _RUN_ROWS), len(labels)):
+        label = labels[row] if row < first else new_labels[row - first]
         length, last = length + 1 if label == last else 1, label
-        if at >= len(before):
-            now += length <= _RUN_ROWS
-            out[at - len(before)] = now
-    return out
+        if row >= first:
+            labels[row], weights[row], trust[row] = label, new_weights[row - first], 1
+            times[row] = (times[row - 1] if row else 0) + (length <= _RUN_ROWS)
+            lot = (n_seen + row - first + 1) * _GOLDEN_RATIO
+            lots[row] = lot - np.floor(lot)
 
 
 @kernel
 def _masses(
-    weights: Doubles, trust: Doubles, times: Doubles, labels: Ints, n_classes: int
-) -> tuple[Doubles, Doubles]:
-    masses, totals = np.empty(len(weights)), np.zeros(n_classes)
+    weights: Doubles, trust: Doubles, times: Doubles, labels: Ints
+) -> tuple[Doubles, Doubles, float]:
+    masses, n_classes, n_trusted = np.empty(len(weights)), 0, 0.0
     horizon = _RECENT + (times[-1] if len(times) else 0)
     for row in range(len(masses)):
         masses[row] = weights[row] * trust[row] * (_RECENT / (horizon - times[row])) ** 2
+        n_classes = max(n_classes, labels[row] + 1)
+    totals = np.zeros(n_classes)
     for row in range(len(masses)):
-        totals[labels[row]] += masses[row]
-    return masses, totals
+        totals[np.uint64(labels[row])] += masses[row]
+        n_trusted += trust[row]
+    return masses, totals, n_trusted
+
+
+@kernel
+def _shares(remembered: Doubles, labels: Ints, weights: Doubles, n_classes: int) -> Doubles:
+    totals = np.zeros(n_classes)
+    for label, mass in enumerate(remembered):
+        totals[label] = mass
+    for row, label in enumerate(labels):
+        totals[label] += weights[row]
+    totals /= totals.sum()
+    return totals
 
 
 @kernel
@@ -196,9 +224,9 @@ def _draw(
     n_new: int,
     n_old: float,
     passes: float,
-    phase: float,
+    seed: int,
 ) -> tuple[Ints, Ints, Floats]:
-    """The remembered rows that are drawn, every showing of a row, and the rows' weights.
+    """The remembered rows that are drawn, every showing of a row, shuffled, and the rows' weights.
 
     This is systematic sampling: evenly spaced marks along the rows' chances laid end to end.
     """
@@ -208,7 +236,7 @@ def _draw(
     pitches = boosts * (n_old * passes / (totals.sum() + 1e-300))
     order = np.empty(int((n_new + n_old) * passes) + 2, np.int64)
     drawn, weights = np.empty(len(order), np.int64), np.empty(n_new + len(order), np.float32)
-    n_shown, n_drawn, reach = 0, 0, phase
+    n_shown, n_drawn, reach = 0, 0, mixed(seed) / 2**32
     for row in range(n_new):
         reach += passes
         while n_shown < int(reach):
@@ -220,4 +248,7 @@ def _draw(
                 order[n_shown], n_shown = n_new + n_drawn, n_shown + 1
             drawn[n_drawn], weights[n_new + n_drawn] = row, 1 / boosts[labels[row]]
             n_drawn += 1
+    for at in range(1, n_shown):
+        other = mixed(seed + at) * (at + 1) >> 32
+        order[at], order[other] = order[other], order[at]
     return drawn[:n_drawn], order[:n_shown], weights[: n_new + n_drawn]

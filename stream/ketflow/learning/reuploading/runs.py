@@ -31,26 +31,28 @@ class Runs:
 
     def follow(self, labels: Ints, n_classes: int) -> None:
         """Take the next block."""
-        counts = np.bincount(labels, minlength=max(n_classes, len(self.counts))).astype(np.float64)
-        counts[: len(self.counts)] += self.counts
-        state = self.label, self.length, self.changes_since_long
-        n_changes, self.length, self.changes_since_long = _follow(
-            labels, counts / counts.sum(), *state
+        state = self.counts, self.label, self.length, self.changes_since_long
+        self.counts, n_changes, self.length, self.changes_since_long = _follow(
+            labels, n_classes, *state
         )
-        self.counts = counts * math.exp(-n_changes / _MEMORY)
         self.label = int(labels[-1])
         self.is_sorted = max(self.changes_since_long, n_changes) <= _FEW_CHANGES
 
 
 @kernel
 def _follow(
-    labels: Ints, shares: Doubles, last: int, length: int, since_long: int
-) -> tuple[int, int, int]:
-    n_changes, surprises = 0, -np.log(shares)
+    labels: Ints, n_classes: int, before: Doubles, last: int, length: int, since_long: int
+) -> tuple[Doubles, int, int, int]:
+    counts, n_changes = np.zeros(max(n_classes, len(before))), 0
+    for label, count in enumerate(before):
+        counts[label] = count
+    for label in labels:
+        counts[label] += 1
+    surprises = np.log(counts.sum() / counts)
     for label in labels:
         if label != last:
             last, length, n_changes, since_long = label, 0, n_changes + 1, since_long + 1
         length += 1
         if length >= _LONG_RUN and length * surprises[label] > _SURPRISE:
             since_long = 0
-    return n_changes, length, since_long
+    return counts * math.exp(-n_changes / _MEMORY), n_changes, length, since_long

@@ -1,6 +1,6 @@
 """Trains the tokens of one draw by Adagrad, and the gain of each kind of token."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ketflow.learning.learner import DivergedError
 from ketflow.learning.reuploading.embedding import SQUARES, add_tokens
 from ketflow.learning.reuploading.network import Network
 from ketflow.learning.reuploading.replay import Draw
-from ketflow.learning.reuploading.tokens import Tokens
+from ketflow.learning.reuploading.tokens import NO_TOKENS, Tokens
 
 _RATE = np.float32(0.01)
 _FIRST_SQUARES = np.float32(0.1)
@@ -23,47 +23,48 @@ _GAIN_MEMORY = 20_000  # rows
 _GAIN_RANGE = 0.05, 3.0
 
 
+class TokenRows(NamedTuple):
+    """Row `i` has the tokens from `starts[i]` up to `starts[i + 1]`."""
+
+    starts: Ints
+    positions: Ints
+    heights: Floats
+    rows: Floats
+    own_angles: Floats
+    slopes: Floats
+    """Each showing's gradient in its angles."""
+
+
+_NO_ANGLES = np.empty((0, 0), np.float32)
+NO_TOKEN_ROWS = TokenRows(*NO_TOKENS[:3], _NO_ANGLES, _NO_ANGLES, _NO_ANGLES)
+
+
 class TokenTrainer:
-    """Works on a copy of the tokens' rows, until `finish`."""
+    """Holds a copy of the tokens' `rows` to train, until `finish`."""
 
     def __init__(self, network: Network, tokens: Tokens, draw: Draw) -> None:
-        self._network, self._tokens, self._draw = network, tokens, draw
+        self._network, self._groups, self._draw = network, tokens.groups, draw
         self._excerpt = excerpt = network.embedding.excerpt(tokens.ids, tokens.starts[draw.n_new])
         self._before = excerpt.rows.copy()
-        self._heights = tokens.heights * network.gains[0].take(tokens.groups)
-        self._arrays = (
-            tokens.starts,
-            excerpt.positions,
-            self._heights,
-            excerpt.rows,
-            draw.own_angles,
+        heights = tokens.heights * network.gains[0].take(tokens.groups)
+        slopes = np.empty((len(draw.order), network.embedding.n_slots), np.float32)
+        self.rows = TokenRows(
+            tokens.starts, excerpt.positions, heights, excerpt.rows, draw.own_angles(), slopes
         )
-        self._slopes: list[Floats] = []
 
-    def add_to(self, angles: Floats, chosen: Ints) -> None:
-        """The chosen rows' tokens, less what each row has itself taught them.
-
-        Otherwise a rare token would give a replayed row's label away, and be trusted for it.
-        """
-        _add_tokens(angles, chosen, *self._arrays)
-
-    def step(self, slopes: Floats, chosen: Ints) -> None:
-        """`slopes` is the gradient of the chosen rows' mean loss, in their angles."""
-        _adagrad_step(slopes, chosen, *self._arrays)
-        self._slopes.append(slopes)
-
-    def finish(self) -> None:
+    def finish(self) -> Floats:
         """Gains follow how well the tokens, as they were, served the new rows.
 
         So a field of noise fades, and one that changes from day to day comes to learn faster.
         """
-        tokens, draw, gains = self._tokens, self._draw, self._network.gains.reshape(2, -1)
+        draw, gains = self._draw, self._network.gains.reshape(2, -1)
         if not draw.is_sorted:
-            shown = np.concatenate(self._slopes), draw.order, draw.n_new
-            _step_gains(gains, tokens.groups, *shown, *self._arrays[:3], self._before)
+            shown = self.rows.slopes, draw.order, draw.n_new
+            _step_gains(gains, self._groups, *shown, *self.rows[:3], self._before)
         if not np.isfinite(self._excerpt.rows.sum() + gains.sum()):
             raise DivergedError("training diverged")
         self._network.embedding.absorb(self._excerpt)
+        return self.rows.own_angles
 
 
 @inline
@@ -85,32 +86,27 @@ def dot(slopes: Floats, at: int, other: Floats, row: int) -> Any:
 
 
 @kernel
-def _add_tokens(
-    angles: Floats,
-    chosen: Ints,
-    starts: Ints,
-    positions: Ints,
-    heights: Floats,
-    rows: Floats,
-    own_angles: Floats,
-) -> None:
+def token_angles(angles: Floats, chosen: Ints, tokens: TokenRows) -> None:
+    """Add the chosen rows' tokens, less what each row has itself taught them.
+
+    Otherwise a rare token would give a replayed row's label away, and be trusted for it.
+    """
+    starts, positions, heights, rows, own_angles, _ = tokens
     for at, row in enumerate(chosen):
         add_scaled(angles, at, own_angles, row, np.float32(-1))
         add_tokens(angles, at, positions, heights, starts[row], starts[row + 1], rows)
 
 
 @kernel
-def _adagrad_step(
-    slopes: Floats,
-    chosen: Ints,
-    starts: Ints,
-    positions: Ints,
-    heights: Floats,
-    rows: Floats,
-    own_angles: Floats,
-) -> None:
-    width, n_rows = np.float32(slopes.shape[1]), np.float32(len(chosen))
-    for at, row in enumerate(chosen):
+def adagrad_step(padded: Floats, order: Ints, first: int, count: int, tokens: TokenRows) -> None:
+    """For a part of the order. `padded` is the gradient of its rows' mean loss, in their angles."""
+    starts, positions, heights, rows, own_angles, slopes = tokens
+    n_slots, n_rows = slopes.shape[1], np.float32(count)
+    for at in range(first, first + count):
+        row, width = order[at], np.float32(n_slots)
+        for lane in range(0, n_slots, simd.LANES):
+            own = simd.load(padded, (at - first) * padded.shape[1] + lane)
+            simd.store_first(slopes, at * n_slots + lane, own, n_slots - lane)
         # The tiny term keeps the sums from decaying into subnormal numbers, which are slow.
         square = dot(slopes, at, slopes, at) * n_rows * n_rows / width + np.float32(1e-20)
         own_step = np.float32(0)

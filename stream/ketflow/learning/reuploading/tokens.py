@@ -71,42 +71,25 @@ def _copy_plain(
 ) -> int:
     """The usual case, quickly: numbers that give no token, in the order of their columns."""
     found, wanted = simd.pointer(keys, cell), simd.pointer(plain, at)
-    source, target = simd.pointer(values, cell), simd.pointer(out, row * len(plain) + at)
+    source, target = simd.pointer(values, cell), simd.pointer(out, at * simd.LANES + row)
     n, limit = 0, min(stop - cell, len(plain) - at)
     while n < limit and found[n] == wanted[n]:
-        target[n], n = source[n], n + 1
+        target[n * simd.LANES], n = source[n], n + 1
     return n
 
 
 @inline
-def split_cells(
-    spans: Ints,
-    keys: Ints,
-    values: Doubles,
-    columns: Ints,
-    plain: Ints,
-    index: Any,
-    roles: Floats,
-    first_tokens: Ints,
-) -> tuple[Doubles, Ints, Ints, Floats, Ints]:
-    """The values under `columns`, and the tokens.
+def split_cells(rows: Any, roles: Any, dense: Doubles, tokens: Any, first_tokens: Ints) -> None:
+    """Write a tile's values to `dense`, which is (columns, rows), and its tokens after `starts[0]`.
 
-    For each column, `roles` has the height of its codes and whether 0 means absent. A number in no
-    column is sparse: 0 means what absence does, and its size scales a token. `plain` has the key
-    of each number that has neither role. Unless it is empty, `first_tokens` gets the place of the
-    first token of each cell that may have any; of a field's words, only the first counts so.
+    `roles` has the columns' keys, their index, the keys of those that are plain numbers, the height
+    of each one's codes, and whether 0 means absent in it. A number in no column is sparse: 0 means
+    what absence does, and its size scales a token. Unless it is empty, `first_tokens` gets the
+    place of the first token of each cell that may have any, and so of a field's first word alone.
     """
-    size = 0
-    for row in range(len(spans)):
-        for cell in range(np.uint64(spans[row, 0]), np.uint64(spans[row, 1])):
-            size += N_PARTS if keys[cell] & KIND_MASK == Kind.TIME else 2
-    dense, starts = np.full((len(spans), len(columns)), np.nan), np.zeros(len(spans) + 1, np.int64)
-    ids, heights, groups = (
-        np.empty(size, np.int64),
-        np.empty(size, np.float32),
-        np.empty(size, np.int64),
-    )
-    n = 0
+    (spans, keys, values), (columns, index, plain, code_heights, are_counts) = rows, roles
+    starts, ids, heights, groups = tokens
+    n = starts[0]
     for row in range(len(spans)):
         cell, stop, at, field = spans[row, 0], spans[row, 1], -1, 1
         while cell < stop:
@@ -123,9 +106,9 @@ def split_cells(
             if at == len(columns) or columns[at] != wanted:
                 at = index[probe(index, columns, wanted)]
             if kind == Kind.NUMBER:
-                if value == 0 and (at < 0 or roles[at, 1]):
+                if value == 0 and (at < 0 or are_counts[at]):
                     continue
-                height = roles[at, 0] if at >= 0 else np.float32(_SPARSE_HEIGHT * (value != 1))
+                height = code_heights[at] if at >= 0 else np.float32(_SPARSE_HEIGHT * (value != 1))
                 if at < 0:
                     ids[n], heights[n] = field + _QUANTITY, _SPARSE_HEIGHT * _squashed(value)
                     n += 1
@@ -146,8 +129,7 @@ def split_cells(
                     heights[n], groups[n], n = _TIME_HEIGHTS[part], at * N_PARTS + part, n + 1
                 continue
             if at >= 0 and is_first:
-                dense[row, at] = value
+                dense[at, row] = value
             for token in range(first, n):
                 groups[token] = at * N_PARTS
         starts[row + 1] = n
-    return dense, starts, ids[:n], heights[:n], groups[:n]

@@ -1,0 +1,80 @@
+"""Matrix products.
+
+BLAS sums in an order that depends on the size of the batch. These do not, so a row's prediction
+is the same to the bit however rows are chunked.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ketflow.arrays import Floats
+from ketflow.compiled.jit import inline, kernel
+from ketflow.compiled.simd import LANES, fma, load_first, pointer, store_first
+
+ONE: Any = np.int64(1)
+ZERO: Any = np.int64(0)
+"""In place of literals, each of which would compile its callee once more."""
+
+
+@kernel
+def multiply(
+    left: Floats,
+    steps: tuple[int, int, int],
+    right: Floats,
+    out: Floats,
+    sizes: tuple[int, int, int],
+    has_bias: bool,
+) -> None:
+    """The corner of `out` becomes left @ right. `sizes` are its rows, its columns and the terms.
+
+    With `steps` of (a, b, c), left[i, k] is the element a + b * i + c * k. With `has_bias`, each
+    sum starts from the row of `right` that follows the terms.
+    """
+    (first, row_step, term_step), (n_rows, width, n_terms) = steps, sizes
+    right_step, out_step = right.shape[1], out.shape[1]
+    # Four rows by two vectors: eight independent sums keep the multipliers busy.
+    for at in range(0, width, 2 * LANES):
+        lanes = width - at
+        bias = _load_two(right, n_terms * right_step + at, lanes * has_bias)
+        for row in range(0, n_rows, 4):
+            # Past the end, the last row is repeated.
+            i, j, k = min(row + 1, n_rows - 1), min(row + 2, n_rows - 1), min(row + 3, n_rows - 1)
+            a = b = c = d = bias
+            for term in range(n_terms):
+                factors = _load_two(right, term * right_step + at, lanes)
+                terms = pointer(left, first + term * term_step)
+                a, b = (
+                    _add(a, factors, terms[row * row_step]),
+                    _add(b, factors, terms[i * row_step]),
+                )
+                c, d = _add(c, factors, terms[j * row_step]), _add(d, factors, terms[k * row_step])
+            _store_two(out, row * out_step + at, a, lanes)
+            _store_two(out, i * out_step + at, b, lanes)
+            _store_two(out, j * out_step + at, c, lanes)
+            _store_two(out, k * out_step + at, d, lanes)
+
+
+@kernel
+def affine(inputs: Floats, weights: Floats) -> Floats:
+    """inputs @ weights, where the weights' last row is the bias."""
+    (n_rows, n_inputs), width = inputs.shape, weights.shape[1]
+    out = np.empty((n_rows, width), np.float32)
+    multiply(inputs, (ZERO, n_inputs, ONE), weights, out, (n_rows, width, n_inputs), bool(1))
+    return out
+
+
+@inline
+def _load_two(memory: Floats, at: int, lanes: int) -> Any:
+    return load_first(memory, at, lanes), load_first(memory, at + LANES, lanes - LANES)
+
+
+@inline
+def _store_two(memory: Floats, at: int, values: Any, lanes: int) -> None:
+    store_first(memory, at, values[0], lanes)
+    store_first(memory, at + LANES, values[1], lanes - LANES)
+
+
+@inline
+def _add(sums: Any, factors: Any, term: float) -> Any:
+    return fma(factors[0], term, sums[0]), fma(factors[1], term, sums[1])
