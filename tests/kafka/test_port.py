@@ -3,8 +3,10 @@
 import gc
 import logging
 import os
+import time
 from contextlib import closing
 from dataclasses import replace
+from itertools import product
 
 import psutil
 import pytest
@@ -19,12 +21,12 @@ from ketflow.errors import FormatError, InputError
 from ketflow_services.kafka.clients.connection import connect
 from ketflow_services.kafka.compacted import Blob, read_blob, read_compacted
 from ketflow_services.kafka.consuming import read_until
-from ketflow_services.kafka.port import FatalError, Partition, RetriableError
+from ketflow_services.kafka.port import FatalError, Partition, RetriableError, TooLargeError
 from ketflow_services.kafka.topics import ensure_compacted, ensure_topic
 from ketflow_services.kafka.transaction import commit
 from ketflow_services.settings import Settings
 from tools.kafka.broker import HOST, PASSWORD, USERNAME, free_port
-from tools.kafka.harness import wait_until
+from tools.kafka.harness import Topics, wait_until
 
 
 @pytest.fixture
@@ -88,7 +90,9 @@ def test_a_fenced_writer_cannot_start_another_transaction(cluster, topic):
 
 
 @pytest.mark.parametrize(
-    "sizes", [[5_000], [2_000_000], [100] * 100], ids=["by the broker", "by the client", "a batch"]
+    "sizes",
+    [[5_000], [2_000_000], [100] * 100],
+    ids=["by the broker", "by the client", "a batch"],
 )
 def test_a_refused_record_fails_its_transaction(cluster, application_id, sizes):
     topic = application_id
@@ -97,6 +101,57 @@ def test_a_refused_record_fails_its_transaction(cluster, application_id, sizes):
         commit(producer, {topic: [(None, os.urandom(size), ()) for size in sizes]})
     cluster.producer(topic).close()
     assert read_all(cluster, topic) == []
+
+
+@pytest.mark.parametrize("goes_on", [False, True], ids=["the last", "with more to send"])
+def test_so_does_one_among_good_records(cluster, application_id, goes_on):
+    def messages():
+        yield from [(None, os.urandom(size), ()) for size in (100, 5000)]
+        if goes_on:
+            time.sleep(0.5)  # The refusal arrives.
+            yield None, b"more", ()
+
+    topic = application_id
+    ensure_topic(cluster, topic, config={"max.message.bytes": "2000"})
+    with closing(cluster.producer(topic, 1000)) as producer, pytest.raises(TooLargeError) as error:
+        commit(producer, {topic: messages()})
+    assert topic in str(error.value)
+    cluster.producer(topic).close()
+    assert read_all(cluster, topic) == []
+
+
+def test_a_member_sends_its_offsets_only_once_a_successor_would_find_its_records(cluster, topic):
+    partition, ends = Partition(topic, 0), []
+    with closing(cluster.producer(topic)) as producer:
+        producer.send_offsets = lambda *_: ends.append(cluster.end_offsets([partition]))
+        commit(producer, {topic: [(None, b"answer", ())]}, {partition: 1})
+    assert ends == [{partition: 1}]
+
+
+@pytest.mark.parametrize("stamps", ["CreateTime", "LogAppendTime"])
+def test_records_are_written_and_read_as_another_client_reads_them(
+    settings, cluster, application_id, stamps
+):
+    """Lengths and numbers cross each width of a varint, and the records fill several batches."""
+    topic, topics = application_id, Topics(settings.bootstrap_servers)
+    topics.create(topic, message_timestamp_type=stamps)
+    contents = [None, *(os.urandom(size) for size in (0, 63, 64, 8191, 8192))]
+    headers = [[], [("é", b"1"), ("", b"")], [("n" * 70, b"c" * 70)] * 70]
+    messages = [each for each in product(contents, contents, headers) if each[:2] != (None, None)]
+    messages += [(None, b"%d" % number, []) for number in range(9000)]
+    with closing(cluster.producer()) as producer:
+        producer.send(topic, messages)
+        producer.flush()
+    for stamp in (10**12, 10**12 + 2**33, 10**12 - 70, 10**12 + 1):
+        topics.producer.produce(topic, b"stamped", timestamp=stamp)
+    topics.flush()
+    theirs = [
+        (each.key(), each.value(), each.headers() or [], each.offset(), each.timestamp()[1])
+        for each in topics.read(topic)
+    ]
+    assert [each[:3] for each in theirs] == [*messages, *[(None, b"stamped", [])] * 4]
+    ours = read_all(cluster, topic)
+    assert [(r.key, r.value, list(r.headers), r.offset, r.timestamp) for r in ours] == theirs
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip", "snappy", "lz4", "zstd"])

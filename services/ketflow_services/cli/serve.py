@@ -54,9 +54,9 @@ def serve(settings: Settings) -> None:
         if predictor:
             predictor.begin()
         # A batch is thousands of short-lived objects, and each 700 would set off a collection.
-        # A much higher threshold makes pauses long enough to show in the p99 latency.
+        # At 10,000, kafka-python's cycles make pauses of 15 ms, which show in the p99 latency.
         gc.freeze()
-        gc.set_threshold(10_000)
+        gc.set_threshold(2000)
         run_service(settings, telemetry, stop, predictor)
     log.info("stopped")
 

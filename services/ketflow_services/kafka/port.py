@@ -90,7 +90,7 @@ class Producer(Protocol):
     def send(self, topic: str, messages: Iterable[Message]) -> None: ...
 
     def flush(self) -> None:
-        """Wait until the broker has every message, and raise if it refused any."""
+        """Wait until the broker has every message. A refusal is raised here, or by the commit."""
 
     def send_offsets(self, offsets: Positions, group_metadata: object) -> None: ...
 

@@ -13,11 +13,10 @@ from ketflow_services.kafka.port import (
     RetriableError,
     TopicIds,
 )
-from ketflow_services.kafka.topics import topic_ids
 from ketflow_services.serve.committer import Committer
 from ketflow_services.serve.context import Every, ServiceContext
 from ketflow_services.serve.merge import MergedConsumer
-from ketflow_services.serve.positions import is_recreated, starting_positions
+from ketflow_services.serve.positions import starting_positions
 from ketflow_services.serve.schema_source import fetch_schemas
 
 MAX_BATCH_BYTES = 8 << 20
@@ -47,7 +46,7 @@ class Batcher:
         """Whether the last batch that was processed has brought any."""
         self.interval = context.settings.commit_interval
         """Between batches that are not full."""
-        self._context, self._topic_ids = context, topic_ids
+        self._context = context
         self._limit, self._most = _SMALLEST_LIMIT, context.settings.batch_size
         self._closed_at = time.monotonic()
         self._n_taken, self._seconds, self._processed_at = 0, 0.0, time.thread_time()
@@ -68,8 +67,6 @@ class Batcher:
             moved |= self._past_markers()
             self.positions |= moved
             self._check_lag()
-        if moved:
-            self._check_topics({each.topic for each in moved})
         return records, moved
 
     def process(self, pipeline: Pipeline, records: Sequence[ConsumerRecord]) -> BatchResult:
@@ -125,12 +122,6 @@ class Batcher:
         self._closed_at = time.monotonic()
         self._n_taken, self._seconds = len(records), self._closed_at - started
         return records
-
-    def _check_topics(self, topics: Collection[str]) -> None:
-        """A client goes on at its old offset in a new topic of the same name, without a word."""
-        for topic, id in topic_ids(self._context.cluster, topics).items():
-            if is_recreated(self._topic_ids[topic], id):
-                raise RetriableError(f"topic {topic} has been created again")
 
     def _check_lag(self) -> None:
         """On a quiet topic, this is also what notices that the broker has gone."""

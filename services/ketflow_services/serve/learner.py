@@ -102,7 +102,8 @@ class _Leader:
         compacted = any("compact" in cleanup_policy(cluster, each) for each in self._topics)
         # Jobs on another backend may cost time or money, and a device never repeats a result.
         self._replays = context.settings.backend == "native" and not compacted
-        self._committer = Committer(producer, cluster.group_metadata(group))
+        metadata = cluster.group_metadata(group)
+        self._committer = Committer(cluster, producer, state.topic_ids, metadata, is_member=False)
         partitions = partitions_of(cluster, *self._topics)
         self._batcher = Batcher(context, partitions, state.positions, state.topic_ids)
         if not self._replays:

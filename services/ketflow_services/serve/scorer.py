@@ -73,7 +73,7 @@ class _Scorer:
     def answer(self, membership: Membership, assignment: Assignment) -> None:
         """Take, predict and commit batches for as long as the assignment lasts."""
         context, cluster, names = self._context, self._context.cluster, self._context.names
-        ids = topic_ids(cluster, [names.events])
+        ids, metadata = topic_ids(cluster, [names.events]), assignment.group_metadata
         progress = answered_positions(context, assignment.partitions, ids)
         self._models.catch_up(context.on_wait)
         self._load_model()
@@ -81,7 +81,7 @@ class _Scorer:
         context.telemetry.watch(self._pipeline)
         with (
             closing(context.producer(self.transactional_id)) as producer,
-            closing(Committer(producer, assignment.group_metadata)) as committer,
+            closing(Committer(cluster, producer, ids, metadata, is_member=True)) as committer,
             closing(Batcher(context, assignment.partitions, progress, ids)) as batcher,
         ):
             if batcher.positions != progress:  # A gap that has been accepted must stay so.

@@ -33,8 +33,8 @@ def untrusted(settings: Settings, cause: object) -> FatalError:
     )
 
 
-def too_large(topic: str, cause: object) -> TooLargeError:
+def too_large(cause: str) -> TooLargeError:
+    """`cause` names the topic."""
     return TooLargeError(
-        f"a record is too large for topic {topic}, by its max.message.bytes or a --client-option: "
-        f"{cause}"
+        f"a record is too large, by its topic's max.message.bytes or a --client-option: {cause}"
     )

@@ -28,6 +28,8 @@ def producer_config(settings: Settings, transactional_id: str | None, max_bytes:
         "transaction.timeout.ms": int(settings.transaction_timeout * 1000),
         "compression.type": None if settings.compression == "none" else settings.compression,
         "batch.size": min(max_bytes, BATCH_BYTES),
+        # A transaction is refused until the brokers have written the markers of the one before.
+        "retry.backoff.ms": 3,
     }
 
 

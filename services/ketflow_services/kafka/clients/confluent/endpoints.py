@@ -1,8 +1,10 @@
 """The consumer, the producer and the group member on confluent-kafka."""
 
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from operator import methodcaller
 from typing import Any
 
@@ -29,7 +31,6 @@ from ketflow_services.kafka.port import (
     Subscription,
 )
 
-_TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 # For a name that is not UTF-8, the binding sets an error and returns a null pointer in a tuple.
 # Python stops checking a direct call for that once it has optimised it, and then crashes.
 _headers_of = methodcaller("headers")
@@ -123,9 +124,10 @@ class ConfluentProducer:
     def __init__(
         self, factory: ConfluentFactory, transactional_id: str | None, max_bytes: int
     ) -> None:
-        self._factory = factory
-        failed: list[tuple[KafkaError, str]] = []
+        self._factory, self._is_transactional = factory, bool(transactional_id)
+        failed: list[tuple[KafkaError, str | None]] = []
         self._failed = failed
+        self._on_failure = lambda error, message: failed.append((error, message.topic()))
         config = producer_config(factory.settings, transactional_id, max_bytes) | {
             # Java's and kafka-python's hash, so that a key goes to one partition with any client.
             "partitioner": "murmur2_random",
@@ -133,7 +135,6 @@ class ConfluentProducer:
             "message.max.bytes": MAX_RECORD_BYTES,
             "queue.buffering.max.messages": 0,
             "delivery.report.only.error": True,
-            "on_delivery": lambda error, message: failed.append((error, message.topic())),
         }
         self._producer = factory.make(Producer, config)
         if transactional_id:
@@ -148,9 +149,15 @@ class ConfluentProducer:
             self._producer.begin_transaction()
 
     def send(self, topic: str, messages: Iterable[Message]) -> None:
-        produce = self._producer.produce
+        """A report takes the GIL for each record, and a transaction fails without them too.
+
+        So there only the first has one, which shows a fault of the whole topic.
+        """
+        produce, remaining = self._producer.produce, iter(messages)
         try:
-            for key, value, headers in messages:
+            for key, value, headers in islice(remaining, 1 if self._is_transactional else None):
+                produce(topic, value, key, headers=headers or None, on_delivery=self._on_failure)
+            for key, value, headers in remaining:
                 if headers:
                     produce(topic, value, key, headers=headers)
                 else:
@@ -162,16 +169,24 @@ class ConfluentProducer:
             raise FatalError("the producer's queue cannot hold a batch: raise its limits") from None
 
     def flush(self) -> None:
-        with self._factory.port_errors():
-            unsent = self._producer.flush(self._factory.timeout)
-        for error, topic in self._failed:
-            if error.code() in _TOO_LARGE:
-                raise failures.too_large(topic, error.str())
-        if self._failed:
-            causes = [self._factory.explain(error) for error, _ in self._failed]
-            raise next((each for each in causes if isinstance(each, FatalError)), causes[0])
-        if unsent:
-            raise failures.unreachable(self._factory.settings, "a write timed out")
+        """In steps, since the records behind a refused one may never be sent."""
+        deadline, n_unsent = time.monotonic() + self._factory.timeout, 1
+        while n_unsent:
+            if time.monotonic() > deadline:
+                raise failures.unreachable(self._factory.settings, "a write timed out")
+            with self._factory.port_errors():
+                n_unsent = self._producer.flush(0.1)
+            if self._is_transactional and (n_unsent or self._failed):
+                self._note_transaction_failure()
+            if causes := [self._factory.explain(*each) for each in self._failed]:
+                raise next((each for each in causes if isinstance(each, FatalError)), causes[0])
+
+    def _note_transaction_failure(self) -> None:
+        try:
+            self._producer.begin_transaction()  # One is open, so this raises: its failure, if any.
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError._STATE:
+                self._failed.append((error.args[0], None))
 
     def send_offsets(self, offsets: Positions, group_metadata: object) -> None:
         send = self._producer.send_offsets_to_transaction

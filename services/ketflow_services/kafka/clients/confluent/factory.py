@@ -20,6 +20,7 @@ from ketflow_services.settings import Settings
 _LOG = logging.getLogger("confluent_kafka")
 _LOG.addHandler(logging.NullHandler())
 
+_TOO_LARGE = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE}
 _REFUSED_TOPIC = {
     KafkaError.INVALID_CONFIG,
     KafkaError.INVALID_REPLICATION_FACTOR,
@@ -86,7 +87,9 @@ class ConfluentFactory:
             # After a fatal error, such as fencing, the binding still calls delivery callbacks.
             raise RetriableError(f"Kafka: {error.__cause__ or error}") from None
 
-    def explain(self, error: KafkaError) -> Exception:
+    def explain(self, error: KafkaError, topic: str | None = None) -> Exception:
+        if error.code() in _TOO_LARGE:
+            return failures.too_large(f"{topic}: {error.str()}" if topic else error.str())
         if error.code() == KafkaError._AUTHENTICATION and "Disconnected" not in error.str():
             return failures.login_refused(self.settings, error.str())
         if "certificate verify failed" in error.str():

@@ -1,10 +1,10 @@
 """The consumer, the producer and the group member on kafka-python."""
 
 import random
-import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 import kafka
@@ -14,8 +14,8 @@ from kafka.coordinator.assignors.range import RangePartitionAssignor
 from kafka.partitioner import murmur2
 
 from ketflow_services.kafka.clients import failures
-from ketflow_services.kafka.clients.kafka_python import record_batch
 from ketflow_services.kafka.clients.kafka_python.factory import PythonFactory
+from ketflow_services.kafka.clients.kafka_python.records import FetchedRecords, fill
 from ketflow_services.kafka.clients.properties import (
     CONSUMER,
     MAX_RECORD_BYTES,
@@ -26,13 +26,13 @@ from ketflow_services.kafka.port import ConsumerRecord, Message, Partition, Posi
 
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 
-record_batch.install()
-
 
 class PythonConsumer:
     def __init__(self, factory: PythonFactory) -> None:
         self._factory = factory
         self._consumer = factory.make(kafka.KafkaConsumer, CONSUMER | {"auto_offset_reset": "none"})
+        self._fetcher = self._consumer._fetcher
+        self._fetcher.PartitionRecords = FetchedRecords
 
     def assign(self, positions: Positions) -> None:
         self._consumer.assign([kafka.TopicPartition(*each) for each in positions])
@@ -41,8 +41,10 @@ class PythonConsumer:
 
     def poll(self, limit: int, timeout: float) -> list[ConsumerRecord]:
         with self._factory.port_errors():
-            polled = self._consumer.poll(timeout * 1000, limit)
-        return [record for records in polled.values() for record in records]
+            # The client's `poll` waits for its network thread, even for records that it has.
+            polled, _ = self._fetcher.fetched_records(limit)
+            polled = polled or self._consumer.poll(timeout * 1000, limit)
+        return list(chain.from_iterable(polled.values()))
 
     def position(self, partition: Partition) -> int:
         with self._factory.port_errors():
@@ -80,15 +82,14 @@ class PythonProducer:
 
     def send(self, topic: str, messages: Iterable[Message]) -> None:
         with self._delivering(topic):
-            n_partitions = len(self._producer.partitions_for(topic))
-            # Hashing keys in Python is slow, and one partition needs none.
-            by_partition = self._spread(topic, messages) if n_partitions > 1 else {0: messages}
-            for partition, own in by_partition.items():
-                self._deliveries.append((topic, list(self._append(topic, partition, own))))
+            for partition, own in self._spread(topic, messages).items():
+                self._deliveries.append((topic, list(self._append(topic, partition, iter(own)))))
 
-    def _spread(self, topic: str, messages: Iterable[Message]) -> dict[int, list[Message]]:
+    def _spread(self, topic: str, messages: Iterable[Message]) -> Mapping[int, Iterable[Message]]:
         """By partition, as Java's client would place them."""
         partitions, by_partition = self._producer.partitions_for(topic), defaultdict(list)
+        if len(partitions) == 1:  # Hashing keys in Python is slow.
+            return {0: messages}
         with_leader = [
             *(self._producer._metadata.available_partitions_for_topic(topic) or partitions)
         ]
@@ -99,21 +100,18 @@ class PythonProducer:
                 by_partition[(murmur2(key) & 0x7FFFFFFF) % len(partitions)].append(message)
         return by_partition
 
-    def _append(self, topic: str, partition: int, messages: Iterable[Message]) -> Iterator[Any]:
-        """A future for each batch that is begun. Its other records share its fate.
-
-        They go straight into it: the client's checks and future cost three times their encoding.
-        """
+    def _append(self, topic: str, partition: int, messages: Iterator[Message]) -> Iterator[Any]:
+        """The client gives a future for a batch's first record. The others share its fate."""
         place, accumulator = kafka.TopicPartition(topic, partition), self._producer._accumulator
         unsent, lock = accumulator._batches[place], accumulator._tp_lock(place)
-        now = time.time_ns() // 1_000_000
-        for key, value, given in messages:
+        first = next(messages, None)
+        while first:
+            key, value, given = first
             # This client cannot write a null header value.
-            headers = [(name, content or b"") for name, content in given] if given else []
+            headers = [(name, content or b"") for name, content in given]
+            yield self._producer.send(topic, value, key, headers, partition)
             with lock:
-                if unsent and unsent[-1].records.append(now, key, value, headers):
-                    continue
-            yield self._producer.send(topic, value, key, headers, partition, now)
+                first = fill(unsent[-1].records, messages) if unsent else next(messages, None)
 
     def flush(self) -> None:
         with self._factory.port_errors():
@@ -150,7 +148,7 @@ class PythonProducer:
             try:
                 yield
             except _TOO_LARGE as error:
-                raise failures.too_large(topic, error) from None
+                raise failures.too_large(f"{topic}: {error}") from None
 
 
 class PythonMember(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
