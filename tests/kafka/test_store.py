@@ -6,14 +6,15 @@ import shutil
 
 import pytest
 
+from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.kafka.compacted import read_compacted
-from ketflow_services.kafka.port import FatalError
-from ketflow_services.serve import changelog, learner
+from ketflow_services.kafka.port import FatalError, RetriableError
+from ketflow_services.serve import changelog, committer, learner
 from ketflow_services.serve.local_copy import LocalCopy
 from ketflow_services.store import buffered
 from ketflow_services.store.disk import Disk, DiskError
 from tests.support.events import timeline
-from tests.support.service import Application, assert_as_undisturbed, serve_all
+from tests.support.service import Application, assert_as_undisturbed, logged, serve_all
 from tools.kafka.harness import drifting_events, wait_until
 
 SMALL_BATCHES = {"batch_size": 50}
@@ -66,6 +67,30 @@ def test_a_crash_changes_nothing_with_the_disk_or_without(app, crashing, rules):
     shutil.rmtree(app.settings.state_dir)
     serve_all(app, EVENTS[930:], **SMALL_BATCHES, **rules)
     assert_as_undisturbed(app, EVENTS, **rules)
+
+
+def test_the_next_batch_reads_a_segment_before_it_is_committed_or_on_disk(app, monkeypatch, caplog):
+    """One commit is lost, so a disk that had its segment would have to be rebuilt."""
+    commit, process, segments, overtaken = committer.commit, Pipeline.process, [], []
+
+    def noted(self, records):
+        batch = process(self, records)
+        overtaken.append(self.store.n_writes)
+        return batch
+
+    def lose_the_second_segment(producer, outputs, *rest):
+        if outputs.get(app.names.pending) and len(segments) < 2:
+            segments.append(outputs)
+            wait_until(lambda: len(segments) in overtaken, "the next batch", 20)
+            if len(segments) == 2:
+                raise RetriableError("the connection broke")
+        commit(producer, outputs, *rest)
+
+    monkeypatch.setattr(Pipeline, "process", noted)
+    monkeypatch.setattr(committer, "commit", lose_the_second_segment)
+    serve_all(app, EVENTS, **SMALL_BATCHES)
+    assert_as_undisturbed(app, EVENTS)
+    assert len(segments) == 2 and not logged(caplog, "rebuilding")
 
 
 def test_a_restart_reads_nothing_and_a_standby_has_read_it_all(app, caplog):

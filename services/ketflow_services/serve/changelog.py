@@ -7,7 +7,9 @@ is older than its own start. When it has come round, nothing before that start i
 
 import secrets
 import time
+from collections.abc import Callable
 from itertools import islice
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -20,9 +22,11 @@ from ketflow_services.saved.store import (
     SavedSegment,
     SavedSweep,
 )
+from ketflow_services.serve.committer import Committer
 from ketflow_services.serve.context import Every
 from ketflow_services.serve.local_copy import FIRST_PART, LAST_PART, LocalCopy
-from ketflow_services.store.buffered import FIRST_KEY, Store
+from ketflow_services.store.buffered import FIRST_KEY, Store, as_stored
+from ketflow_services.store.disk import Disk
 
 # More keeps the topic smaller, and a rebuild shorter, and writes more for each event.
 _SWEPT_PER_DELETE = 2
@@ -32,11 +36,12 @@ _MOST_TOMBSTONES = 256
 
 
 class Changelog:
-    """Call `seal`, commit its records, then call `apply`. The store must not be used meanwhile."""
+    """Call `seal`, start the commit of its records, and call `settle` before the next `seal`."""
 
-    def __init__(self, cluster: Cluster, topic: str, copy: LocalCopy) -> None:
+    def __init__(self, cluster: Cluster, topic: str, copy: LocalCopy, committer: Committer) -> None:
         self._cluster, self._partition, self._copy = cluster, Partition(topic, 0), copy
-        self._sealed: tuple[SavedChanges, range] | None = None
+        self._committer = committer
+        self._sealed: tuple[Store, SavedChanges, range] | None = None
         self._offset, self._offset_check = self._end_offset(), Every(1)
         if copy.state:
             self.head, self._next = copy.state.head, copy.state.next_record
@@ -64,7 +69,7 @@ class Changelog:
         data = SEGMENT.dumps(segment)
         starts = range(0, len(data), CHUNK_BYTES)
         numbers = range(self._next, self._next + len(starts))
-        self._sealed, self._next = (changes, numbers), numbers.stop
+        self._sealed, self._next = (store, changes, numbers), numbers.stop
 
         stray, self._copy.stray_keys = self._copy.stray_keys, []
         messages: list[Message] = [(key, None, ()) for key in [*stray, *map(_key, outdated)]]
@@ -73,11 +78,19 @@ class Changelog:
             messages.append((_key(number), bytes([flags]) + data[start : start + CHUNK_BYTES], ()))
         return messages
 
-    def apply(self) -> None:
-        """The disk gets only what has been committed, so it is never ahead of Kafka."""
+    def release_store(self) -> None:
+        """Once the commit has been started, let the next batch use the store."""
         if self._sealed:
-            self._copy.apply(self.head, *self._sealed, self._offset)
-            self._sealed = None
+            store, changes, _ = self._sealed
+            store.disk = cast(Disk, _ChangedDisk(self._copy.disk, changes, self.settle))
+
+    def settle(self) -> None:
+        """Wait for the commit. The disk gets only what has been committed, so it is never ahead."""
+        self._committer.wait()
+        if self._sealed:
+            store, changes, numbers = self._sealed
+            self._copy.apply(self.head, changes, numbers, self._offset)
+            store.disk, self._sealed = self._copy.disk, None
 
     def _sweep(
         self, store: Store, changes: SavedChanges
@@ -102,6 +115,23 @@ class Changelog:
 
     def _end_offset(self) -> int:
         return self._cluster.end_offsets([self._partition])[self._partition]
+
+
+class _ChangedDisk:
+    """The disk as it will be once a segment is committed, so that the next batch need not wait."""
+
+    def __init__(self, disk: Disk, changes: SavedChanges, settle: Callable[[], None]) -> None:
+        self._disk, self._settle = disk, settle
+        self._changed: dict[bytes, bytes | None] = dict.fromkeys(changes.deletes)
+        self._changed.update(as_stored(changes))
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._changed[key] if key in self._changed else self._disk.get(key)
+
+    def __getattr__(self, name: str) -> object:
+        """Any other use waits."""
+        self._settle()
+        return getattr(self._disk, name)
 
 
 def _key(number: int) -> bytes:

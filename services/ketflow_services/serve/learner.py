@@ -91,7 +91,6 @@ class _Leader:
         self._context = context
         self._own_ids = topic_ids(cluster, [names.state, names.pending])
         self._state = state = restore(context, copy)
-        self._changelog = Changelog(cluster, names.pending, copy)
         self._journal = Journal(state.serial)
         self._journal.read_keys = state.outdated_keys
         self._saved_at = self._published_at = time.monotonic()
@@ -104,6 +103,7 @@ class _Leader:
         self._replays = context.settings.backend == "native" and not compacted
         metadata = cluster.group_metadata(group)
         self._committer = Committer(cluster, producer, state.topic_ids, metadata, is_member=False)
+        self._changelog = Changelog(cluster, names.pending, copy, self._committer)
         partitions = partitions_of(cluster, *self._topics)
         self._batcher = Batcher(context, partitions, state.positions, state.topic_ids)
         if not self._replays:
@@ -115,7 +115,7 @@ class _Leader:
         batch = self._batcher.process(self._state.pipeline, records)
         names = self._context.names
         outputs = outputs_of(batch, records, self._context, answered=self._state.answered)
-        self._committer.wait()
+        self._changelog.settle()
         pages = self._journal.append(records, moved) if moved else []
         self._unpublished |= bool(batch.counts["truth", "learned"])
         if self._snapshot_due(records, batch):
@@ -132,7 +132,7 @@ class _Leader:
 
     def apply(self, control: ControlTopic) -> None:
         """Adopt the settings and the operator's requests. No journal can replay that."""
-        self._committer.wait()
+        self._changelog.settle()
         context, pipeline = self._context, self._state.pipeline
         frozen = context.settings.freeze or control.frozen
         if frozen != pipeline.frozen:
@@ -154,7 +154,7 @@ class _Leader:
 
     def finish(self) -> None:
         """Leave a snapshot, so that the successor has nothing to replay."""
-        self._committer.wait()
+        self._changelog.settle()
         if self._journal.entries or self._unpublished:
             self._commit(self._snapshot(), {})
 
@@ -180,10 +180,10 @@ class _Leader:
             ids, version = self._state.topic_ids, self._state.pipeline.model.version
             outputs[self._context.names.progress] = progress_messages(offsets, ids, version)
         self._committer.start(outputs, offsets, then)
-        # The store is of no use until its disk has the segment, and a snapshot takes much memory.
-        if outputs[self._context.names.pending] or not self._journal.entries:
-            self._committer.wait()
-            self._changelog.apply()
+        if self._journal.entries:
+            self._changelog.release_store()
+        else:  # It holds a snapshot, which takes much memory.
+            self._changelog.settle()
 
     def _store_changes(self) -> tuple[list[Message], list[Message]]:
         """Records for the changelog and for the journal. A replay makes changes that are few."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import compress
 from operator import itemgetter
 
 import msgspec
@@ -39,9 +40,10 @@ def outputs_of(
 
     names, limits = context.names, context.limits
     sources = [records[i] for i in batch.predictions.sources]
-    pairs = list(zip(sources, batch.predictions.messages(), strict=True))
+    values = batch.predictions.messages()
     if answered:
-        pairs = [pair for pair in pairs if not is_answered(pair[0])]
+        is_due = [not is_answered(record) for record in sources]
+        sources, values = list(compress(sources, is_due)), list(compress(values, is_due))
     topic = limits[names.predictions]
     as_output = context.as_output or bytes
     # Most need no more than their event's key.
@@ -50,12 +52,12 @@ def outputs_of(
         _answer(record, value, topic, as_output)
         if record.headers or len(record.key or b"") + len(value) > room
         else (record.key, value, ())
-        for record, value in pairs
+        for record, value in zip(sources, values, strict=True)
     ]
     if name_sources:
         predictions = [
             (key, value, [*headers, (SOURCE_HEADER, source_of(record).encode())])
-            for (key, value, headers), (record, _) in zip(predictions, pairs, strict=True)
+            for (key, value, headers), record in zip(predictions, sources, strict=True)
         ]
     return {
         names.predictions: predictions,

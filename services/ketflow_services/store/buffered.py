@@ -136,6 +136,10 @@ class Store:
 
 def write_changes(disk: Disk, changes: SavedChanges, also: Mapping[bytes, bytes]) -> None:
     """In one step with `also`, whose keys come before `FIRST_KEY`."""
+    disk.write(chain(as_stored(changes), also.items()), changes.deletes, changes.prefixes)
+
+
+def as_stored(changes: SavedChanges) -> Iterator[tuple[bytes, bytes]]:
+    """The new keys, each with its value on disk."""
     number = changes.number.to_bytes(_NUMBER_BYTES)
-    puts = zip(changes.puts, map(number.__add__, changes.puts.values()), strict=True)
-    disk.write(chain(puts, also.items()), changes.deletes, changes.prefixes)
+    return zip(changes.puts, map(number.__add__, changes.puts.values()), strict=True)

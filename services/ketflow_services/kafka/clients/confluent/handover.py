@@ -99,7 +99,7 @@ class HandoverConsumer:
         deadline = time.monotonic() + self._settings.request_timeout
         with closing(self._other_consumer({partition: start})) as other:
             while other.position(partition) < end:
-                if any(record.offset < end for record in other.poll(1, 0.1)):
+                if any(record.offset < end for record in other.poll(1, 0.01)):
                     return True
                 if time.monotonic() > deadline:
                     cause = f"no answer about {partition} at offset {start}"
