@@ -36,7 +36,10 @@ _MOST_TOMBSTONES = 256
 
 
 class Changelog:
-    """Call `seal`, start the commit of its records, and call `settle` before the next `seal`."""
+    """Call `seal`, start the commit of its records, then call `release_store` or `settle`.
+
+    Each `seal` must come after a `settle`.
+    """
 
     def __init__(self, cluster: Cluster, topic: str, copy: LocalCopy, committer: Committer) -> None:
         self._cluster, self._partition, self._copy = cluster, Partition(topic, 0), copy

@@ -69,6 +69,7 @@ class ServiceContext:
     is_computing: bool = False
     as_output: Callable[[bytes], bytes] | None = None
     """Turns a prediction into the output's format, where that is not JSON."""
+    _has_unoffered_model: bool = False
     _review: Every = field(default_factory=lambda: Every(CHECK_SECONDS))
     _topic_check: Every = field(default_factory=lambda: Every(_TOPIC_CHECK_SECONDS))
     _probe: Every = field(default_factory=lambda: Every(2))
@@ -148,10 +149,14 @@ class ServiceContext:
         batch: BatchResult,
         model: HybridQuantumClassifier | None,
     ) -> Callable[[], None]:
-        """To be called once the batch is committed. /predict then gets the model as it is now."""
-        if not records:
-            return lambda: None
-        copy = model.serving_copy() if model and self.predictor else None
+        """To be called once the batch is committed, and for an empty one too.
+
+        /predict then gets the model as it is now, unless it is too soon, since a copy takes time.
+        """
+        copy = None
+        self._has_unoffered_model |= bool(records)
+        if model and self._has_unoffered_model and self.predictor and self.predictor.wants_model:
+            copy, self._has_unoffered_model = model.serving_copy(), False
         return partial(self._report, records, batch, copy)
 
     def _report(
@@ -162,6 +167,8 @@ class ServiceContext:
     ) -> None:
         if serving_copy and self.predictor:
             self.predictor.offer(serving_copy)
+        if not records:
+            return
         self.telemetry.record(batch)
         written = np.array([records[i].timestamp for i in batch.predictions.sources], float)
         self.telemetry.observe_latency(time.time() - written[written > 0] / 1000)

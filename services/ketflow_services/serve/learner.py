@@ -129,6 +129,8 @@ class _Leader:
         report = self._context.reporter(records, batch, self._state.pipeline.model)
         if any(outputs.values()):
             self._commit(outputs, moved, report)
+        else:
+            report()
 
     def apply(self, control: ControlTopic) -> None:
         """Adopt the settings and the operator's requests. No journal can replay that."""

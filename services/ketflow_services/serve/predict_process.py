@@ -53,6 +53,7 @@ class PredictProcess:
         self._arguments = settings, listener, url, load
         self._model: HybridQuantumClassifier | None = None
         self._is_standby, self._lock = False, threading.Lock()
+        self._paused_until = 0.0
         self._changed, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._keep_current, name="predict", daemon=True)
         self._start()
@@ -61,6 +62,11 @@ class PredictProcess:
         """Call this once the kernels are compiled, so that the process need only load them."""
         self._exchange(NO_MODEL)
         self._thread.start()
+
+    @property
+    def wants_model(self) -> bool:
+        """Whether one that is offered now would be sent at once."""
+        return time.monotonic() >= self._paused_until
 
     def offer(self, serving_copy: HybridQuantumClassifier) -> None:
         """The first model answers as soon as it returns."""
@@ -100,8 +106,9 @@ class PredictProcess:
                 self._changed.clear()
                 started = time.monotonic()
                 self._update()
-                pause = (time.monotonic() - started) / _UPDATING_SHARE
-                self._closed.wait(min(pause, _WATCH_SECONDS))
+                pause = min((time.monotonic() - started) / _UPDATING_SHARE, _WATCH_SECONDS)
+                self._paused_until = time.monotonic() + pause
+                self._closed.wait(pause)
             if not self.process.is_alive() and not self._closed.is_set():
                 log.warning("restarting /predict", extra=fields(exit_code=self.process.exitcode))
                 with self._lock:

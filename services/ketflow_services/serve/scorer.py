@@ -95,15 +95,16 @@ class _Scorer:
                 if self._model_check.due():
                     self._models.refresh()
                     self._load_model(committer.wait)
+                batch = batcher.process(self._pipeline, records)
+                model = self._pipeline.model  # It changes only by a share's bar.
+                report = context.reporter(records, batch, model if model.flag_share else None)
                 if moved:
-                    batch = batcher.process(self._pipeline, records)
                     outputs = outputs_of(batch, records, context, name_sources=True)
                     outputs[names.progress] = progress_messages(moved, ids)
-                    model = self._pipeline.model  # It changes only by a share's bar.
-                    report = context.reporter(records, batch, model if model.flag_share else None)
                     committer.start(outputs, moved, partial(self._after_commit, report))
                 else:
                     committer.wait()
+                    report()
             committer.wait()
 
     def _after_commit(self, report: Callable[[], None]) -> None:

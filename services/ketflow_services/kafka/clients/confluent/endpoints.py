@@ -203,7 +203,7 @@ class ConfluentProducer:
             self._producer = None
 
     def _call(self, method: Any, *arguments: object) -> None:
-        """After a broker restart, librdkafka can wait for ever, whatever timeout it is given."""
+        """If three tries find no group coordinator, librdkafka waits for ever, past its timeout."""
         timeout = self._factory.timeout
         with self._factory.port_errors():
             within(timeout + 1, self._factory.settings, partial(method, *arguments, timeout))
