@@ -50,41 +50,17 @@ class Pairing:
 
     def score_own(self, batch: EventBatch, result: BatchResult) -> None:
         """Against this pipeline's predictions."""
-        predictions, first, waited = result.predictions, batch.first_position, batch.waited
         for _, event in batch.dropped:
             if event.origin:
                 self._take(event.origin)
         if batch.started:
-            messages = predictions.to_keep()
+            messages = result.predictions.to_keep()
             for event in batch.started.values():
-                event.prediction = messages[event.position - first]
-
-        if not waited:
-            if (n_rows := len(batch.labels)) > len(batch.started):
-                truths, baselines = score_keys(batch.labels), score_keys(batch.baselines)
-                places = range(first, first + n_rows), [1] * n_rows, batch.sources
-                result.pairs = (
-                    predictions.emitted().against(truths, baselines, *places).having(truths)
-                )
-            return
-        entries, positions = _labelled_entries(batch)
-        older = self._older_messages(batch)
-        if unscored := {at for at, message in older.items() if not message}:
-            result.counts["truth", "unscored"] += len(unscored)
-            positions = [
-                each for at, each in zip(entries, positions, strict=True) if at not in unscored
-            ]
-            entries = [at for at in entries if at not in unscored]
-        emitted = _decoded(list(filter(None, older.values())))
-        if len(emitted.predicted) < len(entries):  # The others are this batch's own.
-            is_older = np.fromiter(map(older.__contains__, entries), bool, len(entries))
-            own = predictions.emitted(np.array(positions, np.int64)[~is_older] - first)
-            emitted = emitted.interleaved(own, is_older)
-        truths = score_keys([batch.labels[at] for at in entries])
-        baselines = score_keys([batch.baselines[at] for at in entries])
-        sources = [batch.sources[at] for at in entries]
-        weights = list(map(batch.stand_for.get, entries, repeat(1)))
-        result.pairs = emitted.against(truths, baselines, positions, weights, sources)
+                event.prediction = messages[event.position - batch.first_position]
+        if batch.waited:
+            result.pairs = self._with_late_labels(batch, result)
+        elif len(batch.labels) > len(batch.started):
+            result.pairs = _with_own_labels(batch, result.predictions.emitted())
 
     def score_scorers(self, batch: EventBatch, result: BatchResult) -> None:
         """Against the scorers' predictions, which name their event's partition and offset."""
@@ -113,6 +89,26 @@ class Pairing:
 
     def to_record(self) -> SavedPairing:
         return SavedPairing(self._predictions.entries, self._truths.entries)
+
+    def _with_late_labels(self, batch: EventBatch, result: BatchResult) -> Pairs:
+        entries, positions = _labelled_entries(batch)
+        older = self._older_messages(batch)
+        if unscored := {at for at, message in older.items() if not message}:
+            result.counts["truth", "unscored"] += len(unscored)
+            positions = [
+                each for at, each in zip(entries, positions, strict=True) if at not in unscored
+            ]
+            entries = [at for at in entries if at not in unscored]
+        emitted = _decoded(list(filter(None, older.values())))
+        if len(emitted.predicted) < len(entries):  # The others are this batch's own.
+            is_older = np.fromiter(map(older.__contains__, entries), bool, len(entries))
+            own = np.array(positions, np.int64)[~is_older] - batch.first_position
+            emitted = emitted.interleaved(result.predictions.emitted(own), is_older)
+        truths = score_keys([batch.labels[at] for at in entries])
+        baselines = score_keys([batch.baselines[at] for at in entries])
+        sources = [batch.sources[at] for at in entries]
+        weights = list(map(batch.stand_for.get, entries, repeat(1)))
+        return emitted.against(truths, baselines, positions, weights, sources)
 
     def _older_messages(self, batch: EventBatch) -> dict[int, bytes | None]:
         """By entry, what was emitted for each event that has waited since an earlier batch."""
@@ -158,6 +154,17 @@ class Pairing:
 
 def _key(origin: str) -> bytes:
     return b"p" + origin.encode()
+
+
+def _with_own_labels(batch: EventBatch, emitted: Emitted) -> Pairs:
+    """Where every entry is a new event."""
+    truths, baselines, first = (
+        score_keys(batch.labels),
+        score_keys(batch.baselines),
+        batch.first_position,
+    )
+    places = range(first, first + len(truths)), [1] * len(truths), batch.sources
+    return emitted.against(truths, baselines, *places).having(truths)
 
 
 def _labelled_entries(batch: EventBatch) -> tuple[list[int], list[int]]:

@@ -43,10 +43,8 @@ class UsualShapes:
         while unread.n_unknown and self._n_misses >= self._patience:
             self._n_misses -= self._patience
             self._patience = min(2 * self._patience, _MOST_MISSES)
-            at, n_unknown = (
-                self._random.choice(unread.is_unknown.nonzero()[0].tolist()),
-                unread.n_unknown,
-            )
+            n_unknown = unread.n_unknown
+            at = self._random.choice(unread.is_unknown.nonzero()[0].tolist())
             with suppress(Rejected):
                 reader = ShapeReader(values[at], self._rules, bool(on_label_topic[at]))
                 self._readers[_MOST_SHAPES - 1 :] = [reader]
