@@ -10,7 +10,7 @@ from ketflow_services.monitoring import health, server
 from ketflow_services.monitoring.server import serve_http
 from ketflow_services.monitoring.telemetry import Telemetry
 from ketflow_services.quanvolution.images import SkippedImage
-from ketflow_services.quanvolution.job import Progress
+from ketflow_services.quanvolution.job import JobProgress
 from ketflow_services.quanvolution.job_metrics import JobMetrics
 from ketflow_services.settings import Settings
 from tests.support.monitoring import Scrape, get
@@ -97,10 +97,10 @@ def test_on_loopback_a_foreign_host_name_is_refused(url, path):
 
 def test_the_sidecar_reports_its_progress():
     sidecar = JobMetrics(100)
-    sidecar.add(Progress(resumed=40))
+    sidecar.add(JobProgress(resumed=40))
     for _ in range(2):
         sidecar.add(
-            Progress(9, 0, [SkippedImage("a", "damaged")], PatchCounts(patches=500, computed=50))
+            JobProgress(9, 0, [SkippedImage("a", "damaged")], PatchCounts(patches=500, computed=50))
         )
     with serve_http(sidecar, port=0) as url:
         value = Scrape(get(f"{url}/metrics")[1])
