@@ -42,6 +42,7 @@ def pytest_collection_finish():
 @pytest.fixture(scope="module", autouse=True)
 def _free_the_sockets_and_stores_of_earlier_files():
     gc.collect()
+    gc.freeze()  # What is left lasts for the whole run, and need not be scanned again.
 
 
 @pytest.hookimpl(wrapper=True)
