@@ -227,11 +227,13 @@ def test_adagrad_step():
             target[18] = 0.9992 * target[18] + np.mean(slope**2)
             target[:18] -= (step := 0.01 * slope / np.sqrt(target[18] + 0.1))
             expected_own[row] -= step * heights[token]
-    trained = TokenRows(starts, positions, heights, rows, own, np.zeros((4, 18), np.float32))
-    token_training.adagrad_step(np.pad(slopes, (0, 14)), np.append(0, chosen), 1, 3, trained)
-    np.testing.assert_array_equal(trained.slopes[1:], slopes)
+    angles, squares, own, shown = token_training._padded(rows, own, np.array([1]), 1, 4)
+    trained = TokenRows(starts, positions, heights, angles, squares, own, shown)
+    token_training.adagrad_step(np.hstack([slopes, slopes]), 18, chosen, 1, trained)
+    assert token_training._unpad(angles, squares, normal(2, 2), rows)
+    np.testing.assert_array_equal(shown[1:, :18], slopes)
     np.testing.assert_allclose(rows, expected, atol=1e-5)
-    np.testing.assert_allclose(own, expected_own, atol=1e-6)
+    np.testing.assert_allclose(own[:, :18], expected_own, atol=1e-6)
 
 
 def test_a_thinned_memory_stands_for_every_class_at_every_age():

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ketflow.arrays import Floats
-from ketflow.compiled.jit import inline, kernel
-from ketflow.compiled.simd import LANES, fma, load_first, pointer, store_first
+from ketflow.compiled.jit import kernel
+from ketflow.compiled.rows import PAIR, load_pair, plus_scaled, store_pair
+from ketflow.compiled.simd import pointer
 
 ONE: Any = np.int64(1)
 ZERO: Any = np.int64(0)
@@ -34,25 +35,24 @@ def multiply(
     (first, row_step, term_step), (n_rows, width, n_terms) = steps, sizes
     right_step, out_step = right.shape[1], out.shape[1]
     # Four rows by two vectors: eight independent sums keep the multipliers busy.
-    for at in range(0, width, 2 * LANES):
+    for at in range(0, width, PAIR):
         lanes = width - at
-        bias = _load_two(right, n_terms * right_step + at, lanes * has_bias)
+        bias = load_pair(right, n_terms * right_step + at, lanes * has_bias)
         for row in range(0, n_rows, 4):
             # Past the end, the last row is repeated.
             i, j, k = min(row + 1, n_rows - 1), min(row + 2, n_rows - 1), min(row + 3, n_rows - 1)
             a = b = c = d = bias
             for term in range(n_terms):
-                factors = _load_two(right, term * right_step + at, lanes)
+                factors = load_pair(right, term * right_step + at, lanes)
                 terms = pointer(left, first + term * term_step)
-                a, b = (
-                    _add(a, factors, terms[row * row_step]),
-                    _add(b, factors, terms[i * row_step]),
-                )
-                c, d = _add(c, factors, terms[j * row_step]), _add(d, factors, terms[k * row_step])
-            _store_two(out, row * out_step + at, a, lanes)
-            _store_two(out, i * out_step + at, b, lanes)
-            _store_two(out, j * out_step + at, c, lanes)
-            _store_two(out, k * out_step + at, d, lanes)
+                a = plus_scaled(a, factors, terms[row * row_step])
+                b = plus_scaled(b, factors, terms[i * row_step])
+                c = plus_scaled(c, factors, terms[j * row_step])
+                d = plus_scaled(d, factors, terms[k * row_step])
+            store_pair(out, row * out_step + at, a, lanes)
+            store_pair(out, i * out_step + at, b, lanes)
+            store_pair(out, j * out_step + at, c, lanes)
+            store_pair(out, k * out_step + at, d, lanes)
 
 
 @kernel
@@ -62,19 +62,3 @@ def affine(inputs: Floats, weights: Floats) -> Floats:
     out = np.empty((n_rows, width), np.float32)
     multiply(inputs, (ZERO, n_inputs, ONE), weights, out, (n_rows, width, n_inputs), bool(1))
     return out
-
-
-@inline
-def _load_two(memory: Floats, at: int, lanes: int) -> Any:
-    return load_first(memory, at, lanes), load_first(memory, at + LANES, lanes - LANES)
-
-
-@inline
-def _store_two(memory: Floats, at: int, values: Any, lanes: int) -> None:
-    store_first(memory, at, values[0], lanes)
-    store_first(memory, at + LANES, values[1], lanes - LANES)
-
-
-@inline
-def _add(sums: Any, factors: Any, term: float) -> Any:
-    return fma(factors[0], term, sums[0]), fma(factors[1], term, sums[1])

@@ -17,6 +17,7 @@ from ketflow.compiled import simd
 from ketflow.compiled.index import probe
 from ketflow.compiled.jit import inline, kernel
 from ketflow.compiled.products import affine
+from ketflow.compiled.rows import add_scaled, dot
 from ketflow.compiled.simd import pointer
 from ketflow.data.columns import Kind
 from ketflow.hashing import KIND_MASK
@@ -25,7 +26,6 @@ from ketflow.learning.reuploading import large_shifts
 from ketflow.learning.reuploading.calibration import Calibration
 from ketflow.learning.reuploading.large_shifts import LargeShifts
 from ketflow.learning.reuploading.network import AVERAGE, Network
-from ketflow.learning.reuploading.token_training import add_scaled, dot
 
 # The prior is seldom quite 0. Under this it is a reason only if no field is a stronger one.
 _NOTABLE_PRIOR = 0.5
@@ -116,7 +116,7 @@ def _slopes(
         for other in range(len(by_class)):
             slope = 1.0 if other == label else -shares[row, other] / others
             add_scaled(upstream, row, by_class, other, np.float32(scale * slope))
-        curvatures[row] = _CURVATURE * np.sqrt(dot(upstream, row, upstream, row))
+        curvatures[row] = _CURVATURE * np.sqrt(dot(upstream, row, upstream, row, upstream.shape[1]))
     return upstream, curvatures
 
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ketflow.arrays import Bools, Floats, Ints
-from ketflow.compiled import simd
 from ketflow.compiled.index import build_index, empty_index, probe
 from ketflow.compiled.jit import inline, kernel
+from ketflow.compiled.rows import PAIR, copy_row, load_pair, plus_scaled, store_pair
+from ketflow.compiled.simd import pointer
 from ketflow.learning.reuploading.tokens import ALIAS, Tokens
 from ketflow.saved.container import recast, require
 from ketflow.saved.reuploading import SavedEmbedding
@@ -137,25 +138,16 @@ def _most_seen(ids: Ints, rows: Floats, n_tokens: int) -> tuple[Ints, Floats]:
 
 @inline
 def add_tokens(
-    angles: Floats, row: int, positions: Ints, heights: Floats, start: int, stop: int, rows: Floats
+    angles: Floats, row: int, width: int, positions: Ints, heights: Floats, span: Any, rows: Floats
 ) -> None:
-    """To one row of `angles`, which may be padded, the tokens from `start` up to `stop`."""
-    width, first = rows.shape[1] - 2, row * angles.shape[1]
-    for lane in range(0, width, simd.LANES):
-        total = simd.load_first(angles, first + lane, width - lane)
-        for token in range(start, stop):
+    """To one row of `angles`, the tokens from `span[0]` up to `span[1]`."""
+    for lane in range(0, width, PAIR):
+        total = load_pair(angles, row * angles.shape[1] + lane, width - lane)
+        for token in range(np.uint64(span[0]), np.uint64(span[1])):
             if positions[token] >= 0:
-                own = simd.load_first(rows, positions[token] * (width + 2) + lane, width - lane)
-                total = simd.fma(own, heights[token], total)
-        simd.store_first(angles, first + lane, total, width - lane)
-
-
-@inline
-def _copy_row(target: Floats, at: int, source: Floats, row: int) -> None:
-    width = source.shape[1]
-    to, start = simd.pointer(target, at * width), simd.pointer(source, row * width)
-    for slot in range(width):
-        to[slot] = start[slot]
+                own = load_pair(rows, positions[token] * rows.shape[1] + lane, width - lane)
+                total = plus_scaled(total, own, heights[token])
+        store_pair(angles, row * angles.shape[1] + lane, total, width - lane)
 
 
 @kernel
@@ -174,7 +166,7 @@ def look_up(
         scaled[token] = heights[token] * by_group[groups[token]]
         positions[token] = index[probe(index, known, ids[token] & ~ALIAS)]
     for row in range(len(angles)):
-        add_tokens(angles, row, positions, scaled, starts[row], starts[row + 1], rows)
+        add_tokens(angles, row, angles.shape[1], positions, scaled, pointer(starts, row), rows)
 
 
 @kernel
@@ -204,7 +196,7 @@ def _excerpt(
     own_rows = np.zeros((n, rows.shape[1]), np.float32)
     for at in range(n):
         if sources[at] >= 0:
-            _copy_row(own_rows, at, rows, sources[at])
+            copy_row(own_rows, at, rows, sources[at], rows.shape[1])
     for position in positions[:n_new]:
         if position >= 0:
             own_rows[position, _SIGHTINGS] += 1
@@ -224,5 +216,5 @@ def _absorb(
                 left[n_left], n_left = at, n_left + 1
                 continue
             index[place], known[size], size = size, key, size + 1
-        _copy_row(rows, index[place], own_rows, at)
+        copy_row(rows, index[place], own_rows, at, rows.shape[1])
     return size, left[:n_left]

@@ -12,8 +12,8 @@ import numpy as np
 
 from ketflow.arrays import Bools, Doubles, Floats, Ints
 from ketflow.compiled.jit import kernel
+from ketflow.compiled.rows import add_scaled
 from ketflow.learning.reasons import Contributions
-from ketflow.learning.reuploading.token_training import add_scaled
 
 # The squared length of a large shift, in radians. Three causes overshoot from about 0.5 each.
 _LARGE = 0.25

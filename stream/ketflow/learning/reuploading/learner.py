@@ -196,8 +196,7 @@ class ReuploadingLearner:
         own_angles, before = fit(network, program, draw, rates, rng), self.network
         vars(self).update(vars(draft), network=network)
         if own_angles is not None:
-            self._own_angles = own_angles[: draw.n_new]
-            self.replay.own_angles[draw.drawn] = own_angles[draw.n_new :]
+            self._own_angles = own_angles
         if sample is not None:
             self.fields = field_uses(sample, network)
         if not before or before.encoder is not encoder:

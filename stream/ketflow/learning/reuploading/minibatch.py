@@ -121,7 +121,7 @@ def fill_angles(batch: Minibatch, examples: Examples, tokens: TokenRows, step: i
         angles[n_slots + at, :] = ansatz[LATEST, at, 0]
     if len(tokens.positions):
         transpose_corner(angles, batch.rows, n_slots, n_rows)
-        token_angles(batch.rows, order[first : first + n_rows], tokens)
+        token_angles(batch.rows, n_slots, order[first : first + n_rows], tokens)
         transpose_corner(batch.rows, angles, n_rows, n_slots)
     return n_rows
 
@@ -164,7 +164,7 @@ def descend(batch: Minibatch, examples: Examples, tokens: TokenRows, step: int) 
     _adam_step(batch.readout, batch.logits, batch.rows, n_rows, fall)
     if len(tokens.positions):
         transpose_corner(slopes, batch.rows, n_slots, n_rows)
-        adagrad_step(batch.rows, examples.order, first, n_rows, tokens)
+        adagrad_step(batch.rows, n_slots, examples.order[first : first + n_rows], first, tokens)
 
 
 @kernel

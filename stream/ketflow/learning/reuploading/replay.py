@@ -40,15 +40,10 @@ class Draw(NamedTuple):
     """The rows in the order of training, many of them more than once."""
     n_new: int
     drawn: Ints
-    memory: "Replay"
+    remembered: Floats
+    """The memory's `own_angles`, which a training updates."""
     is_sorted: bool = False
     """Whether the new rows' labels seem sorted, so that they are no sample of the stream."""
-
-    def own_angles(self) -> Floats:
-        remembered = self.memory.own_angles
-        angles = np.zeros((len(self.labels), remembered.shape[1]), np.float32)
-        remembered.take(self.drawn, axis=0, out=angles[self.n_new :], mode="clip")
-        return angles
 
 
 @dataclass
@@ -127,7 +122,8 @@ class Replay:
         )
         weights[:n_new] = block.weights / self.mean_weight(block)
         labels = np.concatenate([block.labels, self.labels.take(drawn)])
-        return Draw(self.rows.after(block.rows, drawn), labels, weights, order, n_new, drawn, self)
+        rows = self.rows.after(block.rows, drawn)
+        return Draw(rows, labels, weights, order, n_new, drawn, self.own_angles)
 
     @property
     def _masses(self) -> tuple[Doubles, Doubles, float]:

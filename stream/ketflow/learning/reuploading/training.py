@@ -26,9 +26,9 @@ _WIDE_ROW = 64  # inputs
 def fit(
     network: Network, program: Program, draw: Draw, rates: Rates, rng: Randomness
 ) -> Floats | None:
-    """Take the rows in their order, in mini-batches. Return their own angles, if they have tokens.
+    """Take the rows in their order, in mini-batches. Return the new rows' own angles, if any.
 
-    The embedding changes only if all else has gone well.
+    The embedding and the memory change only if all else has gone well.
     """
     (inputs, tokens), order = network.encoder.encode(draw.rows), draw.order
     trainer = TokenTrainer(network, tokens, draw) if len(tokens.ids) else None
