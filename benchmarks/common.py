@@ -1,6 +1,7 @@
 """What the benchmarks share: arguments, timing and tables."""
 
 import argparse
+import gc
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -27,6 +28,26 @@ def cpu_seconds(job: Callable[[], object], repeats: int = 5, at_least: float = 0
             calls += 1
         best = min(best, elapsed / calls)
     return best
+
+
+def seconds_in_turns(jobs: Sequence[Callable[[], object]], repeats: int) -> list[float]:
+    """The best CPU time of each long job. They take turns, so a busy machine slows each alike."""
+    gc.freeze()  # the collector would otherwise charge the jobs for walking their inputs
+    best = [float("inf")] * len(jobs)
+    for _ in range(repeats):
+        for at, job in enumerate(jobs):
+            start = time.process_time()
+            job()
+            best[at] = min(best[at], time.process_time() - start)
+    gc.unfreeze()
+    return best
+
+
+def predict_then_learn(make_model: Callable, rows: Sequence[dict], labels: Sequence) -> None:
+    model = make_model()
+    for row, label in zip(rows, labels, strict=True):
+        model.predict_one(row)
+        model.learn_one(row, label)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -4,13 +4,11 @@ Goal: in mini-batches, 2x its events per second on the streams with text or cate
 feature preparation counted for both.
 """
 
-import gc
-import time
 from functools import partial
 
 import polars as pl
 
-from benchmarks.common import print_table
+from benchmarks.common import print_table, seconds_in_turns
 from benchmarks.event_peers import VowpalWabbit
 from benchmarks.event_streams import blocks_of, chosen_streams, read_raw, stream_parser
 from ketflow import HybridQuantumClassifier
@@ -41,19 +39,6 @@ def one_call(batches) -> None:
         model.process_many(rows, labels)
 
 
-def best_seconds(jobs, batches, repeats: int) -> list[float]:
-    """The jobs take turns, so that a busy machine slows each alike."""
-    for job in jobs:
-        job(batches[:10])  # compiles the kernels
-    best = [float("inf")] * len(jobs)
-    for _ in range(repeats):
-        for at, job in enumerate(jobs):
-            start = time.process_time()
-            job(batches)
-            best[at] = min(best[at], time.process_time() - start)
-    return best
-
-
 def speed_rows(chosen, n_rows: int | None, repeats: int):
     for name, stream, path in chosen:
         raw, labels = (part[:n_rows] for part in read_raw(path))
@@ -62,8 +47,9 @@ def speed_rows(chosen, n_rows: int | None, repeats: int):
         peer = partial(vowpal_wabbit, partial(VowpalWabbit, raw, stream, sorted(set(labels))))
         for form, rows in (("Dictionaries", dictionaries), ("Frame", frame)):
             batches = [(rows[block], labels[block]) for block in blocks_of(len(labels))]
-            gc.freeze()  # the collector would otherwise charge the learners for walking these rows
-            seconds = best_seconds([peer, two_calls, one_call], batches, repeats)
+            for job in (jobs := (peer, two_calls, one_call)):
+                job(batches[:10])  # compiles the kernels
+            seconds = seconds_in_turns([partial(job, batches) for job in jobs], repeats)
             theirs, two, one = (each / len(labels) * 1e6 for each in seconds)
             cells = [f"{theirs:.1f}", f"{two:.1f}", f"{theirs / two:.1f}x"]
             yield name, form, *cells, f"{one:.1f}", f"{theirs / one:.1f}x"

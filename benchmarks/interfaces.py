@@ -11,7 +11,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +21,13 @@ import numpy as np
 import polars as pl
 from river import forest
 
-from benchmarks.common import argument_parser, cpu_seconds, print_table
+from benchmarks.common import (
+    argument_parser,
+    cpu_seconds,
+    predict_then_learn,
+    print_table,
+    seconds_in_turns,
+)
 from ketflow import HybridQuantumClassifier
 from ketflow_services.classifier.events import Record
 from ketflow_services.classifier.pipeline import Pipeline
@@ -38,6 +43,8 @@ SHAPES = {
 NARROW = SHAPES["8 x 2"]
 KETFLOW = Path(sys.executable).with_name("ketflow")
 BLOCK, POLL = 200, 2000
+# A warm start has its bytecode. Idle BLAS threads, which `ketflow` turns off, would count as CPU.
+WARM = {"PYTHONDONTWRITEBYTECODE": "", "OPENBLAS_NUM_THREADS": "1"}
 FIRST_PREDICTION = """
 import sys
 from ketflow import HybridQuantumClassifier
@@ -103,13 +110,6 @@ class Stream:
         return [Record(msgspec.json.encode(event)) for event in events]
 
 
-def single_rows(make_model: Callable, rows: Sequence[dict], labels: pl.Series) -> None:
-    model = make_model()
-    for row, label in zip(rows, labels.to_list(), strict=True):
-        model.predict_one(row)
-        model.learn_one(row, label)
-
-
 def mini_batches(stream: Stream) -> None:
     model = HybridQuantumClassifier()
     for features, labels in stream.parts(BLOCK):
@@ -131,22 +131,12 @@ def through_pipeline(records: list[Record]) -> None:
         pipeline.process(records[start : start + POLL]).predictions.messages()
 
 
-def best_seconds(job: Callable[[], object], repeats: int) -> float:
-    """For jobs too long to run once more as a warm-up."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        job()
-        times.append(time.process_time() - start)
-    return min(times)
-
-
-def arf_seconds(rows: Sequence[dict], labels: pl.Series) -> float:
+def forest_job(rows: Sequence[dict], labels: list[str]) -> Callable[[], None]:
     """River's forest must be told of text features, and takes a missing one as an absent key."""
     text = [name for name, value in rows[0].items() if isinstance(value, str)]
     make_forest = partial(forest.ARFClassifier, seed=0, nominal_attributes=text or None)
     present = [{name: value for name, value in row.items() if value is not None} for row in rows]
-    return best_seconds(partial(single_rows, make_forest, present, labels), 1)
+    return partial(predict_then_learn, make_forest, present, labels)
 
 
 def command_seconds(*command: object, repeats: int = 1) -> float:
@@ -159,7 +149,7 @@ def command_seconds(*command: object, repeats: int = 1) -> float:
             check=True,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""},  # a warm start has its bytecode
+            env=os.environ | WARM,
         )
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
@@ -171,20 +161,21 @@ def library_rows(sizes: Sequence[int]) -> Iterator[list[object]]:
     for name, shape in SHAPES.items():
         for size in sizes:
             stream = Stream.generate(size, *shape)
-            rows = stream.features.to_dicts()
-            jobs = (
-                partial(single_rows, HybridQuantumClassifier, rows, stream.labels),
+            rows, labels = stream.features.to_dicts(), stream.labels.to_list()
+            jobs = [
+                partial(predict_then_learn, HybridQuantumClassifier, rows, labels),
                 partial(mini_batches, stream),
                 partial(in_step, stream),
                 partial(through_pipeline, stream.records()),
                 partial(through_pipeline, stream.records(label_delay=BLOCK)),
-            )
-            is_small = size == sizes[0]
-            costs = [best_seconds(job, 3 if is_small else 1) / size * 1e6 for job in jobs]
-            *_, frames, events, late = costs
+            ]
             # On the long streams, ARF would take most of the benchmark's time.
-            arf_cost = arf_seconds(rows, stream.labels) / size * 1e6 if is_small else ""
-            yield [name, f"{size:,}", arf_cost, *costs, events / frames, late / events]
+            jobs += [forest_job(rows, labels)] if size == sizes[0] else []
+            costs = [each / size * 1e6 for each in seconds_in_turns(jobs, 2)]
+            single, batched, frames, events, late, *arf = costs
+            leads = [f"{arf[0] / each:.1f}x" if arf else "" for each in (single, batched)]
+            ratios = *leads, f"{events / frames:.2f}", f"{late / events:.2f}"
+            yield [name, f"{size:,}", *(arf or [""]), *costs[:5], *ratios]
 
 
 def command_rows(sizes: Sequence[int], folder: Path) -> Iterator[list[object]]:
@@ -220,8 +211,9 @@ def goal_rows(n_rows: int, folder: Path) -> Iterator[list[object]]:
     stream = Stream.generate(n_rows, *NARROW)
     run = command_seconds(KETFLOW, "run", stream.write(folder / "long.csv"), "--label", "label")
     what = f"`ketflow run`, {n_rows:,} rows"
-    yield row(what, run, "mini-batches", best_seconds(partial(mini_batches, stream), 1), 1.5)
-    yield row(what, run, "`process_many`", best_seconds(partial(in_step, stream), 1), "")
+    batched, frames = seconds_in_turns([partial(mini_batches, stream), partial(in_step, stream)], 1)
+    yield row(what, run, "mini-batches", batched, 1.5)
+    yield row(what, run, "`process_many`", frames, "")
 
     bare = command_seconds(sys.executable, "-c", BARE_TYPER, "--help", repeats=5)
     yield row(
@@ -247,7 +239,7 @@ def main() -> None:
     parser.add_argument("--only", choices=parts, help="run one of the three tables")
     arguments = parser.parse_args()
     wanted = [arguments.only] if arguments.only else parts
-    sizes = (400, 4000) if arguments.quick else (2000, 20_000)
+    sizes = (400, 4000) if arguments.quick else (8000, 80_000)
     mini_batches(Stream.generate(1000, *NARROW))  # compiles or loads the kernels
     in_step(Stream.generate(1000, *NARROW))
     stream_columns = ["Features x classes", "Rows"]
@@ -258,9 +250,8 @@ def main() -> None:
         if "library" in wanted:
             print("\nCPU microseconds to predict and learn one row:")
             jobs = ["ARF", "Single rows", "Mini-batches", "`process_many`", "Events", "Late labels"]
-            print_table(
-                [*stream_columns, *jobs, "Events / frames", "Late / events"], library_rows(sizes)
-            )
+            ratios = ["ARF / single", "ARF / mini-batches", "Events / frames", "Late / events"]
+            print_table([*stream_columns, *jobs, *ratios], library_rows(sizes))
         if "commands" in wanted:
             print("\nCPU time of whole commands, start-up included, and of saving and loading:")
             jobs = ["run CSV", "run Parquet", "run JSON Lines", "evaluate", "inspect"]

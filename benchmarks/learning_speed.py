@@ -1,10 +1,9 @@
 """Predict-then-learn speed beside River's ARF on one thread, and the model's size over time.
 
-Goals: 10x ARF through the mini-batch methods, and 4x through single rows.
-The size is flat from 100,000 to 1,000,000 events.
+Goals: 10x ARF through the mini-batch methods, and 4x through single rows; on a stream of 8,000
+rows, 8x and 3x. The size is flat from 100,000 to 1,000,000 events.
 """
 
-import gc
 from functools import partial
 
 import numpy as np
@@ -12,17 +11,11 @@ import pandas as pd
 from river.forest import ARFClassifier
 
 from benchmarks import streams
-from benchmarks.common import argument_parser, cpu_seconds, print_table
+from benchmarks.common import argument_parser, predict_then_learn, print_table, seconds_in_turns
 from ketflow import HybridQuantumClassifier
 
 BATCH = 200
-
-
-def by_row(make, rows, labels) -> None:
-    model = make(seed=0)
-    for row, label in zip(rows, labels, strict=True):
-        model.predict_one(row)
-        model.learn_one(row, label)
+SHORT = 8000
 
 
 def by_batch(batches) -> None:
@@ -39,13 +32,13 @@ def time_stream(stream: streams.Stream, repeats: int) -> np.ndarray:
     batches = [
         (frame[at : at + BATCH], series[at : at + BATCH]) for at in range(0, len(rows), BATCH)
     ]
-    gc.freeze()  # the collector would otherwise charge the learners for walking these rows
     jobs = [
-        partial(by_row, ARFClassifier, rows, labels),
+        partial(predict_then_learn, partial(ARFClassifier, seed=0), rows, labels),
         partial(by_batch, batches),
-        partial(by_row, HybridQuantumClassifier, rows, labels),
+        partial(predict_then_learn, HybridQuantumClassifier, rows, labels),
     ]
-    return np.array([cpu_seconds(job, repeats) for job in jobs])
+    by_batch(batches[: SHORT // BATCH])  # compiles or loads the kernels
+    return np.array(seconds_in_turns(jobs, repeats))
 
 
 def speed_rows(chosen, repeats: int):
@@ -67,6 +60,10 @@ def speed_rows(chosen, repeats: int):
         total, n_total = total + seconds, n_total + len(stream[1])
         yield row(name, len(stream[1]), seconds)
     yield row("All", n_total, total)
+    for name, (frame, labels) in chosen.items():
+        if len(labels) > SHORT:
+            seconds = time_stream((frame[:SHORT], labels[:SHORT]), repeats)
+            yield row(f"The start of {name}", SHORT, seconds)
 
 
 def size_rows(n_events: int):

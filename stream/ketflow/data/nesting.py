@@ -14,8 +14,8 @@ MAX_DEPTH = 32
 MAX_NAME_LENGTH = 1024
 LISTS = (list, tuple, set, frozenset, np.ndarray)
 
-_PLAIN_NUMBERS = frozenset({float, int, bool, type(None)})
-_PLAIN = _PLAIN_NUMBERS | {str}
+PLAIN_NUMBERS = frozenset({float, int, bool, type(None)})
+_PLAIN = PLAIN_NUMBERS | {str}
 _TEXT = {str}
 _MOST_NAMES = 256
 
@@ -99,7 +99,7 @@ def _add_list(
         if columns:
             _add_object(flat, columns, name + ".", skip, deepest + 1)
         items, kinds = values, set(map(type, values))
-    if is_ordered and kinds <= _PLAIN_NUMBERS:
+    if is_ordered and kinds <= PLAIN_NUMBERS:
         _add_vector(flat, items, name, skip)
         # Whole numbers may as well be ids, in any order. Training decides which reading matters.
         if bool in kinds or any(each is not None and each % 1 for each in items):

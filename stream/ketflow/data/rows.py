@@ -20,7 +20,7 @@ from ketflow.data.cells import Nested, pack_numbers, pack_values, unpack
 from ketflow.data.columns import MAX_FEATURES, name_order, plain_name
 from ketflow.data.fixed_rows import FixedRow
 from ketflow.data.frames import Frame, frame_kind, frame_rows
-from ketflow.data.nesting import flatten
+from ketflow.data.nesting import PLAIN_NUMBERS, flatten
 from ketflow.data.table import Table, empty_table, interleave
 from ketflow.errors import InputError
 from ketflow.hashing import field_key
@@ -31,9 +31,8 @@ RowsLike: TypeAlias = Frame | Sequence[Row] | Table | Sequence[Table]
 _ZEROS = ("0", "0.0", "False")
 # In nanoseconds these pass for numbers, so the quick ways must not be given them.
 _NUMPY_TIMES = frozenset({np.datetime64, np.timedelta64})
-_NUMBERS_OR_NONE = frozenset({float, int, bool, type(None)})
 _NOT_NUMBERS = _NUMPY_TIMES | {str, type(None)}
-_IMMUTABLE = _NUMBERS_OR_NONE | {str, datetime, np.float64, np.float32, np.int64}
+_IMMUTABLE = PLAIN_NUMBERS | {str, datetime, np.float64, np.float32, np.int64}
 _ROWS_PER_TABLE = 1024
 _CELLS_PER_TABLE = 1 << 15
 
@@ -250,7 +249,7 @@ def _pack_column(name: Hashable, values: Sequence[Any]) -> bytes:
 def _pack(values: Sequence[Any], names: Iterable[Hashable]) -> bytes:
     kinds = set(map(type, values))
     with suppress(TypeError, OverflowError, ValueError):
-        if type(None) in kinds and kinds <= _NUMBERS_OR_NONE:
+        if type(None) in kinds and kinds <= PLAIN_NUMBERS:
             return pack_numbers(np.array(values, np.float64))
         if _NUMPY_TIMES.isdisjoint(kinds):
             return pack_numbers(np.frombuffer(array("d", values)))

@@ -86,9 +86,8 @@ class PaperMonitor:
         """(theta, phi) per row, after min-max scaling on this block. A gap takes the middle."""
         values = np.full((len(block), 2), np.nan)
         for index, name in enumerate(self.features[:2]):
-            values[:, index] = (
-                block.select((Column(name, Kind.NUMBER),))[:, 0] / 2
-            )  # cannot overflow
+            values[:, index] = block.select((Column(name, Kind.NUMBER),))[:, 0]
+        values /= 2  # so that the range cannot overflow
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         scaled = np.nan_to_num((values - low) / np.where(high > low, high - low, 1.0), nan=0.5)
         angles: Doubles = (scaled + 1) * np.pi / 2

@@ -136,9 +136,8 @@ class PaperLearner:
     ) -> None:
         n_qubits, weights, random = parameters.n_qubits, self.weights.copy(), rng.generator
         if not len(weights):
-            weights = random.uniform(-np.pi, np.pi, n_qubits * parameters.n_layers).astype(
-                np.float32
-            )
+            n_weights = n_qubits * parameters.n_layers
+            weights = random.uniform(-np.pi, np.pi, n_weights).astype(np.float32)
         replayed = self._draw(round(parameters.replay * len(block.labels)), random)
         values = self._values(block.rows, n_qubits)
         lows = np.nan_to_num(np.fmin.reduce(values))
