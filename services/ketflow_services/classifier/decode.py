@@ -36,6 +36,8 @@ from ketflow_services.saved.snapshot import SavedRules
 # The columns of this much JSON stay in the processor's cache.
 _CHUNK_BYTES = 1 << 20
 _FEWEST_FOR_SHAPES = 4
+# Finding a shape takes many times the memory of its record.
+_MOST_SHAPED_BYTES = 256 << 10
 
 _Cell = bool | int | float | str | None
 _decode_shallow = msgspec.json.Decoder(dict[str, _Cell | dict[str, _Cell]]).decode
@@ -74,7 +76,7 @@ class RecordDecoder:
         if len(records) < _FEWEST_FOR_SHAPES:
             yield from in_chunks(self.events(records, result))
             return
-        max_bytes, topics = self._max_bytes, self._topics
+        max_bytes, topics = min(self._max_bytes, _MOST_SHAPED_BYTES), self._topics
         values = [
             value
             if (value := each.value)
