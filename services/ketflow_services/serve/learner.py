@@ -26,6 +26,7 @@ from ketflow_services.serve.outputs import Outputs, outputs_of
 from ketflow_services.serve.progress import progress_messages
 from ketflow_services.serve.restore import restore
 from ketflow_services.serve.rollback import model_to_roll_back_to
+from ketflow_services.serve.state_topic import input_topics
 from ketflow_services.store.disk import DiskDamaged
 
 log = logging.getLogger(__name__)
@@ -97,7 +98,7 @@ class _Leader:
         self._unpublished = False
         self._answers = context.settings.role == "all"
         group = names.answering_group if self._answers else names.learner
-        self._topics = [*filter(None, (names.events, names.labels, state.inputs.predictions))]
+        self._topics = input_topics(state.inputs)
         compacted = any("compact" in cleanup_policy(cluster, each) for each in self._topics)
         # Jobs on another backend may cost time or money, and a device never repeats a result.
         self._replays = context.settings.backend == "native" and not compacted

@@ -22,7 +22,12 @@ from ketflow_services.serve.positions import (
     starting_positions,
 )
 from ketflow_services.serve.rollback import continue_versions
-from ketflow_services.serve.state_topic import SNAPSHOT_BLOB, StoredState, pipeline_options
+from ketflow_services.serve.state_topic import (
+    SNAPSHOT_BLOB,
+    StoredState,
+    input_topics,
+    pipeline_options,
+)
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +66,7 @@ def restore(context: ServiceContext, copy: LocalCopy) -> LearnerState:
     outdated = keys_of_reads(values) if stored else list(values)
     del values  # A second copy of the snapshot.
     published = read_compacted(cluster, names.models, context.on_wait)
-    ids = topic_ids(cluster, [*filter(None, (names.events, names.labels, predictions))])
+    ids = topic_ids(cluster, input_topics(inputs))
     progress = {} if split else answered_positions(context, partitions_of(cluster, *ids), ids)
     origins = [hashlib.sha256(settings.model.read_bytes()).digest()] if settings.model else []
 

@@ -122,6 +122,10 @@ def read_stored_state(cluster: Cluster, topic: str) -> StoredState:
     return stored
 
 
+def input_topics(inputs: SavedInputs) -> list[str]:
+    return [*filter(None, (inputs.events, inputs.labels, inputs.predictions))]
+
+
 def pipeline_options(inputs: SavedInputs) -> dict[str, Any]:
     return {
         "role": inputs.role,

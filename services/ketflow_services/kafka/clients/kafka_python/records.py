@@ -46,7 +46,7 @@ class _WholeBatch(DefaultRecordBatch):  # type: ignore[misc]
     __slots__ = ()
 
     def __iter__(self) -> Iterator[Any]:
-        yield DefaultRecord(0, self.last_offset, 0, 0, None, self, [])
+        yield DefaultRecord(self.size_in_bytes, self.last_offset, 0, 0, None, self, [])
 
     def __len__(self) -> int:
         return 1
