@@ -9,6 +9,7 @@ from pathlib import Path
 import ketflow
 
 SOURCES = {
+    "../ketflow_services/__init__.py": "",
     "first/constants.py": """
 import numpy as np
 BASE, ATTRIBUTE, DEFAULT, NESTED = 1, 2, 3, 4
@@ -18,7 +19,7 @@ TABLES = (np.full(5000, 5),)
 from ketflow.first.constants import BASE
 DOUBLE = 2 * BASE
 """,
-    "second/helpers.py": """
+    "../ketflow_services/helpers.py": """
 from ketflow.compiled.jit import inline
 from ketflow.first.constants import DEFAULT
 @inline
@@ -32,7 +33,7 @@ def default(value=DEFAULT):
 from ketflow.compiled.jit import inline, kernel
 from ketflow.first import constants
 from ketflow.first.constants import NESTED, TABLES
-from ketflow.second import helpers
+from ketflow_services import helpers
 from ketflow.second.derived import DOUBLE
 @kernel
 def derived():
@@ -97,7 +98,7 @@ def test_an_edit_in_another_folder_recompiles_the_kernels_that_it_changes(tmp_pa
     edit("first/constants.py", "1, 2, 3, 4", "10, 20, 30, 40")
     edit("first/constants.py", "5),)", "5),)\nTABLES[0][2500] = 50")
     assert run() == "20 20 30 40 50 6 compiled 5"
-    edit("second/helpers.py", "return 6", "return 60")
+    edit("../ketflow_services/helpers.py", "return 6", "return 60")
     assert run() == "20 20 30 40 50 60 compiled 1"
-    edit("second/helpers.py", "return 60", "return 600")
+    edit("../ketflow_services/helpers.py", "return 60", "return 600")
     assert run(FULL_DISK) == run() == "20 20 30 40 50 600 compiled 1"

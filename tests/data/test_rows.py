@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from ketflow.data.buffer import RowBuffer
 from ketflow.data.fields import Fields
 from ketflow.data.rows import read_row, read_rows
-from ketflow.data.table import interleave
 from ketflow.errors import InputError
 
 NOON = datetime.datetime(2026, 1, 2, 12, tzinfo=datetime.UTC)
@@ -180,18 +179,27 @@ def test_a_counter_lacks_the_keys_that_it_does_not_hold():
 
 
 @given(
-    st.lists(st.tuples(st.booleans(), st.sampled_from(["a", "b", "cdefghijklmnopq"])), max_size=30),
-    st.integers(1, 9),
-)
-def test_interleaved_tables_hold_the_rows_in_their_first_order(places, size):
-    rows = [dict.fromkeys([*names, "all"], at) for at, (_, names) in enumerate(places)]
-    from_first = np.array([side for side, _ in places], bool)
-    sides = ([rows[at] for at in np.flatnonzero(mask)] for mask in (from_first, ~from_first))
-    first, second = (
-        [table for at in range(0, len(side), size) for table in read_rows(side[at : at + size])]
-        for side in sides
+    st.lists(
+        st.dictionaries(st.sampled_from([1, True, 2.5, "a", "B", "é", "\ud800"]), st.integers(0, 9))
     )
-    assert cells_of(interleave(first, second, from_first)) == cells_of(map(read_row, rows))
+)
+def test_rows_with_keys_of_their_own_read_as_each_does_alone(rows):
+    rows = [{"z": 1} | row for row in rows] + [{}]
+    each_named = [{str(key): value for key, value in row.items()} for row in rows]
+    assert cells_of(read_rows(rows)) == cells_of(map(read_row, each_named))
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({1: 0, "1": 0}, "called '1'"),
+        (dict.fromkeys(range(8193), 1), "8193"),
+        ({"b": bytearray()}, "'b'"),
+    ],
+)
+def test_a_bad_row_among_rows_with_other_keys_is_named(row, cause):
+    with pytest.raises(InputError, match=cause):
+        read_rows([{"1": 1}, {"z": 1, "a": 2, "c": 3}, row, {}])
 
 
 def test_rows_with_no_key_in_common_take_room_only_for_their_cells():

@@ -1,6 +1,7 @@
 """Saved models open whole, and damaged or forged ones get a clear refusal."""
 
 import hashlib
+import pickle
 import subprocess
 import sys
 from contextlib import suppress
@@ -77,6 +78,13 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         file.truncate(2**30 + 1)
     with pytest.raises(FormatError, match="limit of 1024 MiB"):
         HybridQuantumClassifier.load(tmp_path / "model")
+
+
+def test_a_row_that_is_only_predicted_does_not_stay_in_the_model():
+    model = HybridQuantumClassifier()
+    model.learn_many(*blobs(300))
+    model.predict_one({"card number": 4111})
+    assert b"card number" not in pickle.dumps(model)
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from types import CodeType, FunctionType, ModuleType
 
 import numpy as np
 
+_PACKAGES = "ketflow", "ketflow_services"
 # No kernel names the compiler's options or the vector operators, yet each depends on them.
 _SET_UP = hashlib.sha256(
     b"".join(Path(__file__).with_name(name).read_bytes() for name in ("jit.py", "simd.py"))
@@ -58,5 +59,5 @@ def _inputs(function: FunctionType) -> Iterator[object]:
 
 def _in_ketflow(value: object) -> bool:
     if isinstance(value, FunctionType):
-        return value.__module__.startswith("ketflow.")
-    return isinstance(value, ModuleType) and value.__name__.partition(".")[0] == "ketflow"
+        return value.__module__.partition(".")[0] in _PACKAGES
+    return isinstance(value, ModuleType) and value.__name__.partition(".")[0] in _PACKAGES

@@ -6,22 +6,20 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
-from itertools import chain, compress, pairwise, repeat, starmap
+from itertools import chain, pairwise, repeat, starmap
 from operator import is_, itemgetter
 from struct import Struct
 from struct import error as StructError
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from msgspec.structs import astuple
 
 from ketflow.arrays import Ints
 from ketflow.data.cells import Nested, pack_numbers, pack_values, unpack
 from ketflow.data.columns import MAX_FEATURES, name_order, plain_name
-from ketflow.data.fixed_rows import FixedRow
 from ketflow.data.frames import Frame, frame_kind, frame_rows
 from ketflow.data.nesting import PLAIN_NUMBERS, flatten
-from ketflow.data.table import Table, empty_table, interleave
+from ketflow.data.table import Table, empty_table
 from ketflow.errors import InputError
 from ketflow.hashing import field_key
 
@@ -34,7 +32,6 @@ _NUMPY_TIMES = frozenset({np.datetime64, np.timedelta64})
 _NOT_NUMBERS = _NUMPY_TIMES | {str, type(None)}
 _IMMUTABLE = PLAIN_NUMBERS | {str, datetime, np.float64, np.float32, np.int64}
 _ROWS_PER_TABLE = 1024
-_CELLS_PER_TABLE = 1 << 15
 
 
 class _Layout(NamedTuple):
@@ -74,14 +71,14 @@ def read_row(row: Row) -> Table:
 
 def _read_values(layout: _Layout, values: Sequence[Any], kinds: set[type]) -> Table:
     if kinds.isdisjoint(_NOT_NUMBERS):
+        numbers = np.empty(len(values))
         try:
-            # For one row, `hypot` is quicker than numpy.
-            if math.isfinite(math.hypot(*values)):
-                numbers = np.empty(len(values))
-                layout.numbers.pack_into(numbers, 0, *values)  # type: ignore[arg-type]
-                return Table(layout.names, layout.whole_row, layout.fields, numbers)
-        except (TypeError, ValueError, OverflowError):
+            layout.numbers.pack_into(numbers, 0, *values)  # type: ignore[arg-type]
+        except (StructError, OverflowError):
             pass
+        else:
+            if math.isfinite(math.hypot(*values)):  # For one row, this is quicker than numpy.
+                return Table(layout.names, layout.whole_row, layout.fields, numbers)
     packed = np.frombuffer(pack_values(values, layout.labels))
     return Table(layout.names, *unpack(packed, layout.fields, layout.whole_row[0, 1:], False))
 
@@ -106,43 +103,6 @@ def read_rows(rows: RowsLike) -> list[Table]:
     return [_read_mappings(items[at : at + _ROWS_PER_TABLE], kinds == {dict}) for at in starts]
 
 
-class TableBuilder:
-    """Packs rows into tables as they come, since a cell in a dict takes ten times the room."""
-
-    def __init__(self, keep: bool = False) -> None:
-        self.kept: list[Row] = []
-        """If asked for, the rows themselves."""
-        self._keep = keep
-        self._tables: list[Table] = []
-        self._rows: list[Any] = []
-        self._n_cells = 0
-
-    def append(self, row: Any) -> None:
-        """A `Row` or a `FixedRow`."""
-        self._rows.append(row)
-        self._n_cells += len(row)
-        if self._n_cells >= _CELLS_PER_TABLE:
-            self.tables()
-
-    def tables(self) -> list[Table]:
-        self._tables += _read_mixed(self._rows)
-        self.kept += self._rows if self._keep else ()
-        self._rows, self._n_cells = [], 0
-        return self._tables
-
-
-def _read_mixed(rows: list[Any]) -> list[Table]:
-    kinds = set(map(type, rows))
-    if not (kind := next((each for each in kinds if issubclass(each, FixedRow)), None)):
-        return read_rows(rows)
-    if len(kinds) > 1:
-        is_fixed = np.array([type(row) is kind for row in rows])
-        first, second = (_read_mixed([*compress(rows, each)]) for each in (is_fixed, ~is_fixed))
-        return interleave(first, second, is_fixed)
-    layout = _layout(tuple(rows[0]))
-    return [_read_uniform(list(map(astuple, rows)), layout, layout.order)]
-
-
 def _read_mappings(rows: Sequence[Row], are_plain: bool) -> Table:
     try:
         return _read_flat(rows, are_plain)
@@ -157,29 +117,37 @@ def _read_flat(rows: Sequence[Row], are_plain: bool) -> Table:
     if are_plain and set(map(len, rows)) == {len(rows[0])}:
         layout = _layout(tuple(rows[0]))
         with suppress(KeyError):
-            return _read_uniform(list(map(layout.values_of, rows)), layout, None)
-    layouts = [_layout(tuple(row)) for row in rows]
-    values = [
-        value for row, each in zip(rows, layouts, strict=True) for value in each.values_of(row)
-    ]
-    packed = _pack(values, chain.from_iterable(each.labels for each in layouts))
-    names: dict[int, str] = {}
-    for each in {id(each): each for each in layouts}.values():
-        names |= each.names
-    fields, counts = np.concatenate([each.fields for each in layouts]), list(map(len, rows))
-    return Table(names, *unpack(np.frombuffer(packed), fields, np.array(counts), False))
+            return _read_uniform(list(map(layout.values_of, rows)), layout)
+    return _read_ragged(rows)
 
 
-def _read_uniform(rows: Sequence[Sequence[Any]], layout: _Layout, order: Ints | None) -> Table:
-    """The usual case, quickly: the values of rows with the same keys, which `order` would sort."""
+def _read_uniform(rows: Sequence[Sequence[Any]], layout: _Layout) -> Table:
+    """The usual case, quickly: the values of rows with the same keys."""
     if _NUMPY_TIMES.isdisjoint(map(type, rows[0])):
         with suppress(StructError, OverflowError):  # text or None among the values
             cells = bytearray().join(starmap(layout.numbers.pack, rows))
             matrix = np.frombuffer(cells).reshape(len(rows), len(layout.fields))
-            return Table.of_matrix(layout.names, layout.fields, matrix, order)
-    columns = np.fromiter(zip(*rows, strict=True), object)
-    columns = columns if order is None else columns[order]
-    return _by_column(layout, map(_pack_column, layout.labels, columns), len(rows))
+            return Table.of_matrix(layout.names, layout.fields, matrix)
+    return _by_column(layout, map(_pack_column, layout.labels, zip(*rows, strict=True)), len(rows))
+
+
+def _read_ragged(rows: Sequence[Row]) -> Table:
+    """Their names are sorted once, since each row may have a layout of its own."""
+    counts, keys = np.fromiter(map(len, rows), np.int64), list(chain.from_iterable(rows))
+    distinct = set(keys)
+    if not all(type(key) is str and key.isascii() for key in distinct):
+        distinct = set(keys := list(map(plain_name, keys)))
+    ranks = {name: rank for rank, name in enumerate(sorted(distinct, key=name_order))}
+    columns = np.fromiter(map(ranks.__getitem__, keys), np.int64, len(keys))
+    row_of = np.arange(len(rows)).repeat(counts)
+    order = (places := row_of * len(ranks) + columns).argsort(kind="stable")
+    for bad in (*np.flatnonzero(counts > MAX_FEATURES), *row_of[1:][np.diff(places[order]) == 0]):
+        _layout(tuple(rows[bad]))  # which names the cause
+    values = np.fromiter(chain.from_iterable(row.values() for row in rows), object, len(keys))
+    packed = np.frombuffer(_pack(values[order].tolist(), map(keys.__getitem__, order)))
+    fields = np.fromiter(map(field_key, ranks), np.int64)
+    names = dict(zip(fields.tolist(), ranks, strict=True))
+    return Table(names, *unpack(packed, fields[columns[order]], counts, False))
 
 
 def _read_frame(frame: Any) -> Table:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -31,6 +31,9 @@ class Table:
     A cell is a column's key and a finite value, and a missing value has no cell. `names` gives the
     name for a `field_key`. Cells are never changed, so slices and selections share them.
     """
+
+    encoded: tuple[object, Any] = None, None
+    """An encoder and what it made of these rows, which are often predicted and then learned."""
 
     def __init__(self, names: Mapping[int, str], spans: Ints, keys: Ints, values: Doubles) -> None:
         self.names, self.spans, self.keys, self.values = names, spans, keys, values
@@ -153,12 +156,6 @@ def concatenate(tables: Sequence[Table]) -> Table:
     if len(distinct) > 1:
         names = {key: name for each in distinct for key, name in each.items()}
     return _packed(tables, names)
-
-
-def interleave(first: list[Table], second: list[Table], from_first: Bools) -> list[Table]:
-    """The rows of both lists in turn, as `from_first` says of each place."""
-    order = np.argsort(~from_first, kind="stable").argsort()
-    return [concatenate([*first, *second]).take(order)]
 
 
 def _names_of(columns: Columns) -> dict[int, str]:

@@ -40,6 +40,8 @@ def choose_circuit(
     entangle: bool,
 ) -> tuple[int, int, CustomCircuit | None]:
     """The qubits, the layers, and the circuit unless it is the built-in one."""
+    if isinstance(feature_map, CustomCircuit):  # a saved model's, which is built and scaled already
+        return feature_map.n_qubits, n_layers or feature_map.n_layers, feature_map
     sums = _read_observables(observables) if is_chosen(observables) else None
     is_built_in = feature_map is None and ansatz is None
     if n_layers is None:
@@ -66,10 +68,10 @@ def is_chosen(observables: Any) -> bool:
 
 def as_arguments(custom: CustomCircuit | None) -> dict[str, Any]:
     """What `choose_circuit` would take to choose this one."""
-    arguments: dict[str, Any] = dict.fromkeys(["feature_map", "ansatz"])
-    if custom and custom.ansatz:
-        arguments = {"feature_map": custom.feature_map, "ansatz": custom.ansatz}
-    return arguments | {"observables": custom and custom.observables}
+    if custom is None:
+        return {}
+    given = {"feature_map": custom.feature_map if custom.ansatz else None, "ansatz": custom.ansatz}
+    return given | ({"observables": custom.observables} if custom.observables else {})
 
 
 def describe_circuit(custom: CustomCircuit | None) -> str:

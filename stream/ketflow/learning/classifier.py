@@ -117,8 +117,6 @@ class HybridQuantumClassifier(base.Classifier):
 
     """
 
-    _loop: Loop
-
     def __init__(
         self,
         n_qubits: int | None = None,
@@ -165,8 +163,13 @@ class HybridQuantumClassifier(base.Classifier):
         runner = make_backend(backend, shots=shots, seed=parameters.seed)
         if shots is not None and shots != runner.shots:
             raise InputError(f"shots is {shots}, but the backend was made with {runner.shots}")
+        self._declared = Fields(parameters.fields)
+        self._loop = Loop(ModelState.start(parameters), runner)
         self.observables = observables
-        self._start(ModelState.start(parameters), runner)
+        if not is_chosen(observables):
+            self.observables = DefaultObservables.of(self._loop.circuit)
+        if runner.name != "native":
+            _ = self._loop.program  # a device that is too small is refused now, not in mid-stream
 
     @classmethod
     def paper(
@@ -412,20 +415,14 @@ class HybridQuantumClassifier(base.Classifier):
     def _from_state(cls, state: ModelState, backend: str | Backend | None) -> Self:
         assert state.saved_backend
         runner = reopen_backend(state.saved_backend, backend)
-        model = cls.__new__(cls)  # `__init__` would build and scale a custom circuit again
-        vars(model).update(state.parameters.plain() | as_arguments(state.parameters.custom))
-        is_named = runner is not backend and is_plain(runner, state.parameters.seed)
-        model.backend, model.shots = runner.name if is_named else runner, runner.shots
-        model.fields = model.fields or None
-        model._start(state, runner)
+        given, custom = state.parameters.plain(), state.parameters.custom
+        given |= {"feature_map": custom} if custom else {}
+        model = cls(backend=runner, shots=runner.shots, **given)
+        vars(model).update(as_arguments(custom))
+        if runner is not backend and is_plain(runner, state.parameters.seed):
+            model.backend = runner.name
+        model._loop, model.fields = Loop(state, runner), model.fields or None
         return model
-
-    def _start(self, state: ModelState, runner: Backend) -> None:
-        self._declared, self._loop = Fields(state.parameters.fields), Loop(state, runner)
-        if not is_chosen(self.observables):
-            self.observables = DefaultObservables.of(self._loop.circuit)
-        if runner.name != "native":
-            _ = self._loop.program  # a device that is too small is refused now, not in mid-stream
 
     def _learn(self, X: RowsLike, y: Any, w: Any, best_effort: bool) -> None:
         tables, (labels, weights) = self._read(X), _weighted(label_list(y), w)

@@ -36,7 +36,7 @@ def refit(encoder: Encoder, sample: Table, declared: Container[str] = ()) -> Enc
     numbers = in_row_order(map(sample.column, _dense_numbers(sample, _DENSE_SHARE)))
     keys = sample.census.keys.tolist()
     others = in_row_order(sample.column(key) for key in keys if key & KIND_MASK in _OTHER_KINDS)
-    sample = sample[:: -(-len(sample) // _FIT_ROWS)]
+    sample = sample.take(np.arange(0, len(sample), -(-len(sample) // _FIT_ROWS)))
     ordered = sample.select(numbers).T.copy()
     ordered.clip(-_LARGEST, _LARGEST, out=ordered).sort()
     inputs = sorted(_numeric_inputs(numbers, ordered, known), key=attrgetter("shape"))

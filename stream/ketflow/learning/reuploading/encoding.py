@@ -79,7 +79,8 @@ class Encoder:
 
     def encode_inputs(self, rows: Table) -> Floats:
         """Quicker on one row, as fewer arrays come back."""
-        return _encode_inputs(rows.arrays, self.plan)
+        encoder, inputs = rows.encoded
+        return inputs if encoder is self else _encode_inputs(rows.arrays, self.plan)
 
     def knows(self, rows: Table) -> bool:
         """Whether they have no column of a kind that a refit looks for, besides `columns`."""

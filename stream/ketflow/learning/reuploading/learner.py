@@ -3,7 +3,7 @@
 import copy
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -72,8 +72,6 @@ class ReuploadingLearner:
     def __post_init__(self) -> None:
         # What a block's training leaves for `remember`. Nothing is saved between the two.
         self._own_angles = self.replay.own_angles[:0].copy()
-        # A single row that was just predicted is often learned next, and is then not encoded again.
-        self._predicted: tuple[Any, ...] = None, None, None
 
     @classmethod
     def start(cls, parameters: Parameters) -> Self:
@@ -113,10 +111,7 @@ class ReuploadingLearner:
 
     def probabilities(self, program: Program, rows: Table, labels: Ints, n_classes: int) -> Doubles:
         assert self.network
-        shares, inputs = predict(self.network, self.calibration, program, rows, labels, n_classes)
-        if len(inputs) == 1:
-            self._predicted = rows, self.network, inputs
-        return shares
+        return predict(self.network, self.calibration, program, rows, labels, n_classes)
 
     def readout(self, n_classes: int) -> Readout:
         assert self.network
@@ -133,10 +128,8 @@ class ReuploadingLearner:
 
     def note(self, row: Table, label: int) -> None:
         if self.network:
-            predicted, network, inputs = self._predicted
-            if predicted is not row or network is not self.network:
-                inputs = self.network.encoder.encode_inputs(row)
-            self.calibration.last_inputs, self.calibration.last_label = inputs, label
+            self.calibration.last_inputs = self.network.encoder.encode_inputs(row)
+            self.calibration.last_label = label
 
     def assess(
         self, program: Program, block: Block, parameters: Parameters, rng: Randomness

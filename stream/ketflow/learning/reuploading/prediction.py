@@ -23,15 +23,17 @@ def predict(
     rows: Table,
     labels: Ints,
     n_classes: int,
-) -> tuple[Doubles, Floats]:
-    """The probabilities, and the rows' inputs."""
+) -> Doubles:
     if network.weights.size or (plan := exact_plan(program, len(rows.spans))) is None:
         encoded = network.encode(rows)
         logits = network.logits(program, encoded)
-        return calibration.probabilities(logits, encoded.inputs, labels, n_classes), encoded.inputs
+        return calibration.probabilities(logits, encoded.inputs, labels, n_classes)
     layers = network.to_angles, network.readout, network.gains
     parts = network.encoder.plan, layers, network.embedding.arrays, calibration.arrays
-    return _predict_natively(plan, rows.arrays, labels, n_classes, *parts)
+    shares, inputs = _predict_natively(plan, rows.arrays, labels, n_classes, *parts)
+    if len(inputs) == 1:
+        rows.encoded = network.encoder, inputs
+    return shares
 
 
 @kernel
