@@ -384,7 +384,7 @@ class ServiceSettings(Group):
         "earliest", "Where a new application begins to read: earliest, latest or a time."
     )
     commit_interval: float = setting(
-        0.01, "The fewest seconds between batches that are not full.", low=0.001, high=60
+        0.015, "The fewest seconds between batches that are not full.", low=0.001, high=60
     )
     batch_size: int = setting(5000, "The most records in one transaction.", low=1, high=100_000)
     state_dir: Path | None = setting(
