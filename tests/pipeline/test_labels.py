@@ -179,6 +179,29 @@ def test_a_field_that_is_ignored_while_its_event_waits_is_not_learned():
     assert len({each.predict_proba_one({"x": 0.1, "city": "Oslo"})["ok"] for each in models}) == 1
 
 
+@pytest.mark.parametrize("path", ["pay", "features.pay", "payload.after.pay"])
+def test_ignoring_reaches_into_the_objects_and_lists_of_waiting_events(path):
+    events, settings = list(labelled_events(300)), Settings(ignore=(path,))
+    for event in events:
+        x = event["features"]["x"]
+        event["features"] = {"payer": x, "pay": {"by": event["label"], "at": [0.5, x]}}
+    pipeline = Pipeline(Settings())
+    pipeline.process(as_records(unlabelled(events)))
+    pipeline.reconfigure(settings)
+    pipeline = Pipeline.restore(pipeline.snapshot(), settings)
+    pipeline.process(as_records(labels_of(events)))
+    assert list(pipeline.model.feature_names) == ["payer"]
+
+
+def test_a_field_that_was_read_under_the_present_rules_is_learned():
+    """A name with a dot of its own is not within the field that it starts with."""
+    events = [{"id": at, "features": {"x": 1, "x.1": at}, "label": at % 2} for at in range(300)]
+    pipeline = Pipeline(Settings())
+    pipeline.reconfigure(Settings(ignore=("x",)))
+    pipeline.process(as_records(late_by(5, events)))
+    assert list(pipeline.model.feature_names) == ["x.1"]
+
+
 def test_a_late_label_may_carry_a_field_of_its_event_that_is_ignored_or_is_the_time():
     events = {"id": 1, "a": 1, "at": "2026-01-01"}, {"id": 1, "label": "ok", "at": "2026-01-02"}
     for settings in ({"ignore": ("at",)}, {"time": "at"}):

@@ -1,6 +1,6 @@
 """Events as columns: the one form in which records, files and frames reach the model."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
@@ -106,11 +106,8 @@ class EventBatch:
         for column, more in zip(own, columns, strict=True):
             column += more
 
-    def add_rows(self, chunk: Chunk, rows: Ints, ignored: Collection[str], features: bool) -> None:
-        """For the last entries, each one's row in the chunk, or `WAITED`.
-
-        `ignored` are fields that a row may have had when it began to wait.
-        """
+    def add_rows(self, chunk: Chunk, rows: Ints, features: bool) -> None:
+        """For the last entries, each one's row in the chunk, or `WAITED`."""
         table = chunk.table
         if features:
             by_row = {row: event.features for _, event, row in chunk if row >= 0}
@@ -118,7 +115,7 @@ class EventBatch:
         if self.waited and len(places := (rows == WAITED).nonzero()[0]):
             late = [self.waited[at].row for at in (places + len(self.ids) - len(rows)).tolist()]
             rows[places] = np.arange(len(table), len(table) + len(late))
-            table = append_rows(table, late, ignored)
+            table = append_rows(table, late)
         if len(rows):
             self.rows.append(table.take(rows))
 

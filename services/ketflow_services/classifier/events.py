@@ -107,6 +107,11 @@ def named_fields(rules: SavedRules, declared: Collection[str]) -> set[str]:
     return {step for path in (*paths, *rules.ignore, *declared) for step in (path or "").split(".")}
 
 
+def ignored_fields(rules: SavedRules) -> frozenset[str]:
+    """Those that are no features, by every name that a row may have had for them."""
+    return EventRules(rules, is_enveloped=True).ignored
+
+
 class EventRules:
     def __init__(
         self,
@@ -139,6 +144,7 @@ class EventRules:
         # A path that finds no label, as through a list, must not leave it among the features.
         hidden = [*rules.ignore, *[rules.label] * ("." in rules.label)]
         self._ignore = frozenset([*map(as_feature, hidden), *(hidden if is_enveloped else ())])
+        self.ignored = self._ignore.union(filter(None, (rules.weight, self._weight)))
         self._no_features = self._ignore.union(filter(None, (self._time, self._weight)))
         self._has_paths = any("." in each for each in (*self.paths, self._features, *self._ignore))
         self._pop: Callable[..., Any] = pop_path if self._has_paths else dict.pop

@@ -16,11 +16,11 @@ from ketflow_services.classifier.clock import EventClock
 from ketflow_services.classifier.closed import EXPIRED, OVERDUE, REPEATED, ClosedIds
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.early import EarlyLabels
-from ketflow_services.classifier.events import Event, Id, RecordLike, source_of
+from ketflow_services.classifier.events import Event, Id, RecordLike, ignored_fields, source_of
 from ketflow_services.classifier.results import Counts
 from ketflow_services.classifier.seen_names import SeenNames, has_none_of
 from ketflow_services.classifier.shaped_rows import EventFeatures
-from ketflow_services.classifier.stored_rows import RowPacker, unpack_names
+from ketflow_services.classifier.stored_rows import RowPacker, unpack_names, without_fields
 from ketflow_services.classifier.stores import RecentFlags
 from ketflow_services.classifier.waiting import WaitingEvents, id_of
 from ketflow_services.saved.snapshot import SavedClock, SavedFlags, SavedJoin, SavedRules
@@ -62,7 +62,8 @@ class LabelJoin:
         # These stay in memory, so that a stream whose labels come with it never uses the disk.
         self._labelled = RecentFlags(saved.labelled)
         self._names = SeenNames(saved.feature_names)
-        self._time, self._ignore = rules.time, [*rules.ignore, *filter(None, [rules.weight])]
+        self._time, self._ignored = rules.time, tuple(ignored_fields(rules))
+        self._ignored_since = saved.ignored_since
         self._n_left_held = self.waiting.n_held if self.default is None else 0
 
     def check_rules(self) -> None:
@@ -92,9 +93,7 @@ class LabelJoin:
             *columns, listed = self._take_prompt(chunk) or self._take_each(chunk)
             batch.add_entries(*columns)
             rows = np.asarray(listed, np.int64)
-            batch.add_rows(
-                chunk, rows if late_rows else rows[rows != WAITED], self._ignore, features
-            )
+            batch.add_rows(chunk, rows if late_rows else rows[rows != WAITED], features)
         self._place(batch)
         return batch
 
@@ -119,6 +118,7 @@ class LabelJoin:
             self.limit_reached,
             None if (names := self._names.names) is None else sorted(names),
             self.n_events,
+            self._ignored_since,
         )
 
     def _place(self, batch: EventBatch) -> None:
@@ -286,6 +286,8 @@ class LabelJoin:
 
     def _complete(self, source: int, id: Id, event: SavedWaiting, label: Label) -> None:
         batch, at, weight = self._batch, self._n_entries, event.weight
+        if event.position < self._ignored_since:
+            event.row = without_fields(event.row, self._ignored)
         self._entries += source, id, label, False, event.baseline, WAITED
         batch.waited[at], self.latest_label, self._n_entries = event, label, at + 1
         if self.waiting.sample.cut_offs:

@@ -22,7 +22,7 @@ from ketflow_services.classifier.batch import EventBatch, as_record
 from ketflow_services.classifier.chunks import Chunk, in_chunks
 from ketflow_services.classifier.dead_letters import DeadLetter
 from ketflow_services.classifier.decode import RecordDecoder, Topics
-from ketflow_services.classifier.events import Event, Record, RecordLike
+from ketflow_services.classifier.events import Event, Record, RecordLike, ignored_fields
 from ketflow_services.classifier.field_notes import FieldNotes
 from ketflow_services.classifier.field_presence import FieldPresence
 from ketflow_services.classifier.join import LabelJoin
@@ -169,6 +169,8 @@ class Pipeline:
         join = self.join.to_record()
         if (rules.max_pending, rules.max_pending_bytes) != (old.max_pending, old.max_pending_bytes):
             join.limit_reached = None
+        if ignored_fields(rules) != ignored_fields(old):
+            join.ignored_since = join.n_events
         self._adopt(rules, self.store, join, self._pairing.to_record())
         return True
 

@@ -1,6 +1,6 @@
 """A waiting event's row is stored as its cells, so its features are read only once."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import msgspec
@@ -36,8 +36,21 @@ class RowPacker:
         return SavedRow(names, self._keys[start:end], self._values[start:end])
 
 
-def append_rows(table: Table, rows: Sequence[SavedRow], ignored: Collection[str]) -> Table:
-    """Without their `ignored` fields, since the rules may have changed while the rows waited."""
+def without_fields(row: SavedRow, paths: tuple[str, ...]) -> SavedRow:
+    """Without the cells of these fields, and of all within them."""
+    keys, unwanted = np.frombuffer(row.keys, np.int64), _fields_within(row.names, paths)
+    is_kept = [key not in unwanted for key in (keys & ~KIND_MASK).tolist()]
+    values = np.frombuffer(row.values)[is_kept]
+    return SavedRow(row.names, keys[is_kept].tobytes(), values.tobytes())
+
+
+@lru_cache(maxsize=32)
+def _fields_within(names: bytes, paths: tuple[str, ...]) -> set[int]:
+    starts = tuple(f"{path}." for path in paths)
+    return {key for key, name in unpack_names(names).items() if f"{name}.".startswith(starts)}
+
+
+def append_rows(table: Table, rows: Sequence[SavedRow]) -> Table:
     names, n_cells = dict(table.names), len(table.keys)
     for each in dict.fromkeys([row.names for row in rows]):
         names |= unpack_names(each)
@@ -46,8 +59,4 @@ def append_rows(table: Table, rows: Sequence[SavedRow], ignored: Collection[str]
     spans = np.concatenate([table.spans, spans_of(widths) + n_cells])
     keys = np.frombuffer(bytearray().join([table.keys.data, *parts]), np.int64)
     values = np.frombuffer(bytearray().join([table.values.data, *[row.values for row in rows]]))
-    if unwanted := names.keys() & map(field_key, ignored):
-        is_kept = ~np.isin(keys & ~KIND_MASK, list(unwanted))
-        is_kept[:n_cells] = True
-        spans, keys, values = np.append(0, is_kept.cumsum())[spans], keys[is_kept], values[is_kept]
     return Table(names, spans, keys, values)

@@ -60,6 +60,6 @@ def without_labels(
                 if awaited:
                     awaited.add(event)
         batch.add_entries(sources, ids, labels, [True] * len(ids), ())
-        batch.add_rows(chunk, np.array(rows, np.int64), (), features)
+        batch.add_rows(chunk, np.array(rows, np.int64), features)
     result.count_events(batch.labels)
     return batch

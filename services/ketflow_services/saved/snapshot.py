@@ -64,6 +64,8 @@ class SavedJoin(Struct):
     feature_names: list[str] | None
     """Of all the events that have waited. None once there are too many."""
     n_events: int
+    ignored_since: int = 0
+    """The position of the first event that was read without the fields now left out."""
 
 
 class SavedPairing(Struct):
