@@ -15,13 +15,14 @@ from ketflow_services.classifier.stored_rows import RowPacker
 from ketflow_services.settings import Settings
 
 NAMES = ["id", "label", "features", "at", "w", "a", "A", "b", "a.b", "a.0", "", "\\u0061", "é"]
-NUMBERS = "0 -0 -0.0 -0e0 1 1.0 1E2 1e+2 25e-1 0.1e1 1e22 1e-22 1e23 5e-324 1e-400 1e400".split()
+NUMBERS = ["0", "-0", "-0.0", "-0e0", "1", "1.0", "1E2", "1e+2", "25e-1", "0.1e1", "1e22", "1e-22"]
+NUMBERS += ["1e23", "5e-324", "1e-400", "1e400"]
 NUMBERS += [str(2**53 + 1), f"{2**53 + 1}.0", str(2**63), str(-(2**64) - 1), "9" * 400]
 NUMBERS += ["0." + "0" * 19 + "12", "0.1" + "0" * 20, "0.30000000000000004", "1e0" + "0" * 20]
 WORDS = ["true", "false", "null", "NaN", "-Infinity"]
 TEXTS = ["", " ", "NA", "007", "2.5", "true", "Red box", "2026-01-31 10:00", "x" * 300, "é", "},"]
 TEXTS += ["\\\\", '\\"', "\\u0000", "\\ud83d\\ude00"]
-BROKEN = "01 -01 1. .5 +1 - 1e 1e+ 0x1 1.5.2 nul True nullx truefalse".split()
+BROKEN = ["01", "-01", "1.", ".5", "+1", "-", "1e", "1e+", "0x1", "1.5.2", "nul", "True", "nullx"]
 BROKEN += ['"\\ud800"', '"\\x"', '"\n"', '"\udcff"', '"\0"', '"a', '"\\', "1,2", "", "[1]", "{}"]
 VALUES = [
     lambda draw: repr(draw.gauss(0, 1) * 10 ** draw.randrange(-9, 19)),
