@@ -241,6 +241,16 @@ def test_json_schemas_that_would_hang_or_reach_out(tmp_path):
     assert reason(branching, b'{"a": ' * 30 + b"1" + b"}" * 30) == "too_deep"
 
 
+def test_the_checks_of_a_whole_record_are_bounded():
+    many = json.dumps([1] * 300_000).encode()
+    costly = saved("JSON", {"items": {"allOf": [{"minimum": -at} for at in range(5000)]}})
+    assert reason(costly, many) == "too_large"
+    assert read(costly, json.dumps(["1, " * 300_000]).encode())
+    # It could take as many checks only far down.
+    branching = {"allOf": [{"properties": {"a": {"$ref": "#"}}}] * 2}
+    assert read(saved("JSON", branching), many)
+
+
 def test_a_schema_may_be_named_in_a_header_and_a_key_may_be_any_bytes():
     pipeline, guid = Pipeline(Settings()), b"\1" + bytes(range(16))
     pipeline.schemas.by_frame = {guid: saved("AVRO", record("R", a="int"))}

@@ -21,6 +21,8 @@ from ketflow_services.formats.logical import (
 
 MAX_CHECKS = 10_000
 """For one value. Alternatives within alternatives multiply."""
+MAX_RECORD_CHECKS = 100_000_000
+"""For all the values of a record. They take about a second."""
 
 # Keywords by whether their schemas check the value itself, or the values within it.
 _OF_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
@@ -36,7 +38,7 @@ class JsonSchemaReader:
         self._references = references
         self._checks: dict[tuple[int, int], int] = {}
         self._converters: dict[tuple[int, int], Convert | None] = {}
-        root = schema, schema
+        self._root = root = schema, schema
         try:
             _allow_base64([schema, references])
             depths = range(MAX_DEPTH, 0, -1)
@@ -55,8 +57,9 @@ class JsonSchemaReader:
 
     def read(self, data: bytes) -> Any:
         value = read_json(data)
-        if data.count(b"{") + data.count(b"[") > self._depth and _is_deeper(value, self._depth):
-            raise Rejected("too_deep", f"it nests deeper than its schema's limit of {self._depth}")
+        may_be_deep = data.count(b"{") + data.count(b"[") > self._depth
+        if may_be_deep or len(data) * self._n_checks(self._root, self._depth) > MAX_RECORD_CHECKS:
+            self._check_size(value)
         try:
             if not self._validator.is_valid(value):
                 self._validator.validate(value)
@@ -66,6 +69,18 @@ class JsonSchemaReader:
             raise Rejected("schema_mismatch", f"at {place!r}, {error.message}") from None
         except MISFITS as error:
             raise Rejected("schema_mismatch", str(error)) from None
+
+    def _check_size(self, value: Any) -> None:
+        level, n_checks = [value], 0
+        for depth in range(self._depth + 1):
+            n_checks += len(level) * self._n_checks(self._root, depth)
+            if n_checks > MAX_RECORD_CHECKS:
+                limit = f"the limit of {MAX_RECORD_CHECKS:,} checks"
+                raise Rejected("too_large", f"its values may take its schema over {limit}")
+            if not (level := [each for each in level if isinstance(each, dict | list)]):
+                return
+            level = [it for each in level for it in (each.values() if type(each) is dict else each)]
+        raise Rejected("too_deep", f"it nests deeper than its schema's limit of {self._depth}")
 
     def _document(self, uri: str) -> Any:
         """Only those that the registry lists. No address in a schema is ever fetched."""
@@ -140,12 +155,3 @@ def _step(within: Any, token: str) -> Any:
 
 def _is_null(schema: Any) -> bool:
     return isinstance(schema, dict) and schema.get("type") == "null"
-
-
-def _is_deeper(value: Any, depth: int) -> bool:
-    level = [value]
-    for _ in range(depth + 1):
-        if not (level := [each for each in level if isinstance(each, dict | list)]):
-            return False
-        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
-    return True
