@@ -47,7 +47,8 @@ class ShapeReader:
         self._sets = _lists_in(features)
         # A list of whole numbers is a set too, which shows where the vectors are.
         lists = _lists_in(self._probe(count()).features or {})
-        self._vectors = [each for each in lists if each not in self._sets]
+        firsts = {each[0] for each in self._sets}
+        self._vectors = [each for each in lists if each[0] not in firsts]
 
     def read(self, found: Matches, sources: list[int], records: Sequence[RecordLike]) -> Chunk:
         """Of the matches, each at its source. Raises `Rejected` if a value is no JSON."""
