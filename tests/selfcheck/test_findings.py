@@ -218,7 +218,7 @@ def test_a_stray_bad_record_is_no_problem():
 def test_a_long_list_says_how_many_it_leaves_out():
     service = Service()
     service.feed(with_features(EVENTS, **{f"c{n}": lambda _: 1 for n in range(8)}))
-    assert "and 3 more" in found(service)["fields_idle"]
+    assert "(3 more)" in found(service)["fields_idle"]
 
 
 def table(rows):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ketflow_services.classifier.join import LabelJoin
 from ketflow_services.classifier.results import Counts
+from ketflow_services.settings import flag_of
 
 Advice = tuple[str, str]
 """A cause and its remedy."""
@@ -11,7 +12,7 @@ Advice = tuple[str, str]
 
 def losses(join: LabelJoin, counts: Counts) -> Iterator[Advice]:
     """Each limit or timeout that has cost labels among these counts."""
-    flag = "--" + (join.limit_reached or "max_pending_bytes").replace("_", "-")
+    flag = flag_of(join.limit_reached or "max_pending_bytes")
     evicted, expired = counts["waiting", "evicted"], counts["label", "expired"]
     if evicted or expired:
         yield (

@@ -1,4 +1,4 @@
-"""How a name that the user typed is matched to the names of columns and fields."""
+"""The names of columns and fields: how one that was typed is matched, and how one is shown."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -34,3 +34,20 @@ def shortened(name: str, length: int = 120) -> str:
     if len(name) > length:
         name = f"{name[: length // 2]}…{name[length // 2 + 1 - length :]}"
     return name.encode(errors="replace").decode()
+
+
+def quoted(name: object) -> str:
+    """For a message: short, on one line, with control characters escaped."""
+    return repr(shortened(name) if isinstance(name, str) else name)
+
+
+def listed(names: Sequence[object], limit: int = 100) -> str:
+    """For a message. A long list keeps its end, where the label usually is.
+
+    >>> listed(range(9), 5)
+    '0, 1, 2, 3, (4 more), 8'
+    """
+    shown, n_last = list(map(quoted, names)), max(1, limit // 10)
+    if len(shown) > limit:
+        shown[limit - n_last : -n_last] = [f"({len(shown) - limit:,} more)"]
+    return ", ".join(shown)

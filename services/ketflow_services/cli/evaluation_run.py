@@ -17,6 +17,7 @@ from ketflow_services.classifier.decisions import unknown_positive
 from ketflow_services.classifier.field_notes import FieldNotes
 from ketflow_services.classifier.left_out import one_class
 from ketflow_services.classifier.models import match_fields, open_model
+from ketflow_services.classifier.names import listed
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.cli.compilation import load_kernels
 from ketflow_services.cli.options import read_options
@@ -30,7 +31,7 @@ from ketflow_services.evaluation.protocol import Protocol, Rows
 from ketflow_services.evaluation.run_setup import RunSetup
 from ketflow_services.evaluation.stream import FileStream
 from ketflow_services.evaluation.summary import Summary
-from ketflow_services.files.notes import listed, name_of
+from ketflow_services.files.notes import name_of
 from ketflow_services.scoring.classes import class_name, score_keys
 from ketflow_services.settings import Settings
 

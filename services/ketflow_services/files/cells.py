@@ -8,7 +8,7 @@ import polars as pl
 
 from ketflow.arrays import Bools, Doubles, Ints
 from ketflow.data.values import CODE, MISSING, TRUTHS
-from ketflow_services.files.notes import quoted
+from ketflow_services.classifier.names import quoted
 from ketflow_services.files.numbers import read_numbers, split_units
 
 NUMBER_END = "\v"

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from ketflow.data.columns import MAX_FEATURES
 from ketflow.data.nesting import MAX_NAME_LENGTH
 from ketflow.errors import InputError
-from ketflow_services.classifier.names import fold, matches, tidy
-from ketflow_services.files.notes import Notes, listed, quoted
+from ketflow_services.classifier.names import fold, listed, matches, quoted, tidy
+from ketflow_services.files.notes import Notes
 from ketflow_services.files.read_options import ReadOptions
 
 LABEL_NAMES = ("@@class@@", "label", "class")

@@ -7,6 +7,7 @@ from itertools import chain
 from operator import itemgetter
 
 from ketflow.errors import InputError
+from ketflow_services.classifier.names import quoted
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.cells import Cells, read_cells
 from ketflow_services.files.chunks import LineChunk
@@ -17,7 +18,7 @@ from ketflow_services.files.feature_columns import FeatureBuilder
 from ketflow_services.files.header import HeaderLine, find_header
 from ketflow_services.files.ids_and_labels import IdLabelReader
 from ketflow_services.files.lines import decode
-from ketflow_services.files.notes import Notes, quoted
+from ketflow_services.files.notes import Notes
 from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.splitter import SplitRows, Splitter
 

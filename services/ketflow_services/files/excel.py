@@ -16,13 +16,13 @@ from typing import Any, TypeVar
 import openpyxl
 
 from ketflow.errors import InputError
-from ketflow_services.classifier.names import matches
+from ketflow_services.classifier.names import listed, matches, quoted
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.cells import NUMBER_END
 from ketflow_services.files.chunks import CHUNK_BYTES, MAX_LINE_BYTES, LineChunk
 from ketflow_services.files.delimited import read_delimited
 from ketflow_services.files.header import MAX_TITLE_LINES
-from ketflow_services.files.notes import Notes, listed, quoted
+from ketflow_services.files.notes import Notes
 from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.sheet_survey import SheetSurvey
 
@@ -79,7 +79,7 @@ def _reading(step: Callable[[], T]) -> T:
     except MemoryError:
         raise
     except Exception as error:
-        reason = quoted(str(error).partition("\n")[0] or type(error).__name__, 120)
+        reason = quoted(str(error).partition("\n")[0] or type(error).__name__)
         raise InputError(f"the zip archive or Excel workbook is damaged ({reason})") from None
 
 

@@ -9,8 +9,9 @@ import polars as pl
 from ketflow.arrays import Bools, Doubles
 from ketflow.data.times import read_time
 from ketflow.data.values import CODE
+from ketflow_services.classifier.names import quoted
 from ketflow_services.files.cells import Cells
-from ketflow_services.files.notes import NEARLY_A_NUMBER, Notes, quoted
+from ketflow_services.files.notes import NEARLY_A_NUMBER, Notes
 from ketflow_services.files.numbers import count_wordy
 
 

@@ -9,8 +9,7 @@ from itertools import chain, pairwise, tee
 
 from ketflow.data.values import MISSING
 from ketflow.errors import InputError
-from ketflow_services.classifier.names import fold
-from ketflow_services.files.notes import quoted
+from ketflow_services.classifier.names import fold, quoted
 from ketflow_services.files.read_options import ReadOptions
 
 MAX_TITLE_LINES = 100

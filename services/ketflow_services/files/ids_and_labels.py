@@ -17,9 +17,9 @@ from ketflow.data.values import (
 )
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import MAX_ID_LENGTH, Features
-from ketflow_services.classifier.names import tidy
+from ketflow_services.classifier.names import quoted, tidy
 from ketflow_services.files.batches import TableBatch
-from ketflow_services.files.notes import Notes, quoted
+from ketflow_services.files.notes import Notes
 from ketflow_services.files.read_options import ReadOptions
 
 _CHOOSE = "pass --na-label class or --na-label missing"

@@ -10,10 +10,11 @@ import msgspec
 from ketflow.data.values import read_number
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import CutLine
+from ketflow_services.classifier.names import listed, quoted
 from ketflow_services.classifier.paths import within_row
 from ketflow_services.files.batches import LineBatch
 from ketflow_services.files.chunks import LineChunk
-from ketflow_services.files.notes import NEARLY_A_NUMBER, Notes, listed, quoted
+from ketflow_services.files.notes import NEARLY_A_NUMBER, Notes
 from ketflow_services.files.read_options import ReadOptions
 
 _SAMPLE_BYTES = 2**14

@@ -14,11 +14,12 @@ import polars as pl
 from ketflow.arrays import Doubles, Ints
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import Features
+from ketflow_services.classifier.names import quoted
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.chunks import LineChunk
 from ketflow_services.files.ids_and_labels import IdLabelReader
 from ketflow_services.files.lines import Lines, parse_lines, read_lines, refuse
-from ketflow_services.files.notes import Notes, quoted
+from ketflow_services.files.notes import Notes
 from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.sparse import MAX_FILLED, check_indices, with_cells
 

@@ -13,9 +13,9 @@ import polars as pl
 from ketflow.data.columns import MAX_FEATURES
 from ketflow.data.nesting import MAX_DEPTH, flatten
 from ketflow.errors import InputError
-from ketflow_services.classifier.names import fold
+from ketflow_services.classifier.names import fold, quoted
 from ketflow_services.files.columns import assign_roles
-from ketflow_services.files.notes import Notes, quoted
+from ketflow_services.files.notes import Notes
 from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.spark_vectors import by_index, is_vector
 

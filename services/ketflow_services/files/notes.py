@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 
+from ketflow_services.classifier.names import quoted
+
 MAX_NOTES = 10
 NEARLY_A_NUMBER = (
     r"^(?:[<>~≈≤≥]=? ?|[A-Z]{3} |[A-Z]{0,2}[$€£¥₹₩₽₺] ?)?[(+\-\u2212]?"
@@ -54,16 +56,3 @@ class Notes:
 
 def name_of(path: Path) -> str:
     return "standard input" if str(path) == "-" else str(path)
-
-
-def quoted(text: str, limit: int = 60) -> str:
-    """A user's text for a message: short, on one line, with control characters escaped."""
-    return repr(text if len(text) <= limit else text[:limit] + "...")
-
-
-def listed(names: list[str], limit: int = 100) -> str:
-    """Names for a message. A long list keeps its end, where the label usually is."""
-    shown = [quoted(name) for name in names]
-    if len(shown) > limit:
-        shown[limit - 10 : -10] = [f"({len(shown) - limit} more)"]
-    return ", ".join(shown)

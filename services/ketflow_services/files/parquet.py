@@ -7,10 +7,11 @@ import polars as pl
 
 from ketflow.errors import InputError
 from ketflow_services.classifier.events import Features
+from ketflow_services.classifier.names import quoted
 from ketflow_services.files.batches import TableBatch
 from ketflow_services.files.ids_and_labels import IdLabelReader
 from ketflow_services.files.nested_columns import Leaf, NestedColumns, scalar_type, unreadable
-from ketflow_services.files.notes import NEARLY_A_NUMBER, Notes, quoted
+from ketflow_services.files.notes import NEARLY_A_NUMBER, Notes
 from ketflow_services.files.numbers import count_wordy
 from ketflow_services.files.read_options import ReadOptions
 

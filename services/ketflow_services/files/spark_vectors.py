@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from ketflow.errors import InputError
-from ketflow_services.files.notes import quoted
+from ketflow_services.classifier.names import quoted
 from ketflow_services.files.sparse import MAX_FILLED
 
 _FIELDS = ["type", "size", "indices", "values"]

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from ketflow_services.classifier.field_presence import STRETCH
-from ketflow_services.classifier.names import shortened
+from ketflow_services.classifier.names import listed, shortened
 from ketflow_services.classifier.paths import within_row
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import Counts, n_events, n_reported
 from ketflow_services.saved.snapshot import SavedRules
-from ketflow_services.selfcheck.findings import Finding, listed
+from ketflow_services.selfcheck.findings import MAX_LISTED, Finding
 
 _FEWEST_REFUSED = 5
 # A model with more fields is taken to be sparse, and to have some that seldom come.
@@ -70,7 +70,7 @@ def check_fields(pipeline: Pipeline) -> Iterator[Finding]:
     if gone := [name for name in missing if _is_feature(name, pipeline.rules)]:
         yield Finding(
             "field_vanished",
-            f"none of the last {STRETCH:,} events has a value for {listed(gone)}",
+            f"none of the last {STRETCH:,} events has a value for {listed(gone, MAX_LISTED)}",
             "mend the producer, or --ignore a field that has gone for good",
         )
 
@@ -79,7 +79,7 @@ def check_fields(pipeline: Pipeline) -> Iterator[Finding]:
     by_note: dict[str, list[str]] = {}
     for each in idle:
         by_note.setdefault(each["note"], []).append(each["name"])
-    whys = "; ".join(f"{listed(names)} ({why})" for why, names in by_note.items())
+    whys = "; ".join(f"{listed(names, MAX_LISTED)} ({why})" for why, names in by_note.items())
     remedy = "leave such a field out with --ignore, or give it another type with --field"
     if not used and not model.fields:
         cause = f"the model can use no field{f': {whys}' if idle else ''}"

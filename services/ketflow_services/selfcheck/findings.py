@@ -1,10 +1,6 @@
 """What the self-check can find. A problem needs someone to act; a note only explains."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-
-from ketflow.data.values import Label
-from ketflow_services.classifier.names import shortened
 
 PROBLEMS = {
     "role_conflict": "Another role is answering these events",
@@ -44,7 +40,7 @@ NOTES = DOUBTS | {
 }
 
 _TITLES = PROBLEMS | NOTES
-_MAX_LISTED = 5
+MAX_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -69,13 +65,3 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.cause}; {self.remedy}"
-
-
-def quoted(name: Label) -> str:
-    """With control characters escaped."""
-    return repr(shortened(name) if isinstance(name, str) else name)
-
-
-def listed(names: Sequence[Label]) -> str:
-    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(map(quoted, names[:_MAX_LISTED])) + more

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from ketflow_services.classifier.left_out import losses
+from ketflow_services.classifier.names import listed, quoted
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import Counts, n_events, n_reported, n_used
-from ketflow_services.selfcheck.findings import Finding, listed, quoted
+from ketflow_services.selfcheck.findings import MAX_LISTED, Finding
 from ketflow_services.selfcheck.recent import Recent
 
 _FEWEST_EVENTS = 20
@@ -27,7 +28,8 @@ def check_first_label(pipeline: Pipeline, is_last: bool) -> Iterator[Finding]:
     if search.likely:
         hint = f"{quoted(search.likely)} looks like the label, so pass it as --label"
     elif search.candidates:
-        hint = f"name the label with --label (fields with few values: {listed(search.candidates)})"
+        fields = listed(search.candidates, MAX_LISTED)
+        hint = f"name the label with --label (fields with few values: {fields})"
     else:
         hint = "name the label with --label"
 

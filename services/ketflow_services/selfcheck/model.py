@@ -9,12 +9,13 @@ from ketflow.backends.metered import OVERSPEND
 from ketflow.data.values import Label
 from ketflow_services.classifier.decisions import unknown_positive
 from ketflow_services.classifier.left_out import one_class_advice
+from ketflow_services.classifier.names import listed, quoted
 from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.classifier.results import n_used
 from ketflow_services.scoring.class_history import FEWEST_LABELS, ClassWindow
 from ketflow_services.scoring.classes import score_key
 from ketflow_services.scoring.live import WINDOW
-from ketflow_services.selfcheck.findings import Finding, listed, quoted
+from ketflow_services.selfcheck.findings import MAX_LISTED, Finding
 from ketflow_services.selfcheck.recent import Recent
 
 _FEWEST_FOR_ONE_CLASS = 100
@@ -137,7 +138,7 @@ def check_decisions(pipeline: Pipeline) -> Iterator[Finding]:
     elif missed and positive is None:
         yield Finding(
             "class_never_predicted",
-            f"recall is 0 for {listed(missed)}, since the likeliest class is predicted",
+            f"recall is 0 for {listed(missed, MAX_LISTED)}, since the likeliest class is predicted",
             f"flag a rare class with --positive and {_BAR_SETTINGS}",
         )
 

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 from ketflow.errors import InputError
-from ketflow_services.files.notes import quoted
+from ketflow_services.classifier.names import quoted
 
 DEFAULT_PATTERN = "yyyy-MM-dd'T'HH:mm:ss"
 

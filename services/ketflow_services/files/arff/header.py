@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 from ketflow.data.times import read_clock, read_time
 from ketflow.data.values import MISSING, is_code, read_number
 from ketflow.errors import InputError
+from ketflow_services.classifier.names import quoted
 from ketflow_services.files.arff.dates import DEFAULT_PATTERN
 from ketflow_services.files.arff.tokens import tokenize, unquote
 from ketflow_services.files.lines import BadLine, Lines
-from ketflow_services.files.notes import quoted
 
 MAX_HEADER_BYTES = 32 << 20
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from ketflow.arrays import Doubles
 from ketflow.errors import InputError
-from ketflow_services.classifier.names import matches
+from ketflow_services.classifier.names import matches, quoted
 from ketflow_services.files.arff.dates import DateFormat
 from ketflow_services.files.arff.header import Attribute, read_header
 from ketflow_services.files.arff.rows import Values, split_rows
@@ -22,7 +22,7 @@ from ketflow_services.files.chunks import LineChunk
 from ketflow_services.files.columns import LABEL_NAMES, ColumnRoles, assign_roles
 from ketflow_services.files.ids_and_labels import IdLabelReader
 from ketflow_services.files.lines import BadLine, Lines, parse_lines, read_lines, refuse
-from ketflow_services.files.notes import Notes, quoted
+from ketflow_services.files.notes import Notes
 from ketflow_services.files.read_options import ReadOptions
 from ketflow_services.files.sparse import MAX_FILLED, check_indices, with_cells
 

@@ -7,9 +7,9 @@ import polars as pl
 
 from ketflow.arrays import Bools, Ints
 from ketflow.data.weights import MAX_WEIGHT
+from ketflow_services.classifier.names import quoted
 from ketflow_services.files.arff.tokens import tokenize, values_of
 from ketflow_services.files.lines import Lines, refuse
-from ketflow_services.files.notes import quoted
 from ketflow_services.files.sparse import check_indices
 
 
