@@ -97,10 +97,16 @@ def many_values(folder: Path, size: int) -> Command:
     return registered(folder, data.getvalue(), schema)
 
 
-def many_checks(folder: Path, size: int) -> Command:
-    """They apply to each number of the longest vector. The array and its item count as two."""
+def many_checks(folder: Path, size: int, n_values: int = 8192) -> Command:
+    """They apply to each number of a vector. The array and its item count as two."""
     schema = {"items": {"allOf": [{"minimum": -at} for at in range(size - 2)]}}
-    return registered(folder, json.dumps([1.5] * 8192).encode(), schema, kind="JSON")
+    return registered(folder, json.dumps([1.5] * n_values).encode(), schema, kind="JSON")
+
+
+def many_checks_in_all(folder: Path, size: int) -> Command:
+    """The array itself takes one."""
+    each = next(n for n in range(10_000, 2, -1) if (size - 1) % n == 0)
+    return many_checks(folder, each, (size - 1) // each)
 
 
 LIMITS = [
@@ -149,4 +155,5 @@ LIMITS = [
     Limit("Their depth", 32, partial(many_references, chained=True), "over 32 levels"),
     Limit("Bytes of a flat Avro record", 2 * MIB, many_values, "over the limit"),
     Limit("Checks of a value by a JSON Schema", 10_000, many_checks, "over 10,000 times"),
+    Limit("Checks of a whole record", 100_000_000, many_checks_in_all, "100,000,000 checks"),
 ]
