@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # More than the cores of a small machine, since many tests only wait for Kafka.
-WORKERS ?= 4
+WORKERS ?= 6
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 

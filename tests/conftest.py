@@ -22,7 +22,11 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 gc.set_threshold(50_000)
 
 # The longest first, so that no worker is left with one of them at the end.
-FIRST = ("tests/deploy/test_image.py", "tests/kafka/test_faults.py", "tests/kafka/")
+FIRST = (
+    *("tests/kafka/test_faults.py", "tests/deploy/test_image.py", "tests/kafka/test_oauth.py"),
+    *("tests/kafka/", "tests/evaluation/test_report.py", "tests/monitoring/test_live_page.py"),
+    *("tests/test_docs.py", "tests/deploy/"),
+)
 
 
 def pytest_configure(config):

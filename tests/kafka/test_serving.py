@@ -125,7 +125,8 @@ def test_a_backlog_of_labels_is_not_read_far_ahead_of_its_events(app):
     assert app.pipeline().counts["truth", "frozen"] == count
 
 
-def test_a_partition_added_later_is_read(default_app):
+def test_a_partition_added_later_is_read(default_app, monkeypatch):
+    monkeypatch.setattr("ketflow_services.serve.learner._TOPIC_CHECK_SECONDS", 1)
     app = default_app
     app.serve().wait_for("active")
     app.topics.admin.create_partitions([NewPartitions(app.names.events, 2)])[

@@ -1,7 +1,7 @@
 """Runs the real command line in a process of its own.
 
 Starting Python and importing take most of a short command's time, so the process is forked from one
-that has done both. Start `KETFLOW` instead to test how a command starts or ends.
+that has done both. To test how a command starts or ends, pass `fork=False` or start `KETFLOW`.
 """
 
 import atexit
@@ -11,7 +11,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import chdir, suppress
+from importlib import import_module
 from pathlib import Path
 
 from ketflow_services.cli.main import main
@@ -19,7 +20,7 @@ from ketflow_services.cli.main import main
 KETFLOW = [sys.executable, "-c", "from ketflow_services.cli.main import main; main()"]
 
 _FORK_SERVER = multiprocessing.get_context("forkserver")
-_FORK_SERVER.set_forkserver_preload(["tests.support.preloaded"])
+_FORK_SERVER.set_forkserver_preload([_PRELOADED := "tests.support.preloaded"])
 
 
 class Forked:
@@ -27,9 +28,9 @@ class Forked:
 
     def __init__(self, arguments, env, stderr, stdout=os.devnull, input="", cwd="."):
         reader, writer = _FORK_SERVER.Pipe(duplex=False)
-        given = arguments, env, cwd, reader, stdout, stderr
+        given = arguments, env, Path(cwd).resolve(), reader, stdout, stderr
         self._process = _FORK_SERVER.Process(target=_run_command, args=given)
-        with reader:
+        with reader, chdir(Path(__file__).parents[2]):  # where a new server finds `tests`
             self._process.start()
         self.pid = self._process.pid
         with writer, suppress(BrokenPipeError), open(writer.fileno(), "wb", closefd=False) as pipe:
@@ -54,6 +55,7 @@ class Forked:
 
 
 def _run_command(arguments, env, cwd, stdin, *outputs):
+    import_module(_PRELOADED)  # The server hides an ImportError.
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
