@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import random
 from base64 import b64encode
 from decimal import Decimal
 from io import BytesIO
@@ -20,7 +21,7 @@ from ketflow_services.classifier.pipeline import Pipeline
 from ketflow_services.formats import schemas
 from ketflow_services.formats.errors import Rejected
 from ketflow_services.formats.framing import VALUE_HEADER, frame_for
-from ketflow_services.formats.proto_files import load_schema
+from ketflow_services.formats.proto_files import _parse, load_schema
 from ketflow_services.formats.schemas import SchemaReaders, Schemas
 from ketflow_services.saved.schema import SavedSchema
 from ketflow_services.settings import Settings
@@ -333,17 +334,19 @@ def test_damaged_schemas_give_an_answer_or_a_reason(pipeline, kind, steps, value
     assert_answer_or_reason(pipeline, frame_for(9) + data)
 
 
-@settings(max_examples=300)
-@given(edits=EDITS)
-def test_damaged_descriptors_give_an_answer_or_a_reason(pipeline, protobuf, edits):
-    _, data, pool = protobuf
+@pytest.mark.parametrize(("parses", "count"), [(True, 300), (False, 15)])
+def test_damaged_descriptors_give_an_answer_or_a_reason(pipeline, protobuf, parses, count):
+    """All that do not parse go the same slow way: to the compiler, as if they were source."""
+    (_, data, pool), rng = protobuf, random.Random(0)
     main = pool.FindMessageTypeByName("a.Pay").file.serialized_pb
     shop = b64encode(pool.FindFileByName("dir/shop.proto").serialized_pb).decode()
-    text = b64encode(edited(main, edits)).decode()
-    pipeline.schemas.by_frame[frame_for(9)] = SavedSchema(
-        "PROTOBUF", text, {"dir/shop.proto": shop}, ""
-    )
-    assert_answer_or_reason(pipeline, frame_for(9) + data)
+    while count:
+        edits = [(rng.randrange(len(main)), 1, rng.randbytes(1)) for _ in range(rng.randint(1, 3))]
+        text = b64encode(edited(main, edits)).decode()
+        if bool(_parse(text)) == parses:
+            schema = SavedSchema("PROTOBUF", text, {"dir/shop.proto": shop}, "")
+            pipeline.schemas.by_frame[frame_for(9)], count = schema, count - 1
+            assert_answer_or_reason(pipeline, frame_for(9) + data)
 
 
 @settings(max_examples=400)
