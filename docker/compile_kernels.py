@@ -13,6 +13,7 @@ COMMANDS = (
     "run events.jsonl --field kind=category",
     "run events.jsonl --positive 1 --flag-share 0.1 --explain 3",
     "run words.jsonl --explain 3",
+    "run runs.jsonl",
     "run events.jsonl --shots 64 --gradient spsa",
     "run events.jsonl --feature-map map.qasm --observable XZ",
     "quanvolve bytes.npy --out rows.parquet",
@@ -28,6 +29,7 @@ def write_inputs(folder: Path) -> None:
     """Images of two pixel types, and enough events to fill the replay memory, with a drift.
 
     Other events have a word that decides their label, so that its shift of the angles grows large.
+    Yet others have labels in runs, for the prior.
     """
     rng = np.random.default_rng(0)
     with (folder / "events.jsonl").open("w") as file:
@@ -41,6 +43,9 @@ def write_inputs(folder: Path) -> None:
         for label in rng.integers(2, size=3000).tolist():
             note = "some words" + " urgent" * label
             print(json.dumps({"note": note, "label": label}), file=file)
+    with (folder / "runs.jsonl").open("w") as file:
+        for label in rng.integers(2, size=200).repeat(10).tolist():
+            print(json.dumps({"x": rng.normal(), "label": label}), file=file)
     (folder / "map.qasm").write_text(FEATURE_MAP)
     (folder / "filter.qasm").write_text(FILTER)
     images = rng.integers(256, size=(4, 12, 12), dtype=np.uint8)

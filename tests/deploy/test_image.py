@@ -41,7 +41,8 @@ def built_kernels(environment, pytestconfig, tmp_path_factory):
 def test_the_build_reaches_every_kernel(built_kernels):
     declared = {
         f"{file.stem}.{name}"
-        for file in (ROOT / "stream").rglob("*.py")
+        for folder in ("stream", "services")
+        for file in (ROOT / folder).rglob("*.py")
         for name in re.findall(r"^@kernel\ndef (\w+)", file.read_text(), re.MULTILINE)
     }
     compiled = {index.name.split("-")[0] for index in built_kernels.glob("*/*.nbi")}
