@@ -16,13 +16,16 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
     pkcs12,
 )
+from kafka.errors import KafkaConnectionError, NotEnoughReplicasError
+from kafka.net.compat import KafkaNetClient
+from kafka.producer.sender import Sender
 
 from ketflow.errors import FormatError, InputError
 from ketflow_services.kafka.clients.connection import connect
 from ketflow_services.kafka.compacted import Blob, read_blob, read_compacted
 from ketflow_services.kafka.consuming import read_until
 from ketflow_services.kafka.port import FatalError, Partition, RetriableError, TooLargeError
-from ketflow_services.kafka.topics import ensure_compacted, ensure_topic
+from ketflow_services.kafka.topics import COMPACTED, ensure_compacted, ensure_topic
 from ketflow_services.kafka.transaction import commit
 from ketflow_services.settings import Settings
 from tools.kafka.broker import HOST, PASSWORD, USERNAME, free_port
@@ -118,6 +121,53 @@ def test_so_does_one_among_good_records(cluster, application_id, goes_on):
     assert topic in str(error.value)
     cluster.producer(topic).close()
     assert read_all(cluster, topic) == []
+
+
+def test_an_invalid_record_is_named_though_it_is_not_the_first(cluster, application_id):
+    topic = application_id
+    ensure_compacted(cluster, topic)
+    with closing(cluster.producer(topic)) as producer, pytest.raises(FatalError, match=topic):
+        commit(producer, {topic: [(b"key", b"good", ()), (None, b"without a key", ())]})
+
+
+def test_kafka_python_does_not_flood_a_broker_that_lacks_replicas(
+    broker, application_id, monkeypatch
+):
+    """One broker never lacks any, so its answers are changed. Slowness only lowers the count."""
+    complete, attempts = Sender._complete_batch, []
+
+    def refuse(sender, batch, response):
+        attempts.append(batch)
+        response.error_code = NotEnoughReplicasError.errno
+        complete(sender, batch, response)
+
+    monkeypatch.setattr(Sender, "_complete_batch", refuse)
+    servers, topic = broker.bootstrap_servers, application_id
+    with closing(connect(Settings(bootstrap_servers=servers, client="kafka-python"))) as cluster:
+        ensure_topic(cluster, topic)
+        with closing(cluster.producer()) as producer:
+            started = time.monotonic()
+            producer.send(topic, [(None, b"again", ())])
+            wait_until(lambda: len(attempts) > 50)
+            assert len(attempts) <= 1 + (time.monotonic() - started) / 0.02
+
+
+def test_kafka_python_looks_for_a_coordinator_that_has_gone(broker, application_id, monkeypatch):
+    await_ready, outages = KafkaNetClient.await_ready, []
+
+    def fail_in_an_outage(*arguments, **keywords):
+        if outages:
+            raise outages.pop()
+        return await_ready(*arguments, **keywords)
+
+    monkeypatch.setattr(KafkaNetClient, "await_ready", fail_in_an_outage)
+    servers, topic = broker.bootstrap_servers, application_id
+    with closing(connect(Settings(bootstrap_servers=servers, client="kafka-python"))) as cluster:
+        ensure_topic(cluster, topic)
+        with closing(cluster.producer(topic)) as producer:
+            outages.append(KafkaConnectionError("the node is not ready"))
+            commit(producer, {topic: [(None, b"answer", ())]})
+        assert not outages and [each.value for each in read_all(cluster, topic)] == [b"answer"]
 
 
 def test_a_member_sends_its_offsets_only_once_a_successor_would_find_its_records(cluster, topic):
@@ -278,6 +328,31 @@ def test_compaction_leaves_the_latest_blob(cluster, application_id):
             commit(producer, {topic: blob.replace(data := os.urandom(4_000_000))})
     wait_until(lambda: sum(len(r.value or b"") for r in read_all(cluster, topic)) < 17_000_000)
     assert read_blob("blob", read_compacted(cluster, topic), topic) == data
+
+
+def test_a_marker_that_compaction_has_emptied_is_passed(cluster, application_id):
+    """A broker keeps the marker's header while it remembers a writer that was fenced."""
+    topic = application_id
+    at_once = {"segment.ms": "1", "delete.retention.ms": "0", "min.cleanable.dirty.ratio": "0"}
+    ensure_topic(cluster, topic, config=COMPACTED | at_once)
+    with closing(cluster.producer(topic)) as fenced:
+        fenced.begin_transaction()
+        fenced.send(topic, [(b"key", b"aborted", ())])
+        fenced.flush()
+        cluster.producer(topic).close()
+
+    def compact_once():
+        value = os.urandom(8)
+        for each in (value, b"newer", b"newest"):
+            time.sleep(0.01)  # Each closes the segment of the one before.
+            producer.send(topic, [(b"key", each, ())])
+            producer.flush()
+        wait_until(lambda: value not in [each.value for each in read_all(cluster, topic)])
+
+    with closing(cluster.producer()) as producer:
+        for _ in range(3):  # The records go, the marker is given a deadline, and it is emptied.
+            compact_once()
+    assert read_compacted(cluster, topic) == {b"key": b"newest"}
 
 
 def test_a_consumer_that_is_moved_back_reads_from_there(cluster, topic):

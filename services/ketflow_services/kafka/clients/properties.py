@@ -8,10 +8,12 @@ Config = dict[str, object]
 MAX_RECORD_BYTES = 64 << 20
 """Before compression. Both clients would stop at 1 MiB, whatever the topic allows."""
 
+RETRY_BACKOFF_MS = 20
+
 COMMON: Config = {
     "client.id": "ketflow",
     "reconnect.backoff.max.ms": 1000,
-    "retry.backoff.ms": 20,
+    "retry.backoff.ms": RETRY_BACKOFF_MS,
     "allow.auto.create.topics": False,
 }
 CONSUMER: Config = {

@@ -88,15 +88,16 @@ class ConfluentFactory:
             raise RetriableError(f"Kafka: {error.__cause__ or error}") from None
 
     def explain(self, error: KafkaError, topic: str | None = None) -> Exception:
+        detail = f"{topic}: {error.str()}" if topic else error.str()
         if error.code() in _TOO_LARGE:
-            return failures.too_large(f"{topic}: {error.str()}" if topic else error.str())
+            return failures.too_large(detail)
         if error.code() == KafkaError._AUTHENTICATION and "Disconnected" not in error.str():
             return failures.login_refused(self.settings, error.str())
         if "certificate verify failed" in error.str():
             return failures.untrusted(self.settings, error.str())
         if error.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._SSL):
             return failures.unreachable(self.settings, error.str())
-        cause = f"Kafka: {error.name()}: {error.str()}"
+        cause = f"Kafka: {error.name()}: {detail}"
         if error.code() in _REFUSED_TOPIC:
             return RefusedTopicError(cause)
         return FatalError(cause) if error.code() in _FATAL else RetriableError(cause)

@@ -1,6 +1,7 @@
 """The consumer, the producer and the group member on kafka-python."""
 
 import random
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ from ketflow_services.kafka.clients.kafka_python.records import FetchedRecords, 
 from ketflow_services.kafka.clients.properties import (
     CONSUMER,
     MAX_RECORD_BYTES,
+    RETRY_BACKOFF_MS,
     member_config,
     producer_config,
 )
@@ -67,8 +69,7 @@ class PythonProducer:
             "linger_ms": 100,
         }
         self._producer = factory.make(kafka.KafkaProducer, config)
-        # The client would split a batch that is too large, and then never hear of its records.
-        self._producer._sender._can_split = lambda *_: False
+        _mend(self._producer)
         if transactional_id:
             try:
                 factory.call(self._producer.init_transactions)
@@ -185,3 +186,24 @@ class PythonMember(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
     def close(self) -> None:
         with suppress(errors.KafkaError):
             self._consumer.close(autocommit=False, timeout_ms=2000)
+
+
+def _mend(producer: Any) -> None:
+    """Faults of the client for which it has no setting."""
+    sender, resending = producer._sender, producer._accumulator.config
+    # It would split a batch that is too large, and then never hear of its records.
+    sender._can_split = lambda *_: False
+    # It would give the cause only to an invalid record's own future, and most have none.
+    sender._record_exceptions_fn = lambda error, *_: lambda _: error
+    # Its pauses do not grow, and a transaction's is too short for sending whole batches again.
+    resending["retry_backoff_ms"] = max(resending["retry_backoff_ms"], RETRY_BACKOFF_MS)
+    await_ready = sender._client.await_ready
+
+    def becomes_ready(node: object, timeout_ms: float) -> bool:
+        """After an exception, it would drop its request to a coordinator that has moved."""
+        with suppress(errors.KafkaConnectionError):
+            return bool(await_ready(node, timeout_ms))
+        time.sleep(RETRY_BACKOFF_MS / 1000)  # It looks for the coordinator again at once.
+        return False
+
+    sender._client.await_ready = becomes_ready

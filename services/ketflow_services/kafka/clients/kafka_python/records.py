@@ -34,10 +34,18 @@ class FetchedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
         batches = SimpleNamespace(next_batch=next_batch)
         for found in super()._unpack_records(partition, batches, None, None):
             # The format before Kafka 0.11 is left to the client.
-            is_batch = type(found.value) is _WholeBatch
-            for record in found.value.records(*partition) if is_batch else [found]:
+            if type(found.value) is not _WholeBatch:
+                yield found
+                continue
+            # The client has moved past the batch, which may yet fail to unpack.
+            self.next_fetch_offset = found.value.base_offset
+            for record in found.value.records(*partition):
                 self.next_fetch_offset = record.offset + 1
                 yield record
+
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        """The client fails on a marker that compaction has emptied."""
+        return batch.records_count > 0 and bool(super()._contains_abort_marker(batch))
 
 
 class _WholeBatch(DefaultRecordBatch):  # type: ignore[misc]
