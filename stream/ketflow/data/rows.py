@@ -47,7 +47,8 @@ class _Layout(NamedTuple):
     whole_row: Ints
 
 
-_last_row: tuple[_Layout | None, Sequence[Any], Table] = None, (), empty_table()
+_last_row: tuple[tuple[Hashable, ...], Any, tuple[Any, ...], Table] = (), None, (), empty_table()
+"""Its keys, its layout, its values and its table."""
 
 
 def read_row(row: Row) -> Table:
@@ -55,9 +56,11 @@ def read_row(row: Row) -> Table:
     global _last_row
     if type(row) is not dict and not isinstance(row, Mapping):
         raise InputError(f"a row is a dict of features, not a {type(row).__name__}")
-    layout, (last_layout, last_values, table) = _layout(tuple(row)), _last_row
-    values = layout.values_of(row)
-    if layout is last_layout and all(map(is_, values, last_values)):
+    keys, values = tuple(row), tuple(row.values())
+    last_keys, layout, last_values, table = _last_row
+    if keys != last_keys or not keys or type(keys[0]) is not type(last_keys[0]):
+        layout = _layout(keys)
+    elif all(map(is_, values, last_values)):
         return table
     kinds = set(map(type, values))
     try:
@@ -65,21 +68,22 @@ def read_row(row: Row) -> Table:
     except Nested:
         return read_row(flatten(row))
     if kinds <= _IMMUTABLE:
-        _last_row = layout, values, table
+        _last_row = keys, layout, values, table
     return table
 
 
 def _read_values(layout: _Layout, values: Sequence[Any], kinds: set[type]) -> Table:
+    """They are in the row's own order."""
     if kinds.isdisjoint(_NOT_NUMBERS):
-        numbers = np.empty(len(values))
         try:
-            layout.numbers.pack_into(numbers, 0, *values)  # type: ignore[arg-type]
+            numbers = np.frombuffer(layout.numbers.pack(*values)).take(layout.order)
         except (StructError, OverflowError):
             pass
         else:
             if math.isfinite(math.hypot(*values)):  # For one row, this is quicker than numpy.
                 return Table(layout.names, layout.whole_row, layout.fields, numbers)
-    packed = np.frombuffer(pack_values(values, layout.labels))
+    ordered = list(map(values.__getitem__, layout.order.tolist()))
+    packed = np.frombuffer(pack_values(ordered, layout.labels))
     return Table(layout.names, *unpack(packed, layout.fields, layout.whole_row[0, 1:], False))
 
 
