@@ -9,6 +9,7 @@ from ketflow.errors import InputError
 from ketflow.learning.classifier import HybridQuantumClassifier
 from ketflow_services.classifier.decode import RecordDecoder, Topics
 from ketflow_services.classifier.models import model_from_bytes
+from ketflow_services.classifier.names import listed
 from ketflow_services.classifier.pipeline import rules_of
 from ketflow_services.classifier.results import BatchResult
 from ketflow_services.kafka.consuming import read_until
@@ -82,6 +83,4 @@ def _recent_features_and_classes(context: ServiceContext) -> tuple[set[str], set
 
 
 def _listed(names: Iterable[object]) -> str:
-    shown = sorted(map(repr, names))
-    more = f" and {len(shown) - _MAX_NAMED} more" if len(shown) > _MAX_NAMED else ""
-    return ", ".join(shown[:_MAX_NAMED]) + more
+    return listed(sorted(names, key=repr), _MAX_NAMED)
