@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from ketflow.compiled import simd, simd_math
+from ketflow.compiled import simd, simd_math, tiles
 from ketflow.compiled.jit import kernel
+from ketflow.compiled.products import affine
 
 
 @kernel
@@ -25,6 +26,21 @@ def arithmetic(block, out):
     simd.store(out, 0, simd.fma(c, 3, a))
     simd.transpose(simd.pointer(block, 0), 16, simd.pointer(block, 0), 16)
     return simd.total(a)
+
+
+@kernel
+def move_first(source, loaded, stored, count):
+    simd.store(loaded, 0, simd.load_first(source, 0, count))
+    simd.store_first(stored, 0, simd.load(source, 0), count)
+
+
+@kernel
+def through_a_tile(rows, lanes, back):
+    (n_rows, width), tile = rows.shape, simd.pointer(lanes, 0)
+    tiles.rows_to_lanes(simd.pointer(rows, 0), n_rows, width, tile)
+    seen = lanes.copy()
+    tiles.lanes_to_rows(tile, simd.pointer(back, 0), n_rows, width)
+    return seen
 
 
 def evaluate(x):
@@ -60,3 +76,32 @@ def test_arithmetic_reductions_and_transpose():
     c = 1 + np.where(a < b, np.sqrt(abs(a)), -b / 2) * np.maximum(a, 0.1) - np.minimum(a, b)
     np.testing.assert_allclose(out, c * 3 + a, atol=1e-5)
     np.testing.assert_array_equal(block, before.T)
+
+
+def test_partial_moves_touch_only_their_lanes():
+    source = np.arange(1, 33, dtype=np.float32)
+    for count in range(-17, 34):
+        loaded, stored = np.full((2, 32), -1, np.float32)
+        move_first(source, loaded, stored, count)
+        is_moved = np.arange(32) < min(count, 16)
+        np.testing.assert_array_equal(loaded[:16], np.where(is_moved, source, 0)[:16])
+        np.testing.assert_array_equal(stored, np.where(is_moved, source, -1))
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 15, 16])
+@pytest.mark.parametrize("width", [1, 16, 17, 40])
+def test_rows_go_into_lanes_and_back(n_rows, width):
+    rows = np.random.default_rng(0).normal(size=(n_rows, width)).astype(np.float32)
+    lanes, back = np.full((48, 16), np.nan, np.float32), np.zeros((17, width), np.float32)
+    seen = through_a_tile(rows, lanes, back)
+    expected = np.pad(rows, ((0, 17 - n_rows), (0, 0)))
+    np.testing.assert_array_equal(seen[:width], expected[:16].T)
+    np.testing.assert_array_equal(back, expected)
+
+
+def test_products_of_every_width_up_to_three_vectors():
+    rng = np.random.default_rng(0)
+    for width in range(1, 50):
+        inputs, weights = (rng.normal(size=(6, n)).astype(np.float32) for n in (5, width))
+        expected = inputs @ weights[:-1] + weights[-1]
+        np.testing.assert_allclose(affine(inputs, weights), expected, atol=1e-5)

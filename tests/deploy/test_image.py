@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -47,6 +48,15 @@ def test_the_build_reaches_every_kernel(built_kernels):
     }
     compiled = {index.name.split("-")[0] for index in built_kernels.glob("*/*.nbi")}
     assert declared - compiled == {"sampling.draw_shots"}, "only Aer, an extra, may be left out"
+
+
+def test_vectors_are_right_for_the_processor_of_the_image(environment, tmp_path):
+    """With AVX-512, which this machine may have, they compile to other code."""
+    command = [sys.executable, "-m", "pytest", "-q", "tests/backends/test_simd.py"]
+    command += ["-p", "no:cacheprovider"]
+    environment = environment | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    result = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import numpy as np
 from ketflow.arrays import Floats
 from ketflow.compiled.jit import kernel
 from ketflow.compiled.rows import PAIR, load_pair, plus_scaled, store_pair
-from ketflow.compiled.simd import pointer
+from ketflow.compiled.simd import LANES, has_room_for_pairs, pointer
 
 ONE: Any = np.int64(1)
 ZERO: Any = np.int64(0)
@@ -34,9 +34,10 @@ def multiply(
     """
     (first, row_step, term_step), (n_rows, width, n_terms) = steps, sizes
     right_step, out_step = right.shape[1], out.shape[1]
-    # Four rows by two vectors: eight independent sums keep the multipliers busy.
-    for at in range(0, width, PAIR):
-        lanes = width - at
+    # Four rows by two registers: eight independent sums keep the multipliers busy.
+    span = PAIR if has_room_for_pairs() else LANES
+    for at in range(0, width, span):
+        lanes = min(width - at, span)
         bias = load_pair(right, n_terms * right_step + at, lanes * has_bias)
         for row in range(0, n_rows, 4):
             # Past the end, the last row is repeated.

@@ -143,7 +143,7 @@ def _on_memory(emit: Callable[..., Any], result: Any, memory: Any, *others: Any)
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         address = _address(context, builder, memory, *args[:2])
-        value = emit(builder, builder.bitcast(address, _FLOATS.as_pointer()), *args[2:])
+        value = emit(context, builder, builder.bitcast(address, _FLOATS.as_pointer()), *args[2:])
         return context.get_dummy_value() if result == types.void else value
 
     return result(memory, types.intp, *others), generate
@@ -185,24 +185,57 @@ def from_bits(_: Any, bits: Any) -> Any:
 
 @_intrinsic
 def load(_: Any, memory: Any, at: Any) -> Any:
-    return _on_memory(lambda builder, address: builder.load(address, align=4), vector, memory)
+    return _on_memory(lambda _, builder, address: builder.load(address, align=4), vector, memory)
 
 
 @_intrinsic
 def store(_: Any, memory: Any, at: Any, value: Any) -> Any:
-    def emit(builder: Any, address: Any, value: Any) -> None:
+    def emit(_: Any, builder: Any, address: Any, value: Any) -> None:
         builder.store(value, address, align=4)
 
     return _on_memory(emit, types.void, memory, vector)
+
+
+def _has_avx512(context: Any) -> bool:
+    return "+avx512f" in context.codegen().magic_tuple()[2]
+
+
+@_intrinsic
+def has_room_for_pairs(_: Any) -> Any:
+    """Whether the registers hold 32 vectors, and not 8. It is a constant of the compiled code."""
+    return types.boolean(), lambda context, *_: ir.IntType(1)(_has_avx512(context))
+
+
+def _by_count(
+    context: Any, builder: Any, count: Any, whole: Callable[[], Any], masked: Callable[[], Any]
+) -> None:
+    """Without AVX-512, a masked move can take ten times as long as a branch around it."""
+    if _has_avx512(context):
+        masked()
+        return
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (full, partial):
+        with full:
+            whole()
+        with partial, builder.if_then(builder.icmp_signed(">", count, count.type(0))):
+            masked()
 
 
 @_intrinsic
 def load_first(_: Any, memory: Any, at: Any, count: Any) -> Any:
     """Read `count` lanes (none if negative, 16 at most); the others are zero."""
 
-    def emit(builder: Any, address: Any, count: Any) -> Any:
-        args = address, _I32(4), _first(builder, count), _FLOATS(None)
-        return _call(builder, "llvm.masked.load.v16f32.p0", _FLOATS, *args)
+    def emit(context: Any, builder: Any, address: Any, count: Any) -> Any:
+        value = cgutils.alloca_once_value(builder, _FLOATS(None))
+
+        def masked() -> None:
+            args = address, _I32(4), _first(builder, count), _FLOATS(None)
+            builder.store(_call(builder, "llvm.masked.load.v16f32.p0", _FLOATS, *args), value)
+
+        def whole() -> None:
+            builder.store(builder.load(address, align=4), value)
+
+        _by_count(context, builder, count, whole, masked)
+        return builder.load(value)
 
     return _on_memory(emit, vector, memory, types.intp)
 
@@ -211,9 +244,12 @@ def load_first(_: Any, memory: Any, at: Any, count: Any) -> Any:
 def store_first(_: Any, memory: Any, at: Any, value: Any, count: Any) -> Any:
     """Write `count` lanes (none if negative, 16 at most)."""
 
-    def emit(builder: Any, address: Any, value: Any, count: Any) -> None:
-        args = value, address, _I32(4), _first(builder, count)
-        _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), *args)
+    def emit(context: Any, builder: Any, address: Any, value: Any, count: Any) -> None:
+        def masked() -> None:
+            args = value, address, _I32(4), _first(builder, count)
+            _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), *args)
+
+        _by_count(context, builder, count, lambda: builder.store(value, address, align=4), masked)
 
     return _on_memory(emit, types.void, memory, vector, types.intp)
 
@@ -247,9 +283,15 @@ def transpose(_: Any, source: Any, source_step: Any, target: Any, target_step: A
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         rows = [builder.load(place, align=4) for place in places(builder, *args[:2])]
-        zips = [_INTS([half + i // 2 + i % 2 * LANES for i in range(LANES)]) for half in (0, 8)]
-        for _ in range(4):
-            rows = [builder.shuffle_vector(rows[i], rows[i + 8], z) for i in range(8) for z in zips]
+        # Swapping ever smaller blocks suits AVX2, whose shuffles mostly stay within four lanes.
+        for size in (8, 4, 2, 1):
+            upper = [i + (LANES - size if i & size else 0) for i in range(LANES)]
+            rows = [
+                builder.shuffle_vector(
+                    rows[row & ~size], rows[row | size], _INTS([i + (row & size) for i in upper])
+                )
+                for row in range(LANES)
+            ]
         for row, place in zip(rows, places(builder, *args[2:]), strict=True):
             builder.store(row, place, align=4)
         return context.get_dummy_value()

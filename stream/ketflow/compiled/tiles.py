@@ -7,9 +7,11 @@ from ketflow.compiled.jit import inline, kernel
 from ketflow.compiled.simd import (
     LANES,
     Pointer,
+    first,
     load,
     load_first,
     pointer,
+    select,
     splat,
     store,
     store_first,
@@ -19,7 +21,11 @@ from ketflow.compiled.simd import (
 
 @inline
 def rows_to_lanes(rows: Pointer, n_rows: int, width: int, lanes: Pointer) -> None:
-    """Turn up to 16 rows into a vector per column, padded with zeros to 16 columns."""
+    """Turn up to 16 rows into a vector per column. `lanes` needs room for blocks of 16 columns."""
+    if n_rows == 1:  # Transposing would be a twentieth of a single row's whole cost.
+        for column in range(width):
+            store(lanes, column * LANES, select(first(1), rows[column], 0))
+        return
     for column in range(0, width, LANES):
         for row in range(LANES):
             values = load_first(rows, row * width + column, width - column if row < n_rows else 0)
@@ -30,6 +36,10 @@ def rows_to_lanes(rows: Pointer, n_rows: int, width: int, lanes: Pointer) -> Non
 
 @inline
 def lanes_to_rows(lanes: Pointer, rows: Pointer, n_rows: int, width: int) -> None:
+    if n_rows == 1:
+        for column in range(width):
+            rows[column] = pointer(lanes, column * LANES)[0]
+        return
     for column in range(0, width, LANES):
         block = pointer(lanes, column * LANES)
         transpose(block, LANES, block, LANES)
